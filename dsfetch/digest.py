@@ -1,0 +1,70 @@
+"""Checksums: what a pin is, and how bytes are measured against one."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+HEX_LENGTHS = {"sha256": 64, "sha1": 40, "md5": 32}  # strongest first
+CHUNK = 1 << 20
+
+
+class Pin(NamedTuple):
+    algorithm: str
+    hex: str
+
+    def __str__(self) -> str:
+        return f"{self.algorithm}:{self.hex}"
+
+
+class Digest(NamedTuple):
+    """The size and hashes of some bytes. It always has a sha256."""
+
+    size: int
+    hashes: dict[str, str]
+
+    @property
+    def sha256(self) -> str:
+        return self.hashes["sha256"]
+
+    def meets(self, pin: Pin) -> bool:
+        return self.hashes.get(pin.algorithm) == pin.hex
+
+
+class Hasher:
+    """Computes sha256, and any other algorithms asked for, in one pass."""
+
+    def __init__(self, algorithms: Iterable[str] = ()) -> None:
+        # FIPS builds refuse md5 unless it is marked as not for security.
+        self._states = {
+            name: hashlib.new(name, usedforsecurity=False) for name in {"sha256", *algorithms}
+        }
+        self.size = 0
+
+    def update(self, data: bytes | memoryview) -> None:
+        for state in self._states.values():
+            state.update(data)
+        self.size += len(data)
+
+    def digest(self) -> Digest:
+        return Digest(self.size, {name: state.hexdigest() for name, state in self._states.items()})
+
+
+def digest_file(path: Path | str, algorithms: Iterable[str] = ()) -> Digest:
+    hasher = Hasher(algorithms)
+    with open(path, "rb", buffering=0) as stream:
+        while chunk := stream.read(CHUNK):
+            hasher.update(chunk)
+    return hasher.digest()
+
+
+def is_hex(text: str, algorithm: str) -> bool:
+    return len(text) == HEX_LENGTHS[algorithm] and not text.strip("0123456789abcdef")
+
+
+def key_of(*inputs: object) -> str:
+    """A short, stable name for whatever is made from `inputs`."""
+    return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:16]

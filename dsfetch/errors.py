@@ -1,0 +1,78 @@
+"""One error class per exit code.
+
+DsfetchError
+├── LocalError        1  disk full, permission
+├── UsageError        2  unknown name, bad option, bad settings or registry file
+├── UnavailableError  3  no mirror answers, offline and not cached, login needed
+└── DataError         4  checksum mismatch; damaged, unsafe or unrecognised file
+"""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class DsfetchError(Exception):
+    """Something failed. `message` says what and why; `hint` says what to do next."""
+
+    exit_code = 1
+
+    def __init__(self, message: str, *, hint: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.message}\n{self.hint}" if self.hint else self.message
+
+
+class LocalError(DsfetchError):
+    """This machine failed: a full disk, a permission, a missing package."""
+
+    exit_code = 1
+
+
+class UsageError(DsfetchError):
+    """A name, an option or a settings file is wrong."""
+
+    exit_code = 2
+
+
+class UnavailableError(DsfetchError):
+    """The data cannot be had from here."""
+
+    exit_code = 3
+
+
+class DataError(DsfetchError):
+    """A file is not what it should be."""
+
+    exit_code = 4
+
+
+@contextmanager
+def local_errors() -> Iterator[None]:
+    """Turn an OSError into an error with a next step. Also works as a decorator."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as exc:
+        where = f"{exc.filename2 or exc.filename}: " if exc.filename else ""
+        raise LocalError(f"{where}{exc.strerror or exc}.", hint=_hint_for(exc)) from exc
+
+
+def _hint_for(exc: OSError) -> str:
+    if exc.errno in (errno.ENOSPC, errno.EDQUOT):
+        return (
+            "Free some space (`dsfetch gc`, `dsfetch rm NAME`) or choose another disk with "
+            "--cache, then run the same command: downloads resume."
+        )
+    if exc.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+        return (
+            "Check its permissions, or choose a place that you can write to. A cache that you "
+            "may only read belongs in DSFETCH_PATH."
+        )
+    return "Check the path, then run the command again."

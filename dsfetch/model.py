@@ -1,0 +1,137 @@
+"""What a dataset is. The catalog checks these on the way in; the rest trusts them.
+
+They are named tuples because defining a dataclass would slow a warm load measurably.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from dsfetch.digest import HEX_LENGTHS, Pin
+from dsfetch.errors import UsageError
+from dsfetch.text import nearest, some
+
+
+class FileSpec(NamedTuple):
+    name: str
+    hashes: Mapping[str, str]
+    size: int | None = None
+    urls: tuple[str, ...] = ()
+    unpack: bool = True
+    subfolder: str = ""
+    splits: tuple[str, ...] = ()  # empty: every split needs it
+    variants: tuple[str, ...] = ()  # empty: every variant has it
+    optional: bool = False
+    contents: tuple[FileSpec, ...] = ()  # what it unpacks to, where those hashes are known
+
+    @property
+    def pin(self) -> Pin:
+        """The strongest hash, which alone decides whether bytes are this file."""
+        return next(Pin(name, self.hashes[name]) for name in HEX_LENGTHS if name in self.hashes)
+
+
+class Variant(NamedTuple):
+    classes: tuple[str, ...] | None
+    read: Mapping[str, Any]
+
+
+class Dataset(NamedTuple):
+    name: str
+    files: tuple[FileSpec, ...]
+    description: str = ""
+    homepage: str = ""
+    licence: str = ""
+    citation: str = ""
+    notes: str = ""
+    manual: str = ""  # the page where a person gets access; set only for gated data
+    splits: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
+    keep_first: tuple[str, ...] = ()  # paths that several archives may hold in different versions
+    read: Mapping[str, Any] = MappingProxyType({})
+    variants: Mapping[str, Variant] = MappingProxyType({})  # the first is the default
+    variant: str = ""  # set once one is chosen
+
+    @property
+    def label(self) -> str:
+        """The shortest name that gives this dataset and variant on the command line."""
+        is_default = self.variant in ("", next(iter(self.variants), ""))
+        return self.name if is_default else f"{self.name}:{self.variant}"
+
+    def choose(self, variant: str = "") -> Dataset:
+        """This dataset narrowed to one variant; by default, its first."""
+        if not variant and not self.variants:
+            return self
+        wanted = variant or next(iter(self.variants))
+        name = self._match(wanted, list(self.variants), "variant")
+        chosen = self.variants[name]
+        return self._replace(
+            variant=name,
+            files=tuple(file for file in self.files if not file.variants or name in file.variants),
+            classes=self.classes if chosen.classes is None else chosen.classes,
+            read={**self.read, **chosen.read},
+        )
+
+    def split(self, name: str) -> str:
+        """The registry's spelling of a split's name."""
+        return self._match(name, self.splits, "split")
+
+    def select(self, splits: Sequence[str] = (), only: Sequence[str] = ()) -> list[FileSpec]:
+        """The files for some splits plus those named; by default, all that are not optional."""
+        if not splits and not only:
+            return [file for file in self.files if not file.optional]
+        wanted = {self.split(name) for name in splits}
+        names = [file.name for file in self.files]
+        named = {self._match(name, names, "file") for name in only}
+        required = {split for file in self.files if not file.optional for split in file.splits}
+
+        def serves(file: FileSpec) -> bool:
+            if file.optional:  # only for a split that it alone can supply
+                return bool(wanted.intersection(file.splits) - required)
+            return bool(wanted.intersection(file.splits or wanted))
+
+        return [file for file in self.files if file.name in named or serves(file)]
+
+    def _match(self, wanted: str, choices: Sequence[str], kind: str) -> str:
+        if wanted in choices:
+            return wanted
+        for choice in choices:
+            if loose(choice) == loose(wanted):
+                return choice
+        listing = f"Its {kind}s: {some(choices, 24)}." if choices else f"It has no {kind}s."
+        raise UsageError(
+            f"{self.label} has no {kind} {wanted!r}.", hint=nearest(wanted, choices) + listing
+        )
+
+
+class Route(NamedTuple):
+    """One place that may hold a file."""
+
+    url: str
+    token: str = ""
+    by_hash: str = ""  # for a dsfetch mirror, the URL that files named by their hash are under
+
+    def __repr__(self) -> str:
+        return "Route(...)"  # keeps credentials out of tracebacks and logs
+
+
+def loose(name: str) -> str:
+    """A name without the differences that people forget: case, `-` and `_`."""
+    return name.casefold().replace("-", "").replace("_", "").replace(" ", "")
+
+
+def is_dataset_name(name: str) -> bool:
+    reserved = ("by-hash", "index.json", "sha256sums", "healthz")  # taken in a mirror's root
+    return bool(re.fullmatch(r"\w([\w.-]{0,62}\w)?", name)) and name.lower() not in reserved
+
+
+def inner_path(name: str) -> str | None:
+    """`name` as a clean relative path with `/`, or None if it would leave its folder."""
+    name = name.replace("\\", "/")
+    parts = [part for part in name.split("/") if part not in ("", ".")]
+    has_drive = bool(parts) and parts[0][1:2] == ":" and parts[0][0].isascii()
+    if name.startswith("/") or has_drive or ".." in parts or "\0" in name:
+        return None
+    return "/".join(parts)

@@ -1,0 +1,84 @@
+"""Text from people and for people."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+from collections.abc import Iterable, Sequence
+
+# Control characters and the marks that reorder text; a line feed is left to the caller.
+_UNPRINTABLE = "[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+
+
+def encoding_of(head: bytes) -> str:
+    """The codec for a text file that starts with `head`: UTF-8, or what Windows tools write."""
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if len(head) >= 4 and head[0] and head[2] and not head[1] and not head[3]:
+        return "utf-16-le"
+    return "utf-8-sig"
+
+
+def printable(text: str) -> str:
+    """Escape what a terminal would act on, so that a file's name stays a name."""
+    return re.sub(_UNPRINTABLE, lambda match: ascii(match[0])[1:-1], text)
+
+
+def human_size(size: float | None) -> str:
+    if size is None:
+        return "size unknown"
+    if size < 1000:
+        return f"{size:.0f} B"
+    for unit in ("kB", "MB", "GB"):
+        size /= 1000
+        if size < 999.95:
+            return f"{size:.1f} {unit}"
+    return f"{size / 1000:.1f} TB"
+
+
+def total_size(sizes: Iterable[int | None]) -> str:
+    """A sum of sizes, some of which may be unknown."""
+    listed = list(sizes)
+    known = sum(size for size in listed if size is not None)
+    if None not in listed:
+        return human_size(known)
+    return f"over {human_size(known)}" if known else human_size(None)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some(items: Sequence[str], limit: int = 8) -> str:
+    """Join the first few of `items`, and count the rest."""
+    rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""
+    return ", ".join(items[:limit]) + rest
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that suggests the closest choices, with a space after it, or nothing."""
+    import difflib
+
+    close = difflib.get_close_matches(word.lower(), list(choices), n=3)
+    return f"Did you mean {' or '.join(close)}? " if close else ""
+
+
+def quoted(argument: str | os.PathLike[str]) -> str:
+    """An argument as it must be typed in a command that we suggest."""
+    import shlex
+
+    return shlex.quote(os.fspath(argument))
+
+
+def without_login(url: str) -> str:
+    """A URL that is fit for a message or a stored file: no `user:password@`."""
+    return re.sub(r"(?<=://)[^/?#\s]*@", "", url)
+
+
+def looks_like_html(head: bytes) -> bool:
+    start = head[:1024].removeprefix(codecs.BOM_UTF8).lstrip().lower()
+    tags = (b"<!doctype html", b"<html", b"<head", b"<body", b"<script", b"<meta", b"<title")
+    return start.startswith((*tags, b"<h1", b"<form", b"<div", b"<p>", b"<!--")) or (
+        start.startswith(b"<") and b"<html" in start
+    )
