@@ -1,0 +1,1 @@
+"""What exists and where: the registry, the mirrors and the settings."""

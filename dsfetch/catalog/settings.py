@@ -1,0 +1,137 @@
+"""Settings: a flag, then the environment, then the project's, user's, site's and shipped files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypedDict
+
+import platformdirs
+
+from dsfetch.catalog.tables import Table, read_table
+from dsfetch.errors import UsageError
+from dsfetch.fs import StrPath
+from dsfetch.text import nearest
+
+PROJECT_FILE = "dsfetch.toml"
+_KEYS = ("format", "prefer", "registry", "mirrors")
+_PACKAGE = Path(__file__).parent.parent
+# A wheel holds the shipped files inside the package; a checkout, beside it.
+SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
+
+
+class Options(TypedDict, total=False):
+    """The keywords shared by every function that may download."""
+
+    cache: StrPath | None
+    mirror: StrPath | Sequence[StrPath] | None
+    fallback: bool
+    offline: bool | None
+    connections: int | None
+    limit_rate: int | float | str | None
+    retries: int | None
+    space_check: bool
+    http2: bool
+    client: Any
+
+
+class Settings:
+    def __init__(self, options: Options) -> None:
+        for key in options.keys() - Options.__annotations__.keys():
+            hint = nearest(key, Options.__annotations__)
+            raise TypeError(f"Unexpected keyword argument {key!r}. {hint}".strip())
+        self.options = options
+
+    @cached_property
+    def cache(self) -> Path:
+        chosen = self.options.get("cache") or os.environ.get("DSFETCH_HOME")
+        return _absolute(chosen or platformdirs.user_cache_dir("dsfetch", appauthor=False))
+
+    @property
+    def shared_caches(self) -> list[Path]:
+        return [path for path in _paths_in("DSFETCH_PATH") if path != self.cache]
+
+    @property
+    def offline(self) -> bool:
+        if (flag := self.options.get("offline")) is not None:
+            return flag
+        value = os.environ.get("DSFETCH_OFFLINE", "").strip().lower()
+        if value not in ("", "0", "false", "no", "off", "1", "true", "yes", "on"):
+            raise UsageError(f"DSFETCH_OFFLINE is {value!r}.", hint="Set it to 1 or 0.")
+        return value in ("1", "true", "yes", "on")
+
+    @property
+    def user_file(self) -> Path:
+        return platformdirs.user_config_path("dsfetch", appauthor=False) / "mirrors.toml"
+
+    @property
+    def site_file(self) -> Path:
+        return platformdirs.site_config_path("dsfetch", appauthor=False) / "mirrors.toml"
+
+    @cached_property
+    def project_file(self) -> Path | None:
+        here = Path.cwd()
+        candidates = (folder / PROJECT_FILE for folder in (here, *here.parents))
+        return next(filter(os.path.isfile, candidates), None)
+
+    @cached_property
+    def project(self) -> Table | None:
+        if self.project_file is None:
+            return None
+        table = read_table(self.project_file)
+        table.allow(*_KEYS, "datasets")
+        return table
+
+    @cached_property
+    def local_tables(self) -> list[Table]:
+        """The project's, user's and site's files that exist, strongest first."""
+        tables = [
+            read_table(path) for path in (self.user_file, self.site_file) if os.path.isfile(path)
+        ]
+        for table in tables:
+            table.allow(*_KEYS)
+        return [self.project, *tables] if self.project else tables
+
+    @cached_property
+    def tables(self) -> list[Table]:
+        return [*self.local_tables, read_table(SHIPPED / "mirrors.toml")]
+
+    @property
+    def preferred(self) -> list[tuple[str, Path]]:
+        """The mirrors named, each with the folder that a relative path starts from."""
+        flag = self.options.get("mirror")
+        if flag:
+            names = [flag] if isinstance(flag, str | os.PathLike) else flag
+            return [(os.fspath(name), Path.cwd()) for name in names]
+        if variable := os.environ.get("DSFETCH_MIRROR", "").strip():
+            return [(name.strip(), Path.cwd()) for name in variable.split(",") if name.strip()]
+        for table in self.tables:
+            if "prefer" in table.values:
+                return [(name, Path(table.source).parent) for name in table.texts("prefer")]
+        return []
+
+    @property
+    def registry_folders(self) -> list[Path]:
+        folders = _paths_in("DSFETCH_REGISTRY")
+        for folder in folders:
+            if not folder.is_dir():
+                raise UsageError(
+                    f"DSFETCH_REGISTRY names {folder}, which is not a folder.",
+                    hint="Point it at a folder of NAME.toml files.",
+                )
+        for table in self.local_tables:
+            for name in table.texts("registry"):
+                folders.append(Path(table.source).parent / os.path.expanduser(name))
+                if not folders[-1].is_dir():
+                    raise table.error("registry", f"names {folders[-1]}, which is not a folder")
+        return [*folders, SHIPPED / "registry"]
+
+
+def _absolute(path: StrPath) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def _paths_in(variable: str) -> list[Path]:
+    return [_absolute(part) for part in os.environ.get(variable, "").split(os.pathsep) if part]
