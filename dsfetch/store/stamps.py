@@ -1,0 +1,102 @@
+"""Telling cheaply that stored files are still what was verified."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from dsfetch import fs
+from dsfetch.digest import digest_file, key_of
+from dsfetch.store.cache import Cache
+
+
+class Record(NamedTuple):
+    """What a file was when it was verified. A blob's size and time are in its stamp alone."""
+
+    sha256: str
+    size: int = -1
+    mtime_ns: int = -1
+
+
+def looks_intact(cache: Cache, root: Path, folder: str, records: Mapping[str, Record]) -> bool:
+    """Compare sizes and times, and hash only a file whose time has changed, once."""
+    base = os.path.join(root, folder, "")
+    stamp: dict[str, list[int]] | None = None
+    renewed = False
+    for name, record in records.items():
+        try:
+            status = os.stat(base + name)
+            seen = [status.st_size, status.st_mtime_ns]
+            if seen == [record.size, record.mtime_ns]:
+                continue
+            if record.size not in (-1, status.st_size):
+                return False
+            if stamp is None:
+                stamp = _read_stamp(cache, root, folder, records)
+            if stamp.get(name) != seen:
+                if digest_file(base + name).sha256 != record.sha256:
+                    return False
+                stamp[name], renewed = seen, True
+        except OSError:
+            return False
+    if stamp and renewed:
+        write_stamp(cache, root, folder, records, stamp)
+    return True
+
+
+def damage(folder: Path, name: str, record: Record) -> str:
+    """What is wrong with a file, by hashing it; nothing if it is right."""
+    try:
+        digest = digest_file(folder / name)
+    except (FileNotFoundError, NotADirectoryError):
+        return "is missing"
+    except OSError as exc:
+        return f"cannot be read ({exc.strerror})"
+    if record.size not in (-1, digest.size):
+        return f"has {digest.size:,} bytes, not {record.size:,}"
+    return "" if digest.sha256 == record.sha256 else "does not match its sha256"
+
+
+def distrust(path: Path) -> None:
+    """Make a damaged file fail its stamp from now on. It stays until something replaces it."""
+    try:
+        changed = path.stat().st_mtime_ns + 2_000_000_000
+        os.utime(path, ns=(changed, changed))
+    except OSError:
+        fs.remove(path)
+
+
+def write_stamp(
+    cache: Cache,
+    root: Path,
+    folder: str,
+    records: Mapping[str, Record],
+    stamp: Mapping[str, list[int]],
+) -> None:
+    # A stamp only saves time, so a cache that cannot be written to is no failure.
+    with suppress(OSError):
+        path = cache.folder("stamps") / _stamp_name(folder, records, root != cache.home and root)
+        fs.write_atomically(path, json.dumps(stamp).encode(), durable=False)
+
+
+def _read_stamp(
+    cache: Cache, root: Path, folder: str, records: Mapping[str, Record]
+) -> dict[str, list[int]]:
+    """The stamp of the cache that holds the files, overlaid with ours for that cache."""
+    paths = [root / "stamps" / _stamp_name(folder, records, None)]
+    if root != cache.home:
+        paths.append(cache.home / "stamps" / _stamp_name(folder, records, root))
+    stamp: dict[str, list[int]] = {}
+    for path in paths:
+        with suppress(OSError, ValueError, TypeError):
+            stamp.update(json.loads(path.read_bytes()))
+    return stamp
+
+
+def _stamp_name(folder: str, records: Mapping[str, Record], foreign_root: object) -> str:
+    hashes = [record.sha256 for record in records.values()]
+    return key_of(folder, hashes, str(foreign_root or ""))
