@@ -1,0 +1,1 @@
+"""Bytes from URLs. `engine.Engine` is the way in."""

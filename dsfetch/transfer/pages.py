@@ -1,0 +1,57 @@
+"""Web pages that arrive in place of a file. Google Drive's lead on to it."""
+
+from __future__ import annotations
+
+import json
+import re
+from html.parser import HTMLParser
+from urllib.parse import urlencode, urljoin
+
+from dsfetch.transfer.faults import Fault, Kind
+
+
+def next_url(page: bytes, url: str) -> str:
+    """Where a confirmation page leads. Any other page is a Fault."""
+    text = page.decode(errors="replace")
+    parsed = _Page()
+    parsed.feed(text)
+    if parsed.action is not None:
+        action = urljoin(url, parsed.action)
+        return action + ("&" if "?" in action else "?") + urlencode(parsed.fields)
+    if parsed.link:
+        is_drive = url.startswith("https://drive.google.com/")
+        return urljoin("https://docs.google.com" if is_drive else url, parsed.link)
+    if found := re.search(r'"downloadUrl":("https?:(?:[^"\\]|\\u[0-9a-f]{4}|\\/)+")', text):
+        return str(json.loads(found[1], strict=False))
+    if refusal := " ".join(parsed.refusal.split()):
+        raise Fault(Kind.REFUSED, f"refused: {refusal[:300]}")
+    raise Fault(Kind.REFUSED, "sent a web page, not the file (a login or a block page?)")
+
+
+class _Page(HTMLParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.action: str | None = None
+        self.fields: dict[str, str] = {}
+        self.link = ""
+        self.refusal = ""
+        self._inside = ""
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        values = {name: value or "" for name, value in attrs}
+        if tag == "form" and values.get("id") == "download-form":
+            self.action, self._inside = values.get("action", ""), tag
+        elif self._inside == "form" and values.get("type") == "hidden" and "name" in values:
+            self.fields[values["name"]] = values.get("value", "")
+        elif tag == "a" and values.get("href", "").startswith("/uc?export=download"):
+            self.link = values["href"]
+        elif tag == "p" and "uc-error-subcaption" in values.get("class", "").split():
+            self._inside = tag
+
+    def handle_endtag(self, tag: str) -> None:
+        if tag == self._inside:
+            self._inside = ""
+
+    def handle_data(self, data: str) -> None:
+        if self._inside == "p":
+            self.refusal += data
