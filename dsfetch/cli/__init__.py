@@ -1,0 +1,1 @@
+"""The `dsfetch` command: the only place that prints or prompts."""

@@ -1,0 +1,1 @@
+"""A module a command. Each has EXAMPLES, `configure(parser)` and `run(args)`."""

@@ -1,0 +1,26 @@
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from dsfetch.cli import flags, terminal
+from dsfetch.operations import cleanup
+from dsfetch.text import human_size
+
+EXAMPLES = "dsfetch gc --dry-run"
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("--dry-run", action="store_true", help="only say what would go")
+    flags.add_json(parser)
+
+
+def run(args: Namespace) -> None:
+    removals = cleanup.collect(flags.session(args), dry_run=args.dry_run)
+    freed = sum(removal.size for removal in removals)
+    if args.json:
+        removed = [item._asdict() for item in removals]
+        terminal.show_json({"freed": freed, "dry_run": args.dry_run, "removed": removed})
+        return
+    terminal.show_table(((human_size(r.size), r.what, r.path) for r in removals), right=[0])
+    verb = "Would free" if args.dry_run else "Freed"
+    terminal.show(f"{verb} {human_size(freed)}." if removals else "Nothing to remove.")

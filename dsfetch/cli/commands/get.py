@@ -1,0 +1,31 @@
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from dsfetch.cli import flags, terminal
+from dsfetch.errors import UsageError
+from dsfetch.operations import get
+from dsfetch.operations.folders import ensure_folder
+
+EXAMPLES = """\
+dsfetch get mnist --mirror cn
+cd "$(dsfetch get fashion-mini)\""""
+
+
+def configure(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("names", nargs="*", metavar="NAME", help="a dataset; by default, all in dsfetch.toml")
+    add("--split", action="append", default=[], metavar="S", help="only this split's files")
+    add("--only", action="append", default=[], metavar="FILE", help="only this file")
+    add("--no-unpack", dest="unpack", action="store_false", help="leave archives as they are")
+    flags.add_download(parser)
+
+
+def run(args: Namespace) -> None:
+    session = flags.session(args)
+    names = args.names or session.registry.project_names()
+    if not names:
+        raise UsageError("Name a dataset to get.", hint="`dsfetch list` shows them all.")
+    selections = [get.select(session, name, args.split, args.only, args.unpack) for name in names]
+    for selection in selections:
+        terminal.show(ensure_folder(session, *selection))

@@ -1,0 +1,60 @@
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from dsfetch.cli import flags, terminal
+from dsfetch.operations import describe
+from dsfetch.text import human_size, some
+
+EXAMPLES = """\
+dsfetch info mnist
+dsfetch info          # where the cache and the settings are"""
+_STRENGTH = {"sha256": "strong", "sha1": "weak", "md5": "weak"}
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("name", nargs="?", metavar="NAME", help="a dataset")
+    flags.add_json(parser)
+
+
+def run(args: Namespace) -> None:
+    session = flags.session(args)
+    if args.name:
+        facts = describe.details(session, session.registry.resolve(args.name))
+    else:
+        facts = describe.paths(session)
+    if args.json:
+        terminal.show_json(facts)
+    elif args.name:
+        _show_dataset(facts)
+    else:
+        _show_fields({key.replace("_", " "): value or "none" for key, value in facts.items()})
+
+
+def _show_dataset(facts: dict[str, Any]) -> None:
+    name = facts["name"] + (f":{facts['variant']}" if facts["variant"] else "")
+    terminal.show(f"{name}: {facts['description']}".rstrip(": "))
+    keys = ("homepage", "licence", "citation", "variants", "splits", "classes", "notes", "entry")
+    fields = {key: facts[key] for key in keys}
+    fields["licence"] = facts["licence"] or "not stated"
+    fields["login"] = facts["manual"] and f"needed, at {facts['manual']}"
+    fields["cached"] = {"complete": "yes", "partial": "partly", "absent": "no"}[facts["state"]]
+    fields["folder"] = facts["folder"]
+    _show_fields(fields)
+    for file in facts["files"]:
+        marks = [human_size(file["size"]), *file["splits"]]
+        marks += ["optional"] * file["optional"]
+        marks += ["cached as its content" if file["content_only"] else "cached"] * file["cached"]
+        algorithm = file["pinned_by"]
+        strength = _STRENGTH[algorithm] + (" pin, no size" if file["size"] is None else " pin")
+        terminal.show("", f"{file['name']} ({', '.join(marks)})")
+        terminal.show(f"  {algorithm} {file[algorithm]} ({strength})")
+        terminal.show(*(f"  {url}" for url in file["urls"]))
+
+
+def _show_fields(fields: dict[str, Any]) -> None:
+    width = max(map(len, fields))
+    for key, value in fields.items():
+        if value:
+            terminal.show(f"{key:{width}}  {some(value, 12) if isinstance(value, list) else value}")

@@ -1,0 +1,94 @@
+"""The flags that several commands share."""
+
+from __future__ import annotations
+
+import argparse
+import textwrap
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from dsfetch.errors import UsageError
+
+if TYPE_CHECKING:
+    from dsfetch.catalog.settings import Options
+    from dsfetch.operations.session import Session
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **keywords: Any) -> None:
+        # An abbreviation that works today would break when a similar flag is added.
+        super().__init__(
+            **keywords, allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter
+        )
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}.", hint=f"`{self.prog} --help` shows the options.")
+
+
+def examples(lines: str) -> str:
+    return "examples:\n" + textwrap.indent(lines, "  ")
+
+
+def add_command(
+    subparsers: Any, name: str, summary: str, sample: str, run: Callable[[argparse.Namespace], None]
+) -> argparse.ArgumentParser:
+    description = f"{summary[0].upper()}{summary[1:]}."
+    parser: argparse.ArgumentParser = subparsers.add_parser(
+        name, help=summary, description=description, epilog=examples(sample)
+    )
+    parser.set_defaults(run=run)
+    add_common(parser)
+    return parser
+
+
+def add_common(parser: argparse.ArgumentParser) -> None:
+    # With no defaults here, these work both before and after the command's name.
+    group = parser.add_argument_group("common options", argument_default=argparse.SUPPRESS)
+    group.add_argument("--cache", metavar="DIR", help="the cache to use (or DSFETCH_HOME)")
+    group.add_argument("-q", "--quiet", action="store_true", help="show only results and errors")
+    group.add_argument("-v", "--verbose", action="store_true", help="show each failed request")
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="report as JSON")
+
+
+def add_download(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("download options").add_argument
+    add(
+        "--mirror",
+        action="append",
+        metavar="M",
+        help="use first: a region (cn), a mirror's id, or a dsfetch mirror's URL or folder",
+    )
+    add("--no-fallback", dest="fallback", action="store_false", help="use no other mirror")
+    add("--offline", action="store_true", default=None, help="open no socket")
+    add("--connections", type=int, metavar="N", help="the most for one host (default: 8)")
+    add("--limit-rate", metavar="RATE", help="cap the total speed, like 500k or 2M")
+    add("--retries", type=count, metavar="N", help="failures in a row to forgive a mirror")
+    add("--http2", action="store_true", help="use httpx, with HTTP/2 where it is offered")
+    add(
+        "--no-space-check",
+        dest="space_check",
+        action="store_false",
+        help="start even if the disk seems too small",
+    )
+
+
+def count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
+    return int(text)
+
+
+def options(args: argparse.Namespace) -> Options:
+    from dsfetch.catalog.settings import Options
+
+    given: Any = {key: getattr(args, key) for key in Options.__annotations__ if key in args}
+    return given  # type: ignore[no-any-return]
+
+
+def session(args: argparse.Namespace) -> Session:
+    from dsfetch.operations.session import Session
+
+    return Session(options(args))

@@ -1,0 +1,79 @@
+"""Results to stdout; messages, errors and questions to stderr."""
+
+from __future__ import annotations
+
+import io
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterable, Sequence
+
+from dsfetch import progress
+from dsfetch.errors import DsfetchError
+from dsfetch.text import printable
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = _coloured("warning: ", 33) if record.levelno >= logging.WARNING else ""
+        say(prefix + record.getMessage())
+
+
+def set_up(*, quiet: bool, verbose: bool) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper) and stream.errors == "strict":
+            stream.reconfigure(errors="backslashreplace")  # a legacy console cannot show every name
+    logger = progress.logger()
+    logger.handlers, logger.propagate = [_Handler()], False
+    logger.setLevel(logging.ERROR if quiet else logging.DEBUG if verbose else logging.INFO)
+
+
+def say(message: str) -> None:
+    if tqdm := sys.modules.get("tqdm"):
+        tqdm.tqdm.write(message, file=sys.stderr)  # above any bar
+    else:
+        sys.stderr.write(message + "\n")
+
+
+def show_error(error: DsfetchError) -> None:
+    say(_coloured("error: ", 31) + printable(str(error)))
+
+
+def show(*lines: object) -> None:
+    for line in lines:
+        print(printable(str(line)))
+
+
+def show_json(value: object, *, one_line: bool = False) -> None:
+    print(json.dumps(value, indent=None if one_line else 2, default=str))
+
+
+def show_table(rows: Iterable[Sequence[object]], *, right: Sequence[int] = ()) -> None:
+    """Columns in line. On a terminal, the last is cut to fit."""
+    cells = [[printable(" ".join(str(cell).split("\n"))) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    room = os.get_terminal_size().columns if sys.stdout.isatty() else 0
+    for row in cells:
+        padded = [
+            cell.rjust(width) if index in right else cell.ljust(width)
+            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ]
+        line = "  ".join(padded).rstrip()
+        may_cut = 0 < len(line) - len(row[-1]) < room - 10 and "/" not in row[-1][:9]
+        print(line[: room - 3] + "..." if may_cut and len(line) > room else line)
+
+
+def can_ask() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def agrees(question: str) -> bool:
+    sys.stderr.write(f"{printable(question)} [y/N] ")
+    sys.stderr.flush()
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def _coloured(text: str, colour: int) -> str:
+    is_plain = os.environ.get("NO_COLOR") or os.environ.get("TERM", "dumb") == "dumb"
+    return text if is_plain or not sys.stderr.isatty() else f"\033[1;{colour}m{text}\033[0m"

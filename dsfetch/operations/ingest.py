@@ -1,0 +1,116 @@
+"""`import`: files that were obtained some other way."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from dsfetch import fs, progress
+from dsfetch.errors import DataError, local_errors
+from dsfetch.fs import StrPath
+from dsfetch.model import Dataset, FileSpec
+from dsfetch.operations.arguments import as_list, existing_path
+from dsfetch.operations.places import cached_files, variants_of
+from dsfetch.operations.recognise import Recogniser
+from dsfetch.operations.session import Session
+
+_DAMAGE_LISTED = 20
+
+
+class Imported(NamedTuple):
+    path: str
+    dataset: str
+    file: str  # the registered file that it is, or that it is the content of
+    content_only: bool
+    new: bool
+
+
+@dataclass
+class ImportReport:
+    imported: list[Imported] = field(default_factory=list)
+    missing: dict[str, list[str]] = field(default_factory=dict)  # by dataset; empty if complete
+    rejected: list[tuple[str, DataError]] = field(default_factory=list)
+
+    def raise_for_rejected(self) -> None:
+        if self.rejected:
+            errors = [error for _, error in self.rejected]
+            hints = dict.fromkeys(error.hint for error in errors if error.hint)
+            raise DataError("\n".join(error.message for error in errors), hint="\n".join(hints))
+
+
+@local_errors()
+def import_files(
+    paths: StrPath | Iterable[StrPath], *, cache: StrPath | None = None
+) -> ImportReport:
+    """Take in files, folders and archives, recognised by content. The originals are not touched.
+
+    Raises DataError if a path holds nothing that is recognised, after taking in the rest.
+    """
+    report = ingest(Session({"cache": cache}), as_list(paths))
+    report.raise_for_rejected()
+    return report
+
+
+def ingest(session: Session, names: list[str]) -> ImportReport:
+    paths = [existing_path(name) for name in names]
+    report = ImportReport()
+    recogniser = Recogniser(session)
+    for path in paths:
+        try:
+            if path.is_dir():
+                _ingest_folder(session, recogniser, path)
+            elif not recogniser.examine(str(path), thorough=True):
+                raise recogniser.why_not(str(path))
+        except DataError as exc:
+            report.rejected.append((str(path), exc))
+    seen: dict[str, tuple[Dataset, list[FileSpec]]] = {}
+    for label, match, is_new in recogniser.finds:
+        report.imported.append(
+            Imported(label, match.dataset.name, match.file.name, match.is_content, is_new)
+        )
+        seen.setdefault(match.dataset.name, (match.dataset, []))[1].append(match.file)
+    for entry, files in seen.values():
+        report.missing |= missing_files(session, entry, {file.name for file in files})
+    return report
+
+
+def missing_files(session: Session, entry: Dataset, names: set[str]) -> dict[str, list[str]]:
+    """What is still lacking of each variant that the files called `names` belong to."""
+    missing = {}
+    for dataset in variants_of(entry):
+        if mine := names.intersection(file.name for file in dataset.files):
+            names = names - mine
+            have = {file.name for file in cached_files(session, dataset)}
+            wanted = [file for file in dataset.files if not file.optional or file.name in mine]
+            missing[dataset.label] = [file.name for file in wanted if file.name not in have]
+    return missing
+
+
+def _ingest_folder(session: Session, recogniser: Recogniser, folder: Path) -> None:
+    found, damage = False, []
+    staging = str(session.cache.home / "staging")
+    with progress.bar(f"Searching {folder}", None, unit=" files") as advance:
+        for entry in fs.walk(folder):
+            advance(1)
+            if staging in entry.path:
+                continue
+            try:
+                if recogniser.examine(entry.path, thorough=False):
+                    found = True
+                elif recogniser.known.namesakes(entry.name):
+                    raise recogniser.why_not(entry.path)
+            except DataError as exc:
+                # A broken file that has nothing to do with us is not our business.
+                if recogniser.known.namesakes(entry.name):
+                    damage.append(exc.message)
+            except (PermissionError, FileNotFoundError) as exc:
+                if exc.filename != entry.path:
+                    raise
+                progress.warn(f"Skipped {entry.path}: {exc.strerror}.")
+    if not found:
+        lines = [f"{folder} holds no file of any registered dataset.", *damage[:_DAMAGE_LISTED]]
+        raise DataError("\n".join(lines), hint="If it is your own data: dsfetch add NAME PATH")
+    for message in damage[:_DAMAGE_LISTED]:
+        progress.warn(message)

@@ -1,0 +1,45 @@
+"""Where the things made from a dataset live. Each is named for its inputs and its recipe.
+
+These names are part of the cache's format: changing a recipe's inputs orphans what users have.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from dsfetch.digest import key_of
+from dsfetch.model import Dataset, FileSpec
+from dsfetch.operations.session import Session
+from dsfetch.store.trees import Tree
+
+_FOLDER_RECIPE = 1
+_ARRAYS_RECIPE = 1
+ARRAYS_PART = "arrays"
+
+
+def folder_name(dataset: Dataset) -> str:
+    return f"datasets/{dataset.name}-{key_of(_FOLDER_RECIPE, _pins(dataset.files))}"
+
+
+def arrays_name(dataset: Dataset, split: str) -> str:
+    inputs = (_pins(dataset.select([split])), dict(dataset.read), dataset.variant, split)
+    return f"arrays/{dataset.name}-{key_of(_ARRAYS_RECIPE, *inputs)}"
+
+
+def variants_of(entry: Dataset) -> list[Dataset]:
+    return [entry.choose(variant) for variant in entry.variants] or [entry]
+
+
+def cached_files(session: Session, dataset: Dataset) -> list[FileSpec]:
+    """The files that need no download, judged by names alone: nothing is hashed or written."""
+    name = folder_name(dataset)
+    trees = [Tree(session.cache, root, name) for root in session.cache.roots]
+    return [
+        file
+        for file in dataset.files
+        if session.blobs.has(file) or any(tree.manifest_path(file.name).exists() for tree in trees)
+    ]
+
+
+def _pins(files: Iterable[FileSpec]) -> list[tuple[str, str, bool, str]]:
+    return sorted((file.name, str(file.pin), file.unpack, file.subfolder) for file in files)

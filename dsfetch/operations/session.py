@@ -1,0 +1,49 @@
+"""What one call needs, each piece made when it is first used."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from dsfetch.catalog.registry import Registry
+from dsfetch.catalog.settings import Options, Settings
+from dsfetch.store.cache import Cache
+
+if TYPE_CHECKING:
+    from dsfetch.catalog.mirrors import Mirrors
+    from dsfetch.store.blobs import Blobs
+    from dsfetch.transfer.engine import Engine
+
+
+class Session:
+    def __init__(self, options: Options) -> None:
+        self.settings = Settings(options)
+        self.cache = Cache(self.settings.cache, self.settings.shared_caches)
+        # Entries that arrived in bundles are kept in the cache, and yield to all others.
+        self.registry = Registry(self.settings, [root / "entries" for root in self.cache.roots])
+
+    @cached_property
+    def blobs(self) -> Blobs:
+        from dsfetch.store.blobs import Blobs
+
+        return Blobs(self.cache)
+
+    @cached_property
+    def mirrors(self) -> Mirrors:
+        from dsfetch.catalog.mirrors import Mirrors
+
+        return Mirrors(self.settings)
+
+    def new_engine(self) -> Engine:
+        from dsfetch.transfer.engine import Engine
+
+        options = self.settings.options
+        return Engine(
+            self.cache.folder(""),
+            connections=options.get("connections"),
+            limit_rate=options.get("limit_rate"),
+            retries=options.get("retries"),
+            space_check=options.get("space_check", True),
+            http2=options.get("http2", False),
+            client=options.get("client"),
+        )

@@ -1,0 +1,99 @@
+"""`verify`: hash everything again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple, Unpack
+
+from dsfetch import progress
+from dsfetch.catalog.settings import Options
+from dsfetch.errors import DataError, UnavailableError, local_errors
+from dsfetch.operations.arguments import as_list
+from dsfetch.operations.inventory import Inventory, take_inventory
+from dsfetch.operations.session import Session
+from dsfetch.store import stamps
+from dsfetch.store.blobs import Blob
+from dsfetch.store.trees import Tree, read_manifest
+from dsfetch.text import plural, quoted
+
+_LISTED = 10
+
+
+class Damage(NamedTuple):
+    path: Path
+    problem: str
+    owner: Blob | Tree
+
+
+@dataclass
+class VerifyReport:
+    checked: int = 0  # files
+    damaged: list[tuple[Path, str]] = field(default_factory=list)  # each with what is wrong
+    repaired: list[Path] = field(default_factory=list)
+
+
+@local_errors()
+def verify(
+    names: str | Iterable[str] | None = None, *, repair: bool = False, **options: Unpack[Options]
+) -> VerifyReport:
+    """Hash what is cached of some datasets, or of all. Raises DataError for damage that remains.
+
+    Without `repair`, this uses no network and changes nothing.
+    """
+    session = Session(options)
+    report = check(session, as_list(names), repair=repair)
+    raise_for_damage(session, report, as_list(names))
+    return report
+
+
+def check(session: Session, names: list[str], *, repair: bool) -> VerifyReport:
+    for name in names:
+        if not any(take_inventory(session, [name], session.cache.roots)):
+            raise UnavailableError(f"{name} is not in the cache.", hint=f"Run: dsfetch get {name}")
+    report = VerifyReport()
+    damage = list(_find_damage(take_inventory(session, names, session.cache.roots), report))
+    if repair and damage:
+        from dsfetch.operations.mend import mend
+
+        ours = [item for item in damage if item.owner.root == session.cache.home]
+        mend(session, ours)
+        report.repaired = [item.path for item in ours]
+        damage = [item for item in damage if item not in ours]
+    report.damaged = [(item.path, item.problem) for item in damage]
+    return report
+
+
+def raise_for_damage(session: Session, report: VerifyReport, names: list[str]) -> None:
+    if not report.damaged:
+        return
+    lines = [f"Damage in {plural(len(report.damaged), 'file')}:"]
+    lines += [f"  {path} {problem}" for path, problem in report.damaged[:_LISTED]]
+    command = " ".join(["dsfetch verify --repair", *map(quoted, names)])
+    hint = f"Run: {command}"
+    if not any(path.is_relative_to(session.cache.home) for path, _ in report.damaged):
+        hint = f"That cache is only read from here. Its owner should run: {command}"
+    raise DataError("\n".join(lines), hint=hint)
+
+
+def _find_damage(inventory: Inventory, report: VerifyReport) -> Iterator[Damage]:
+    with progress.bar("Verifying", None, unit=" files") as advance:
+        for item in _check_each(inventory):
+            report.checked += 1
+            advance(1)
+            if item.problem:
+                yield item
+
+
+def _check_each(inventory: Inventory) -> Iterator[Damage]:
+    for blob in inventory.blobs:
+        yield Damage(blob.path, blob.damage(), blob)
+    for tree in inventory.trees:
+        for path in tree.manifest_paths():
+            manifest = read_manifest(path)
+            if manifest is None:
+                yield Damage(path, "is not a readable manifest", tree)
+                continue
+            for name, record in manifest.files.items():
+                yield Damage(tree.path / name, stamps.damage(tree.path, name, record), tree)
