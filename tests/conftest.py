@@ -1,0 +1,199 @@
+import contextlib
+import hashlib
+import json
+import os
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import tomlkit
+import trustme
+from hypothesis import HealthCheck, settings
+
+from support.files import MNIST_FILES
+from support.mirror import Mirror, Refusing
+from support.proxy import Proxy
+
+GUARD = Path(__file__).parent / "guard"
+runpy.run_path(str(GUARD / "sitecustomize.py"))
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=int(os.environ.get("DSFETCH_TEST_EXAMPLES", 100)),
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+DATA = os.environ.get("DSFETCH_TEST_DATA") and Path(os.environ["DSFETCH_TEST_DATA"]).resolve()
+OUTER_ENVIRONMENT = dict(os.environ)
+
+
+@pytest.fixture(autouse=True)
+def isolation(tmp_path_factory, tmp_path, monkeypatch):
+    """Give each test its own cache, settings and folder, and fail it if it looks past loopback."""
+    private = tmp_path_factory.mktemp("private")
+    for name in list(os.environ):
+        is_ours = name.startswith(("DSFETCH_", "CITYSCAPES_", "AWS_", "XDG_", "NETRC"))
+        if is_ours or name.upper().endswith(("_PROXY", "_CA_BUNDLE", "SSL_CERT_FILE")):
+            monkeypatch.delenv(name)
+    (private / "registry").mkdir()
+    variables = {
+        "HOME": private,
+        "XDG_CONFIG_DIRS": private / "site",
+        "DSFETCH_HOME": private / "cache",
+        "DSFETCH_REGISTRY": private / "registry",
+        "GUARD_LOG": private / "refused",
+        "PYTHONPATH": os.pathsep.join([str(GUARD), *filter(None, [os.environ.get("PYTHONPATH")])]),
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, str(value))
+    monkeypatch.chdir(tmp_path)
+    yield
+    assert not (private / "refused").exists(), (private / "refused").read_text()
+
+
+@pytest.fixture
+def cache():
+    return Path(os.environ["DSFETCH_HOME"])
+
+
+@pytest.fixture
+def outer_environment():
+    """For pip alone, which needs the machine's own way to its package index."""
+    return OUTER_ENVIRONMENT
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not DATA:
+        pytest.skip("DSFETCH_TEST_DATA does not name the folder of real data")
+    return DATA
+
+
+@pytest.fixture(scope="session")
+def expected(shared):
+    return json.loads((shared / "data/expected.json").read_text())
+
+
+@pytest.fixture(scope="session")
+def mnist(shared):
+    return {name: (shared / "data/mnist" / name).read_bytes() for name in MNIST_FILES}
+
+
+class Command:
+    """The real `dsfetch`, in a process of its own."""
+
+    def __init__(self, program=(sys.executable, "-m", "dsfetch")):
+        self.program = list(program)
+        self.started = []
+
+    def start(self, *arguments, env=(), **keywords):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        process = subprocess.Popen(
+            [*self.program, *map(str, arguments)],
+            env=os.environ | {name: str(value) for name, value in dict(env).items()},
+            text=True,
+            **pipes | keywords,
+        )
+        self.started.append(process)
+        return process
+
+    def finish(self, process, exit=0):
+        process.out, process.err = process.communicate(timeout=170)
+        assert process.returncode == exit, f"exit {process.returncode}\n{process.out}{process.err}"
+        assert "Traceback" not in (process.err or ""), process.err
+        return process
+
+    def __call__(self, *arguments, exit=0, **keywords):
+        return self.finish(self.start(*arguments, **keywords), exit)
+
+    def path(self, *arguments, **keywords):
+        return Path(self(*arguments, **keywords).out.removesuffix("\n"))
+
+    def json(self, *arguments, **keywords):
+        return json.loads(self(*arguments, "--json", **keywords).out)
+
+
+@pytest.fixture
+def cli():
+    command = Command()
+    yield command
+    for process in command.started:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture
+def closing():
+    with contextlib.ExitStack() as stack:
+        yield lambda server: stack.enter_context(contextlib.closing(server))
+
+
+@pytest.fixture
+def mirror(closing):
+    """mirror(files, **faults) starts a server."""
+    return lambda *files, refuse=False, **faults: closing(
+        Refusing() if refuse else Mirror(*files, **faults)
+    )
+
+
+@pytest.fixture
+def ca(tmp_path_factory, monkeypatch):
+    """A test CA that dsfetch is told to trust."""
+    authority = trustme.CA()
+    authority.path = tmp_path_factory.mktemp("ca") / "ca.pem"
+    authority.cert_pem.write_to_path(authority.path)
+    monkeypatch.setenv("SSL_CERT_FILE", str(authority.path))
+    return authority
+
+
+@pytest.fixture
+def proxy(closing, ca, monkeypatch):
+    """proxy(mirror) sends every request, whatever its host, to that mirror."""
+
+    def start(server, **keywords):
+        started = closing(Proxy(server, ca, **keywords))
+        for name in ("HTTP_PROXY", "HTTPS_PROXY"):
+            monkeypatch.setenv(name, started.url)
+        return started
+
+    return start
+
+
+@pytest.fixture
+def register():
+    """register(name, files, *servers) adds an entry to the user's registry folder."""
+
+    def add(name, files, *servers, algorithm="sha256", sized=True, each=(), by_file=(), **entry):
+        entry["files"] = [
+            {
+                "name": file,
+                algorithm: hashlib.new(algorithm, data).hexdigest(),
+                **({"size": len(data)} if sized else {}),
+                "urls": [server.url + file for server in servers],
+                **dict(each),
+                **dict(by_file).get(file, {}),
+            }
+            for file, data in files.items()
+        ]
+        path = Path(os.environ["DSFETCH_REGISTRY"], f"{name}.toml")
+        path.write_text(tomlkit.dumps(entry), encoding="utf-8")
+        return name
+
+    return add
+
+
+@pytest.fixture
+def publish(mirror, register):
+    """publish(name, files) registers files and serves them from a well-behaved mirror."""
+
+    def add(name, files, **entry):
+        server = mirror(files)
+        register(name, files, server, **entry)
+        return server
+
+    return add

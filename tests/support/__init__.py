@@ -1,0 +1,1 @@
+"""Servers, files and helpers for the tests and the benchmarks."""

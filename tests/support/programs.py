@@ -1,0 +1,61 @@
+"""Real servers, started for the length of a `with` block."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from support.mirror import unused_port
+
+
+def wait_until(condition, timeout=60):
+    deadline = time.monotonic() + timeout
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextlib.contextmanager
+def running(command, port, **keywords):
+    process = subprocess.Popen(list(map(str, command)), **keywords)
+    try:
+        wait_until(lambda: is_listening(port) or process.poll() is not None)
+        assert process.poll() is None, f"{command[0]} did not start"
+        yield process
+    finally:
+        process.terminate()
+        try:
+            process.wait(5)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+
+
+@contextlib.contextmanager
+def nginx(root, *, listen="", directives=""):
+    """Serve a folder. Yields the base URL and the access log."""
+    port = unused_port()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        (folder / "nginx.conf").write_text(f"""
+            {"user root;" if os.geteuid() == 0 else ""}
+            daemon off; pid {folder}/pid; error_log {folder}/error.log;
+            events {{}}
+            http {{
+                {" ".join(f"{kind}_temp_path {folder};" for kind in kinds)}
+                sendfile on; default_type application/octet-stream;
+                access_log {folder}/access.log;
+                server {{ listen 127.0.0.1:{port} {listen}; root {root}; {directives} }}
+            }}""")
+        with running(["nginx", "-e", folder / "error.log", "-c", folder / "nginx.conf"], port):
+            scheme = "https" if "ssl" in listen else "http"
+            yield f"{scheme}://127.0.0.1:{port}/", folder / "access.log"

@@ -1,0 +1,107 @@
+import os
+import pty
+import re
+import socket
+import subprocess
+import sys
+
+import pytest
+
+import dsfetch
+from dsfetch.cli.main import COMMANDS
+from support.files import noise, sha256
+
+
+def on_a_terminal(cli, *arguments, typed="", exit=0, **keywords):
+    """Run with a terminal for stdin and stderr, and return what it showed."""
+    import termios
+
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, 100))
+    process = cli.start(*arguments, stdin=theirs, stderr=theirs, **keywords)
+    os.close(theirs)
+    os.write(ours, typed.encode())
+    shown = b""
+    with open(ours, "rb", buffering=0) as screen, pytest.raises(OSError):
+        while True:
+            shown += screen.read(4096)
+    cli.finish(process, exit)
+    return shown.decode()
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_command_has_help_with_an_example(cli, command):
+    assert f"dsfetch {command}" in cli(command, "--help").out.partition("examples:")[2]
+
+
+def test_version(cli):
+    assert cli("--version").out == f"dsfetch {dsfetch.__version__}\n"
+
+
+def test_every_public_name_exists():
+    assert all(getattr(dsfetch, name) for name in dsfetch.__all__)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["gte"], "Did you mean get"),
+        (["get", "mnsit"], "Did you mean mnist"),
+        (["get", "mnist", "--mirror", "nc"], "not a region"),
+        (["get", "mnist", "--bogus"], "--bogus"),
+        (["get"], "Name a dataset"),
+        (["convert", "mnist", "--to", "cnkt", "--out", "o"], "Did you mean cntk"),
+    ],
+)
+def test_mistakes_exit_2_with_a_way_forward(cli, arguments, said):
+    assert said in cli(*arguments, exit=2).err
+
+
+def test_results_go_to_stdout_and_quiet_hides_the_rest(cli, cache):
+    done = cli("-q", "get", "fashion-mini")
+
+    assert done.out == f"{dsfetch.get('fashion-mini')}\n" and not done.err
+
+
+def test_a_bar_is_drawn_only_on_a_terminal(cli, mirror, register, tmp_path):
+    files = {"a.bin": noise(500_000)}
+    register("own", files, mirror(files, rate=500_000))
+
+    assert re.search(r"own: +\d+%", on_a_terminal(cli, "get", "own"))
+    assert "%" not in cli("get", "own", "--cache", tmp_path).err
+
+
+def test_info_gives_each_files_size_hashes_and_urls(cli, publish):
+    server = publish("own", {"a.bin": b"data"}, licence="MIT")
+
+    facts = cli.json("info", "own")
+
+    assert facts["licence"] == "MIT" and not facts["cached"]
+    wanted = {"name": "a.bin", "size": 4, "sha256": sha256(b"data"), "urls": [server.url + "a.bin"]}
+    assert wanted.items() <= facts["files"][0].items()
+
+
+def test_list_finds_words_and_what_is_cached(cli):
+    cli("get", "fashion-mini")
+
+    assert "kmnist" in [row["name"] for row in cli.json("list", "hiragana")]
+    assert [row["name"] for row in cli.json("list", "--cached")] == ["fashion-mini"]
+
+
+def test_an_entrys_text_cannot_drive_the_terminal(cli, register):
+    register("own", {"a": b""}, description="\u001b[2Jgone\u0007")
+
+    assert all("\033" not in cli(*command).out for command in (["list"], ["info", "own"]))
+
+
+def test_the_suite_refuses_other_hosts_here_and_in_subprocesses(monkeypatch):
+    monkeypatch.delenv("GUARD_LOG")
+    # Only the audit event is raised, so nothing is sent even if the guard is broken.
+    probe = "import sys; sys.audit('socket.getaddrinfo', 'mirror.invalid', 443, 0, 0, 0)"
+
+    with pytest.raises(PermissionError), socket.socket() as unused:
+        sys.audit("socket.connect", unused, ("mirror.invalid", 443))
+    assert (
+        b"only loopback"
+        in subprocess.run([sys.executable, "-c", probe], capture_output=True).stderr
+    )
