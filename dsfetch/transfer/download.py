@@ -91,7 +91,10 @@ class Download:
                 self._finish(stream, now, Fault(Kind.SILENT, f"silent for {silence:.0f} s"))
             elif not source.is_live or self._planner.is_pointless(stream, now):
                 self._drop(stream, now)
+                if not stream.added:  # whatever the planner thinks, never a storm of requests
+                    source.ready_at = max(source.ready_at, now + 0.2)
             elif self._may_be_endless(stream, now):
+                source.may_be_endless = True
                 self._finish(stream, now, Fault(Kind.OTHER_SIZE, "sends on and on, with no size"))
         for source in self._sources:
             if source.host.down and not source.dead and not source.delivered:
@@ -218,7 +221,7 @@ class Download:
 
     def _revive_or_give_up(self) -> None:
         if benched := [source for source in self._sources if source.benched and not source.dead]:
-            source = benched[0]
+            source = min(benched, key=lambda source: source.may_be_endless)
             source.benched, source.last_chance = False, True
         elif self._second_chances:
             source = self._second_chances.pop(0)

@@ -105,6 +105,7 @@ class Engine:
                 try_instead=try_instead,
             ).run()
             if digest:
+                partial.save()  # so that a failed commit costs no second download
                 partial.close()
                 commit(partial.path, digest)
                 _report(file, digest, sources)

@@ -34,6 +34,7 @@ class Host:
         self.delivered = False
         self.silent = False
         self.timeouts = 0
+        self.files_failed = 0
         self.down = ""  # why no file should try it again in this run
         self.cap = most
         self._most = most

@@ -64,11 +64,14 @@ class Partial:
             for start, end in self.held.gaps(offset, stop):
                 os.lseek(self._data, start, os.SEEK_SET)
                 while start < end:
-                    count = self._write(memoryview(data)[start - offset : end - offset])
+                    view = memoryview(data)[start - offset : end - offset]
+                    count = self._write(view)
                     self.held.add(start, start + count, origin)
+                    self.hasher.advance(self.held.prefix, start, view[:count])
                     start += count
-            self.hasher.advance(self.held.prefix)
-            return self.held.total - before
+            added = self.held.total - before
+        self.hasher.wait_for_room()
+        return added
 
     def digest(self, cancel: threading.Event) -> Digest:
         os.ftruncate(self._data, self.held.prefix)
@@ -134,7 +137,7 @@ class Partial:
     def remove(self) -> None:
         """Delete this partial file and, now that they are useless, its abandoned twins."""
         self.close()
-        for folder in self._folder.parent.glob(f"{self._key}.*"):
+        for folder in _folders_for(self._folder.parent, self._key):
             if folder == self._folder or owner.is_running(folder.name) is False:
                 with suppress(OSError):
                     fs.remove(folder)
@@ -188,13 +191,17 @@ class Partial:
 def find_saved(parent: Path, key: str) -> list[Saved]:
     """The partial files for `key` whose records can be read, fullest first."""
     found = []
-    for folder in parent.glob(f"{key}.*"):
+    for folder in _folders_for(parent, key):
         with suppress(OSError, ValueError, TypeError):
             crc, _, body = (folder / "record").read_bytes().partition(b"\n")[0].partition(b" ")
             if int(crc) == zlib.crc32(body):
                 size, version, spans = json.loads(body)
                 found.append(Saved(folder, size, version, Ranges(spans)))
     return sorted(found, key=lambda saved: -saved.held.total)
+
+
+def _folders_for(parent: Path, key: str) -> list[Path]:
+    return [parent / name for name in os.listdir(parent) if name.startswith(f"{key}.")]
 
 
 def _is_ours(path: Path) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections import defaultdict
 
 from dsfetch import progress
@@ -20,6 +21,7 @@ _HEDGE_AFTER = 1.0  # seconds of silence before another source is asked too
 _STALL_AFTER = 2.0  # the same in mid-reply, and before a later tier is asked
 _MOST_SOURCES = 4
 _LEAST_SHARE = 16 << 10
+_OVERTAKEN_BY = 256 << 10
 _GUESSED_SPEED = 250_000
 
 
@@ -50,9 +52,10 @@ class Planner:
         usable = sorted((s for s in self.live() if s.tier <= self._open_tier), key=self._rank)
         self._recruit(usable, now)
         working = [source for source in usable if source.allowance]
+        working.sort(key=lambda source: -(source.stream_speed or math.inf))
         if self._is_worth_sharing(now):
             for source in working:
-                if source.ranges:
+                if source.ranges and (source.stream_speed or 0) > self._speed / 32:
                     self._ramps[source].adjust(source, self._streams_of(source), now)
         self._give_back(now)
         for source in working:
@@ -67,14 +70,8 @@ class Planner:
             return stream.position < stream.limit or stream.body is None
         if gaps[0][0] == stream.position:
             return False
-        if stream.body is None or stream.body.ranged:  # overtaken, or sent from too far back
-            return stream.added > 0 or any(
-                other.added
-                and other.position >= stream.position
-                and other.source is not stream.source
-                for other in self.streams
-                if other.position <= gaps[0][0]
-            )
+        if stream.body is None or stream.body.ranged:
+            return gaps[0][0] - max(stream.position, stream.start) > _OVERTAKEN_BY
         # It ignores Range, and is repeating what we have.
         others = [s for s in self.live() if s is not stream.source and s.tier <= self._open_tier]
         return stream.source.ranges is False and self._can_resume(others, now)
@@ -99,9 +96,13 @@ class Planner:
 
     def _is_held_back(self) -> bool:
         """Whether the limit is here or upstream, where another mirror cannot help."""
+        now = time.monotonic()
         return (
             self._context.limiter.is_binding
-            or (self._partial.hasher.backlog > _PIECE // 2 and self._speed > 50e6)
+            or (
+                self._speed > 30e6
+                and any(s.storing > 0.3 * (now - s.asked_at) for s in self.streams)
+            )
             or any(stream.body and stream.body.pulling for stream in self.streams)
         )
 
@@ -241,17 +242,18 @@ class Planner:
         for stream in self.streams:
             position, stop = stream.position, stream.stop
             theirs = stream.speed(now)
-            if theirs is None and stream.source is source:
-                theirs = source.stream_speed
+            theirs = stream.source.stream_speed if theirs is None else max(theirs, 1)
             if theirs is None or stop <= position or self._is_quiet(stream, now):
                 continue
-            theirs = max(theirs, 1)
             ours = source.stream_speed or max(theirs, _GUESSED_SPEED)
             left = stop - position
             together = (left + ours * source.latency) / (ours + theirs)
+            kept = int(theirs * together)
+            if kept < _LEAST_SHARE:
+                # Between equals, taking everything would only pass it back and forth.
+                if ours < 4 * theirs:
+                    continue
+                kept = 0
             if (saved := left / theirs - together) > most_saved:
-                kept = int(theirs * together)
-                # Cutting off a stream that cannot resume would lose its place for good.
-                kept = 0 if kept < _LEAST_SHARE and stream.source.ranges is not False else kept
                 best, most_saved = (stream, (position + kept, stop)), saved
         return best

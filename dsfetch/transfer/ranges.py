@@ -58,7 +58,7 @@ class Ranges:
     def only_from(self, origin: object) -> Ranges:
         kept = Ranges()
         for piece in self.pieces:
-            if piece.origin is origin:
+            if piece.origin == origin:
                 kept.add(*piece)
         return kept
 

@@ -12,7 +12,7 @@ from dsfetch.transfer.hosts import Host
 
 _RETRIES = 4
 _RETRIES_ONCE_PROVEN = 7  # a host that has worked is probably behind a link that will return
-_PATIENCE = (5, 10, 20)  # seconds of silence allowed, by how often the host has timed out
+_PATIENCE = (4, 8, 18)  # seconds of silence allowed, by how often the host has timed out
 _LONGEST_WAIT = 45  # for Retry-After, summed since the last progress
 
 
@@ -25,6 +25,7 @@ class Source:
         self.fault: Fault | None = None  # the one to report
         self.dead = False
         self.benched = False  # passed over while another source may tell the file's size
+        self.may_be_endless = False
         self.last_chance = False  # it has come off the bench, and is believed
         self.ranges: bool | None = None  # None: not known yet
         self.decode: bool | None = None  # whether its `Content-Encoding: gzip` is true
@@ -74,7 +75,7 @@ class Source:
             self.ready_at = now + min(max(fault.retry_after, 0.1), _LONGEST_WAIT)
         elif kind is Kind.REFUSED:
             self._give_up()
-        elif now >= self.ready_at:  # streams that fail together count once
+        elif not self.strikes or now >= self.ready_at:  # streams that fail together count once
             self._back_off(fault, now)
 
     def reject(self, fault: Fault) -> None:
@@ -104,7 +105,9 @@ class Source:
             self._give_up()
         elif self.strikes > retries or (self._retries is None and self._timeouts >= len(_PATIENCE)):
             self._give_up()
-            if fault.kind in (Kind.UNREACHABLE, Kind.SILENT):
+            self.host.files_failed += 1
+            never_works = self.host.files_failed >= 4 and not self.host.delivered
+            if never_works or fault.kind in (Kind.UNREACHABLE, Kind.SILENT):
                 self.host.down = fault.reason
         else:
             pause = min(0.25 * 2 ** min(self.strikes - 1, 5), 8) * random.uniform(0.8, 1.2)

@@ -36,6 +36,7 @@ class Context(NamedTuple):
 class Stream:
     def __init__(self, context: Context, source: Source, span: Span, *, ask_range: bool) -> None:
         self.source = source
+        self.start = span[0]
         self.position, self.stop = span  # the planner moves `stop` to share the work
         self.limit = self.stop  # where the server will stop sending
         self.asked_at = self.heard_at = time.monotonic()
@@ -43,6 +44,7 @@ class Stream:
         self.meter: Meter | None = None
         self.received = 0
         self.added = 0  # the received bytes that were new
+        self.storing = 0.0  # seconds spent on the disk and the hash, not on the network
         self.reached_end = False  # a reply of no stated size ended cleanly
         self.error: BaseException | None = None
         self.done = False
@@ -138,7 +140,9 @@ class Stream:
         _, partial, _, limiter, advance, _ = self._context
         for chunk in body.chunks:
             wanted = chunk[: max(0, self.limit - self.position)]
+            arrived_at = time.monotonic()
             added = partial.write(self.position, wanted, self.source, self._cancelled)
+            self.storing += time.monotonic() - arrived_at
             self.position += len(wanted)
             self.received += len(chunk)
             self.added += added
