@@ -14,6 +14,7 @@ from dsfetch.version import __version__
 _HOMES = {
     "Split": "operations.split",
     "convert": "operations.convert",
+    "fetch": "operations.fetch",
     "get": "operations.get",
     "import_files": "operations.ingest",
     "load": "operations.load",
@@ -30,6 +31,7 @@ __all__ = [
     "UsageError",
     "__version__",
     "convert",
+    "fetch",
     "get",
     "import_files",
     "load",
@@ -40,6 +42,7 @@ __all__ = [
 if TYPE_CHECKING:
     from dsfetch.formats.idx import read_idx
     from dsfetch.operations.convert import convert
+    from dsfetch.operations.fetch import fetch
     from dsfetch.operations.get import get
     from dsfetch.operations.ingest import import_files
     from dsfetch.operations.load import load

@@ -14,6 +14,8 @@ from dsfetch.digest import HEX_LENGTHS, Pin
 from dsfetch.errors import UsageError
 from dsfetch.text import nearest, some
 
+UNREGISTERED = "url"  # the dataset name under which `fetch` keeps its files
+
 
 class FileSpec(NamedTuple):
     name: str
@@ -123,7 +125,7 @@ def loose(name: str) -> str:
 
 
 def is_dataset_name(name: str) -> bool:
-    reserved = ("by-hash", "index.json", "sha256sums", "healthz")  # taken in a mirror's root
+    reserved = (UNREGISTERED, "by-hash", "index.json", "sha256sums", "healthz")
     return bool(re.fullmatch(r"\w([\w.-]{0,62}\w)?", name)) and name.lower() not in reserved
 
 

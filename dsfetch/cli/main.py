@@ -22,7 +22,7 @@ COMMANDS = {
     "verify": "hash the cache again, and optionally repair it",
     "rm": "remove datasets from the cache",
     "gc": "remove leftovers from the cache",
-    "mirror": "choose among mirrors",
+    "mirror": "list, test and choose mirrors",
 }
 _EXAMPLES = """\
 dsfetch convert fashion-mini --to cntk --out Data   # needs no network

@@ -8,14 +8,14 @@ from contextlib import closing
 from functools import partial
 
 from dsfetch import progress
+from dsfetch.digest import Digest
 from dsfetch.errors import DataError, DsfetchError, UnavailableError
-from dsfetch.model import Dataset, FileSpec, Route
+from dsfetch.model import UNREGISTERED, Dataset, FileSpec, Route
 from dsfetch.operations.session import Session
 from dsfetch.store.locks import locked
 from dsfetch.text import human_size, plural, some, total_size, without_login
-from dsfetch.transfer.engine import Engine
+from dsfetch.transfer.engine import Engine, partial_key
 
-UNREGISTERED = "url"  # the dataset name under which `fetch` keeps its files
 _FILES_AT_ONCE = 8
 _FILES_LISTED = 12
 
@@ -26,8 +26,11 @@ def download(
     files: Sequence[FileSpec],
     *,
     engine: Engine | None = None,
-) -> None:
-    """Put `files` in the store. Where contents are pinned, a mirror's unpacked copy will do."""
+) -> dict[str, Digest]:
+    """Put `files` in the store, and return the digest of each one that was downloaded.
+
+    Where a file's contents are pinned, a dsfetch mirror's unpacked copy will do.
+    """
     plan = _plan(session, dataset, files)
     with closing(engine or session.new_engine()) as engine:
         unpacked = sum(part.size or 0 for file in files if file.unpack for part in file.contents)
@@ -36,11 +39,12 @@ def download(
         if len(files) > 1:
             progress.note(f"{dataset.label}: getting {len(files):,} files, {total_size(sizes)}.")
         total = None if None in sizes else sum(filter(None, sizes))
-        with progress.bar(dataset.label, total) as advance:
+        with progress.bar(dataset.label if len(files) > 1 else files[0].name, total) as advance:
             fetcher = _Fetcher(session, engine, advance)
             failures = _in_parallel(engine, lambda file: fetcher.get(file, plan[file.name]), files)
     if failures:
         raise _explain(dataset, failures)
+    return fetcher.digests
 
 
 def tiers_for(session: Session, dataset: Dataset, file: FileSpec) -> list[list[Route]]:
@@ -60,7 +64,11 @@ def _plan(
     named = session.mirrors.named
     firsts = [tiers[0][0].url for tiers in plan.values() if tiers]
     elsewhere = [url for url in firsts if not any(mirror.claims(url) for mirror in named)]
-    if named and not all(url.startswith("file:") for url in elsewhere):
+    if (
+        named
+        and dataset.name != UNREGISTERED
+        and not all(url.startswith("file:") for url in elsewhere)
+    ):
         part = "" if len(elsewhere) == len(files) else f"{plural(len(elsewhere), 'file')} of "
         progress.warn(f"{_asked_for(session)} has no copy of {part}{dataset.label}; falling back.")
     if stranded := [file for file in files if not plan[file.name]]:
@@ -73,16 +81,18 @@ class _Fetcher:
         self._session = session
         self._engine = engine
         self._advance = advance
+        self.digests: dict[str, Digest] = {}
 
     def get(self, file: FileSpec, tiers: list[list[Route]]) -> None:
         blobs = self._session.blobs
         what = f"downloading {file.name}"
-        with locked(self._session.cache, str(file.pin), what, self._engine.cancel):
-            if blobs.held(file):
+        with locked(self._session.cache, partial_key(file), what, self._engine.cancel):
+            if file.hashes and blobs.held(file):
                 self._advance(file.size or 0)
                 return
             instead = partial(self._get_contents, file) if file.contents else None
-            self._engine.download(file, tiers, blobs.commit, self._advance, instead)
+            if digest := self._engine.download(file, tiers, blobs.commit, self._advance, instead):
+                self.digests[file.name] = digest
 
     def _get_contents(self, file: FileSpec, mirror: Route) -> bool:
         """Take a file's unpacked content from a dsfetch mirror that has only that."""

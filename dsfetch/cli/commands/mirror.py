@@ -5,19 +5,33 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from dsfetch.cli import flags, terminal
-from dsfetch.errors import UsageError
-from dsfetch.text import without_login
+from dsfetch.errors import UnavailableError, UsageError
+from dsfetch.text import human_size, without_login
 
 _USE_EXAMPLES = """\
 dsfetch mirror use cn
 dsfetch mirror use http://teacher.local:8000/
 dsfetch mirror use --clear"""
+_TEST_EXAMPLES = """\
+dsfetch mirror test mnist     # every place that has MNIST
+dsfetch mirror test cn        # the mirrors in China
+dsfetch mirror test --all     # every URL in the registry"""
 EXAMPLES = """\
+dsfetch mirror list
+dsfetch mirror test mnist
 dsfetch mirror use cn"""
 
 
 def configure(parser: ArgumentParser) -> None:
     actions = parser.add_subparsers(title="actions", metavar="ACTION")
+    flags.add_json(
+        flags.add_command(actions, "list", "list the mirrors", "dsfetch mirror list", _list)
+    )
+    test = flags.add_command(actions, "test", "try mirrors from here", _TEST_EXAMPLES, _test)
+    test.add_argument("name", nargs="?", metavar="NAME", help="a dataset, a region or a mirror")
+    test.add_argument("--all", action="store_true", help="try every URL, not one for each mirror")
+    flags.add_json(test)
+    flags.add_download(test)
     use = flags.add_command(actions, "use", "save which mirrors to try first", _USE_EXAMPLES, _use)
     use.add_argument("names", nargs="*", metavar="M", help="a region, an id, a URL or a folder")
     use.add_argument("--clear", action="store_true", help="forget the saved choice")
@@ -27,6 +41,47 @@ def run(args: Namespace) -> None:
     raise UsageError(
         "`dsfetch mirror` needs an action.", hint="`dsfetch mirror --help` lists them."
     )
+
+
+def _list(args: Namespace) -> None:
+    from dsfetch.operations.survey import list_mirrors
+
+    rows = list_mirrors(flags.session(args))
+    if args.json:
+        terminal.show_json(rows)
+        return
+    table: list[tuple[object, ...]] = [("MIRROR", "REGION", "DATASETS", "SEEN", "USE", "ADDRESS")]
+    for row in rows:
+        seen = "failing" if row["recent_failures"] else _speed(row["speed"])
+        use = "first" if row["preferred"] else "last" if row["last_resort"] else ""
+        datasets = "any" if row["datasets"] is None else len(row["datasets"])
+        table.append((row["id"], row["region"], datasets, seen, use, row["urls"][0]))
+    terminal.show_table(table, right=[2, 3])
+
+
+def _test(args: Namespace) -> None:
+    from dsfetch.operations.survey import test_mirrors
+
+    rows = test_mirrors(flags.session(args), args.name, every_url=args.all)
+    if args.json:
+        terminal.show_json(rows)
+    else:
+        table = [("MIRROR", "STATE", "LATENCY", "SPEED", "RANGE", "TRIED")]
+        for row in rows:
+            latency = f"{row['latency'] * 1000:.0f} ms" if row["ok"] else ""
+            ranges = {True: "yes", False: "no", None: ""}[row["ranges"]]
+            tried = f"{row['dataset']} {row['file']}: {row['reason']}".strip(": ")
+            table.append(
+                (row["mirror"], row["state"], latency, _speed(row["speed"]), ranges, tried)
+            )
+        terminal.show_table(table, right=[2, 3])
+    if not any(row["ok"] for row in rows):
+        hint = "Check the network and HTTPS_PROXY, or get the files elsewhere and `dsfetch import`."
+        raise UnavailableError("No mirror works from here.", hint=hint)
+
+
+def _speed(speed: float | None) -> str:
+    return f"{human_size(speed)}/s" if speed else ""
 
 
 def _use(args: Namespace) -> None:
