@@ -67,7 +67,7 @@ def test_a_bar_is_drawn_only_on_a_terminal(cli, mirror, register, tmp_path):
     files = {"a.bin": noise(500_000)}
     register("own", files, mirror(files, rate=500_000))
 
-    assert re.search(r"own: +\d+%", on_a_terminal(cli, "get", "own"))
+    assert re.search(r"a.bin: +\d+%", on_a_terminal(cli, "get", "own"))
     assert "%" not in cli("get", "own", "--cache", tmp_path).err
 
 
