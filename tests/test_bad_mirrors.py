@@ -125,6 +125,13 @@ def test_whatever_a_resumed_reply_claims_nothing_lands_at_a_wrong_offset(mirror,
     assert contents(dsfetch.get("data")) == FILES
 
 
+def test_a_named_mirror_that_trickles_on_every_connection_is_left(mirror, publish):
+    origin = publish("data", FILES)
+
+    assert contents(dsfetch.get("data", mirror=mirror(FILES, rate=4000).url)) == FILES
+    assert origin.sent > 0.9 * SIZE
+
+
 def test_retry_after_is_obeyed(mirror, register):
     times = []
     server = mirror(FILES, status=503, retry_after="1", times=1)
@@ -147,7 +154,7 @@ def test_a_lone_slow_mirror_is_never_abandoned(mirror, register):
 def test_a_lone_mirror_that_stalls_is_asked_again(mirror, register):
     register("data", FILES, server := mirror(FILES, stall_after=4 * MB))
 
-    assert contents(dsfetch.get("data")) == FILES
+    assert contents(dsfetch.get("data", connections=1)) == FILES
     assert server.sent <= 1.25 * SIZE
 
 

@@ -29,7 +29,7 @@ def test_after_kill_9_at_most_two_seconds_are_repeated(cli, mirror, register, at
 
 def test_ctrl_c_exits_130_and_repeats_nothing(cli, mirror, register, cache):
     register("data", FILES, server := mirror(FILES, stall_after=3 * MB))
-    process = cli.start("get", "data")
+    process = cli.start("get", "data", "--connections", 1)
     wait_until(lambda: [p for p in cache.glob("partial/*/data") if p.stat().st_size == 3 * MB])
 
     process.send_signal(signal.SIGINT)

@@ -72,7 +72,7 @@ def body_of(reply: Reply, chunks: Iterator[bytes], asked_range: bool) -> Body:
         fits = length == stop - start or (length is None and reply.status == 206)
         if fits and start < stop <= (stop if total is None else total):
             return body._replace(start=start, stop=stop, total=total, ranged=True)
-    if reply.status == 206:
+    if reply.status == 206 or (found and length is None and asked_range):
         kind = Kind.BAD_RANGE if asked_range else Kind.REFUSED
         raise Fault(kind, "sent a part without saying clearly which")
     return body

@@ -69,7 +69,10 @@ class Download:
                 if self._found_another_form():
                     return None
                 if not self._planner.live():
-                    self._revive_or_give_up()
+                    if not self._revive(is_last_hope=True):
+                        raise self._failure()
+                elif self._planner.crawls(now):
+                    self._revive(is_last_hope=False)
                 self._check_space()
                 self._planner.plan(now)
                 self._save_now_and_then(now)
@@ -219,8 +222,12 @@ class Download:
                     return True
         return False
 
-    def _revive_or_give_up(self) -> None:
-        if benched := [source for source in self._sources if source.benched and not source.dead]:
+    def _revive(self, *, is_last_hope: bool) -> bool:
+        """Bring back a source that was set aside on suspicion, now that the others are no good."""
+        benched = [source for source in self._sources if source.benched and not source.dead]
+        if not is_last_hope:  # only those that can join in without a fresh start
+            benched = [s for s in benched if s.may_be_endless and self._partial.size is not None]
+        if benched:
             source = min(benched, key=lambda source: source.may_be_endless)
             source.benched, source.last_chance = False, True
         elif self._second_chances:
@@ -228,8 +235,10 @@ class Download:
             source.dead = source.second_chance = source.ranges = False
             source.decode = None if source.decode is None else not source.decode
         else:
-            raise self._failure()
-        self._start_over()
+            return False
+        if is_last_hope:
+            self._start_over()
+        return True
 
     def _failure(self) -> DsfetchError:
         faults = [(source.label, source.fault) for source in self._sources if source.fault]

@@ -14,8 +14,6 @@ from dsfetch.transfer.source import Source
 from dsfetch.transfer.stream import OPEN_END, Context, Stream
 
 SMALL = 2 << 20  # a file up to this size takes one request
-# Asking in pieces, from the front, lets the hash keep up with a large download.
-_PIECE = 32 << 20
 _CRAWL = 20_000  # bytes a second
 _HEDGE_AFTER = 1.0  # seconds of silence before another source is asked too
 _STALL_AFTER = 2.0  # the same in mid-reply, and before a later tier is asked
@@ -111,11 +109,11 @@ class Planner:
         is_long = self._measured_for(now) >= 0.2 and self._seconds_left() > 0.8
         return is_large and is_long and not self._is_held_back()
 
-    def _crawls(self, now: float) -> bool:
+    def crawls(self, now: float) -> bool:
         is_settled = min(self._measured_for(now), now - self._recruited_at) >= WINDOW
         # A stream that is repeating the start of the file is busy, though it adds nothing.
         speed = max(self._speed, sum(stream.speed(now) or 0 for stream in self.streams))
-        is_slow = speed < _CRAWL and self._seconds_left() > 3
+        is_slow = speed < _CRAWL * max(1, len(self.streams) / 2) and self._seconds_left() > 3
         return is_settled and is_slow and bool(self.streams) and not self._is_held_back()
 
     def _streams_of(self, source: Source) -> list[Stream]:
@@ -141,7 +139,7 @@ class Planner:
         while later := [source.tier for source in self.live() if source.tier > self._open_tier]:
             current = [source for source in self.live() if source.tier <= self._open_tier]
             hopeful = [source for source in current if not is_failing(source)]
-            if hopeful and not (all(s.allowance for s in hopeful) and self._crawls(now)):
+            if hopeful and not (all(s.allowance for s in hopeful) and self.crawls(now)):
                 return
             self._open_tier = min(later)
             if hopeful:
@@ -169,7 +167,7 @@ class Planner:
             and self._partial.size is not None
             and not self._is_held_back()
         )
-        if not healthy or self._crawls(now):
+        if not healthy or self.crawls(now):
             chosen = idle[:1]
         elif self._is_worth_sharing(now) or is_slow:
             trusted = [s for s in idle if not s.host.silent and s.host.failures < 2]
@@ -180,7 +178,9 @@ class Planner:
             source.allowance, self._recruited_at = 1, now
 
     def _can_resume(self, sources: list[Source], now: float) -> bool:
-        return not self._crawls(now) and any(
+        """Whether one of `sources` will finish sooner than starting again from the first byte."""
+        is_slow = self._seconds_left() > (self._partial.size or 0) / _GUESSED_SPEED
+        return not (is_slow and self._measured_for(now) >= WINDOW) and any(
             source.ranges is not False and not source.strikes and not self._is_silent(source, now)
             for source in sources
         )
@@ -198,7 +198,7 @@ class Planner:
         """The missing bytes that no working stream is heading for."""
         size = self._partial.size
         working = [stream for stream in self.streams if not self._is_quiet(stream, now)]
-        if size is None and working and not self._crawls(now):
+        if size is None and working and not self.crawls(now):
             return []
         claims = sorted((s.position, s.stop) for s in working if size is not None)
         with self._partial.lock:
@@ -216,8 +216,7 @@ class Planner:
         victim = None
         if unclaimed := self._unclaimed(now):
             start, stop = unclaimed[0]
-            piece = max(_PIECE, int(8 * (source.stream_speed or 0)))
-            span = start, min(stop, start + piece)
+            span = start, min(stop, start + self._piece_size(source))
         elif share := self._best_share(source, now):
             victim, span = share
         else:
@@ -233,6 +232,18 @@ class Planner:
             victim.stop = span[0]
         self.streams.append(Stream(self._context, source, span, ask_range=ask_range))
         return True
+
+    def _piece_size(self, source: Source) -> int:
+        """A few seconds' worth.
+
+        Asking in pieces from the front lets the hash keep up. It also means that a new
+        connection seldom has to cut another short, which wastes all that is in flight.
+        """
+        size = self._partial.size
+        if size is not None and (size <= SMALL or source.host.cap == len(self.sources) == 1):
+            return size
+        least = SMALL if size is None else min(max(size // 16, 1 << 20), 32 << 20)
+        return max(least, int(max(4, 40 * source.latency) * (source.stream_speed or 0)))
 
     def _best_share(self, source: Source, now: float) -> tuple[Stream, Span] | None:
         """The end of another stream's work that `source` should take, so both finish together."""

@@ -12,6 +12,7 @@ class Ramp:
 
     def __init__(self) -> None:
         self._trial: tuple[int, float] | None = None  # connections and speed before the doubling
+        self._full_since: float | None = None  # when all the connections allowed were flowing
         self._settle = 0.2
         self._next_trial = 0.0
         self._rest = 4.0
@@ -21,9 +22,12 @@ class Ramp:
         settle = self._settle + 2 * source.latency  # TCP needs some round trips to reach speed
         if len(streams) != source.allowance or now < self._next_trial:
             return
-        if not all(stream.meter and now - stream.meter.started >= settle for stream in streams):
+        if self._full_since is None and all(stream.meter for stream in streams):
+            self._full_since = now if self._trial else streams[0].asked_at + source.latency
+        if self._full_since is None or now - self._full_since < settle:
             return
-        speed = sum(stream.speed(now) or 0 for stream in streams)
+        self._full_since = None
+        speed = sum(stream.speed(now) or source.stream_speed or 0 for stream in streams)
         if self._trial:
             count, before = self._trial
             self._trial = None
