@@ -19,6 +19,12 @@ WRITERS = {
 # read(folder, split, options) -> Items: the values of an entry's `read.reader`.
 DATASET_READERS = {
     "idx": "published:read_idx",
+    "npz": "published:read_npz",
+    "cifar-python": "published:read_cifar_python",
+    "cifar-binary": "published:read_cifar_binary",
+    "stl10": "published:read_stl10",
+    "svhn": "published:read_svhn",
+    "usps": "published:read_usps",
 }
 
 
