@@ -15,6 +15,10 @@ if TYPE_CHECKING:
 Advance = Callable[[int], object]
 
 
+# The command line replaces this, to ask before a large download. The library never prompts.
+confirm_download: Callable[[str, int], None] = lambda label, size: None  # noqa: E731
+
+
 def logger() -> logging.Logger:
     import logging  # a warm load says nothing, so it need not pay for this
 

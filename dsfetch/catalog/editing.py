@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import shutil
+import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 import tomlkit
+import tomlkit.items
 
 from dsfetch import fs
 from dsfetch.catalog.entry import dump_entry
 from dsfetch.catalog.tables import FORMAT, read_table, read_text
+from dsfetch.digest import HEX_LENGTHS
+from dsfetch.errors import UsageError
 from dsfetch.model import Dataset
 
 
@@ -27,10 +32,18 @@ def editing(path: Path) -> Iterator[tomlkit.TOMLDocument]:
     read_table(path)  # for its clear errors
     document = tomlkit.parse(read_text(path))
     yield document
+    text = tomlkit.dumps(document)
+    try:
+        tomllib.loads(text)
+    except tomllib.TOMLDecodeError as exc:
+        hint = "Write its inline tables as [sections], then run the command again."
+        raise UsageError(
+            f"{path} is laid out in a way that cannot be added to.", hint=hint
+        ) from exc
     line_end = "\r\n" if b"\r\n" in path.read_bytes() else "\n"
     with fs.atomic_file(path) as stream:
         shutil.copymode(path, stream.name)
-        stream.write(tomlkit.dumps(document).replace("\n", line_end).encode())
+        stream.write(text.replace("\n", line_end).encode())
 
 
 def save_preference(path: Path, names: list[str]) -> None:
@@ -39,6 +52,27 @@ def save_preference(path: Path, names: list[str]) -> None:
             document["prefer"] = names
         else:
             document.pop("prefer", None)
+
+
+def save_dataset(path: Path, dataset: Dataset) -> None:
+    """Add a dataset to a project's file or, if it is there, bring its files up to date."""
+    entry = dump_entry(dataset)
+    with editing(path) as document:
+        datasets = document.setdefault("datasets", tomlkit.table(is_super_table=True))
+        if dataset.name not in datasets:
+            datasets[dataset.name] = _item("entry", entry)
+            return
+        tables = datasets[dataset.name]["files"]
+        is_inline = isinstance(tables, tomlkit.items.Array)
+        for table, file in zip_longest(list(tables), entry["files"]):
+            if table is None:
+                tables.append(_inline(file) if is_inline else _item("file", file))
+                continue
+            for key in ("size", *HEX_LENGTHS, "urls", "contents"):
+                if key not in file:
+                    table.pop(key, None)
+                elif table.get(key) != file[key]:
+                    table[key] = _item(key, file[key])
 
 
 def entry_text(dataset: Dataset) -> str:

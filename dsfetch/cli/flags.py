@@ -66,6 +66,7 @@ def add_download(parser: argparse.ArgumentParser) -> None:
     add("--connections", type=int, metavar="N", help="the most for one host (default: 8)")
     add("--limit-rate", metavar="RATE", help="cap the total speed, like 500k or 2M")
     add("--retries", type=count, metavar="N", help="failures in a row to forgive a mirror")
+    add("--yes", action="store_true", help="do not ask before a download of over 5 GB")
     add("--http2", action="store_true", help="use httpx, with HTTP/2 where it is offered")
     add(
         "--no-space-check",

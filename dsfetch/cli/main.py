@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from dsfetch import progress
 from dsfetch.cli import flags, terminal
 from dsfetch.errors import DsfetchError, UsageError, local_errors
 from dsfetch.text import nearest
@@ -22,7 +23,9 @@ COMMANDS = {
     "verify": "hash the cache again, and optionally repair it",
     "rm": "remove datasets from the cache",
     "gc": "remove leftovers from the cache",
+    "add": "pin a dataset, or your own files, in dsfetch.toml",
     "mirror": "list, test and choose mirrors",
+    "completion": "print the script for a shell's completion",
 }
 _EXAMPLES = """\
 dsfetch convert fashion-mini --to cntk --out Data   # needs no network
@@ -31,12 +34,18 @@ dsfetch import ~/Downloads"""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if "_ARGCOMPLETE" in os.environ:
+        from dsfetch.cli.commands.completion import answer_shell
+
+        answer_shell(build_parser(list(COMMANDS)))
     arguments = list(sys.argv[1:] if argv is None else argv)
     terminal.set_up(quiet=False, verbose=False)
     try:
         with local_errors():
             args = _parse(arguments)
             terminal.set_up(quiet=args.quiet, verbose=args.verbose)
+            if not getattr(args, "yes", True):
+                progress.confirm_download = terminal.confirm_download
             args.run(args)
             sys.stdout.flush()
     except DsfetchError as error:

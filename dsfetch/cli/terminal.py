@@ -10,8 +10,10 @@ import sys
 from collections.abc import Iterable, Sequence
 
 from dsfetch import progress
-from dsfetch.errors import DsfetchError
-from dsfetch.text import printable
+from dsfetch.errors import DsfetchError, UsageError
+from dsfetch.text import human_size, printable
+
+_ASK_ABOVE = 5e9
 
 
 class _Handler(logging.Handler):
@@ -64,14 +66,13 @@ def show_table(rows: Iterable[Sequence[object]], *, right: Sequence[int] = ()) -
         print(line[: room - 3] + "..." if may_cut and len(line) > room else line)
 
 
-def can_ask() -> bool:
-    return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
-
-
-def agrees(question: str) -> bool:
-    sys.stderr.write(f"{printable(question)} [y/N] ")
-    sys.stderr.flush()
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+def confirm_download(label: str, size: int) -> None:
+    if size > _ASK_ABOVE and sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty():
+        sys.stderr.write(printable(f"Download {human_size(size)} for {label}? [y/N] "))
+        sys.stderr.flush()
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            hint = "--dry-run lists the files; --split and --only get fewer; --yes does not ask."
+            raise UsageError(f"{label} was not downloaded.", hint=hint)
 
 
 def _coloured(text: str, colour: int) -> str:

@@ -10,7 +10,8 @@ from dsfetch import fs
 from dsfetch.model import loose
 from dsfetch.operations.inventory import pinned_blobs, sources_of, take_inventory
 from dsfetch.operations.session import Session
-from dsfetch.store import leftovers, trees
+from dsfetch.store import leftovers, stamps, trees
+from dsfetch.store.blobs import Blob
 from dsfetch.store.locks import locked
 
 
@@ -45,9 +46,9 @@ def remove(session: Session, names: list[str]) -> list[Removal]:
     return removals
 
 
-def collect(session: Session, *, dry_run: bool) -> list[Removal]:
-    """Delete leftovers: nothing that is verified, and nothing that a running job is using."""
-    removals = list(_leftovers(session))
+def collect(session: Session, *, dry_run: bool, archives: bool) -> list[Removal]:
+    """Delete leftovers that no running job is using and, if asked, archives that are unpacked."""
+    removals = [*_leftovers(session), *(_unpacked_archives(session) if archives else ())]
     if not dry_run:
         for removal in removals:
             session.cache.discard(removal.path)
@@ -57,6 +58,25 @@ def collect(session: Session, *, dry_run: bool) -> list[Removal]:
 def _leftovers(session: Session) -> Iterator[Removal]:
     for path, what in leftovers.find(session.cache):
         yield Removal(path, _freed_by(path), what)
+
+
+def _unpacked_archives(session: Session) -> Iterator[Removal]:
+    home = session.cache.home
+    archives: dict[str, str] = {}
+    needed = set()
+    for tree in trees.everything(session.cache, home):
+        for manifest in tree.manifests():
+            sources = {sha256 for sha256 in manifest.sources if Blob(home, sha256).path.exists()}
+            is_plain = not sources.isdisjoint(record.sha256 for record in manifest.files.values())
+            # Hashed, not just stamped: after this, the unpacked files are the only copy.
+            damage = (stamps.damage(tree.path, *item) for item in manifest.files.items())
+            if not sources or is_plain or any(damage):
+                needed |= sources
+            else:
+                archives |= dict.fromkeys(sources, f"{manifest.part} of {tree.dataset}")
+    for sha256 in archives.keys() - needed:
+        path = Blob(home, sha256).path
+        yield Removal(path, _freed_by(path), archives[sha256])
 
 
 def _freed_by(path: Path) -> int:

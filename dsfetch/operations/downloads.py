@@ -14,6 +14,7 @@ from dsfetch.model import UNREGISTERED, Dataset, FileSpec, Route
 from dsfetch.operations.session import Session
 from dsfetch.store.locks import locked
 from dsfetch.text import human_size, plural, some, total_size, without_login
+from dsfetch.transfer.credentials import Credentials
 from dsfetch.transfer.engine import Engine, partial_key
 
 _FILES_AT_ONCE = 8
@@ -36,6 +37,7 @@ def download(
         unpacked = sum(part.size or 0 for file in files if file.unpack for part in file.contents)
         engine.check_space(files, unpacked)
         sizes = [file.size for file in files]
+        progress.confirm_download(dataset.label, sum(filter(None, sizes)))
         if len(files) > 1:
             progress.note(f"{dataset.label}: getting {len(files):,} files, {total_size(sizes)}.")
         total = None if None in sizes else sum(filter(None, sizes))
@@ -48,12 +50,18 @@ def download(
 
 
 def tiers_for(session: Session, dataset: Dataset, file: FileSpec) -> list[list[Route]]:
-    """The routes that may be used now: offline, only those on this machine."""
+    """The routes that may be used now."""
     mirrors = session.mirrors
     name = "" if dataset.name == UNREGISTERED else dataset.name
     tiers = mirrors.tiers(name, file, fallback=mirrors.fallback)
     if session.settings.offline:
         tiers = [[route for route in tier if route.url.startswith("file:")] for tier in tiers]
+    elif dataset.manual:  # its own site is no use without a login
+        credentials = Credentials()
+        tiers = [
+            [r for r in tier if r.by_hash or r.url.startswith("file:") or credentials.can_log_in(r)]
+            for tier in tiers
+        ]
     return list(filter(None, tiers))
 
 
@@ -194,7 +202,8 @@ def _manual_steps(dataset: Dataset, files: list[FileSpec]) -> str:
     listing = "".join(f"\n     {file.name} ({human_size(file.size)})" for file in files)
     return (
         f"1. Sign in at {dataset.manual}\n2. Save these files:{listing}\n"
-        "3. Run: dsfetch import PATH  (the files, or their folder)"
+        "3. Run: dsfetch import PATH  (the files, or their folder)\n"
+        f"{dataset.notes}".rstrip()
     )
 
 

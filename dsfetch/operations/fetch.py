@@ -33,14 +33,18 @@ def fetch(
     With no `sha256` nothing is verified, and the file is downloaded every time.
     """
     session = Session(options)
-    file = describe_url(as_list(url), sha256, size)
+    file = pinned(session, describe_url(as_list(url), sha256, size))
+    return ensure_folder(session, Dataset(UNREGISTERED, (file,)), [file]) / file.name
+
+
+def pinned(session: Session, file: FileSpec) -> FileSpec:
     if not file.hashes:
         file = pin_by_download(session, file)
         progress.warn(
             f"Nothing was verified: no hash was given for {file.name}. To pin what arrived, add: "
             f"--sha256 {file.pin.hex}"
         )
-    return ensure_folder(session, Dataset(UNREGISTERED, (file,)), [file]) / file.name
+    return file
 
 
 def describe_url(urls: list[str], sha256: str | None, size: int | None = None) -> FileSpec:

@@ -7,16 +7,19 @@ from pathlib import Path
 from typing import NamedTuple, Unpack
 
 from dsfetch.catalog.settings import Options
-from dsfetch.errors import local_errors
+from dsfetch.errors import UsageError, local_errors
+from dsfetch.fs import StrPath
 from dsfetch.model import Dataset, FileSpec
 from dsfetch.operations.arguments import as_list
 from dsfetch.operations.folders import ensure_folder
+from dsfetch.operations.places import packed
 from dsfetch.operations.session import Session
 
 
 class Selection(NamedTuple):
     dataset: Dataset
     files: list[FileSpec]
+    layout: str | None
 
 
 @local_errors()
@@ -26,23 +29,52 @@ def get(
     split: str | Iterable[str] | None = None,
     only: str | Iterable[str] | None = None,
     unpack: bool = True,
+    out: StrPath | None = None,
+    layout: str | None = None,
+    force: bool = False,
     **options: Unpack[Options],
 ) -> Path:
-    """Download what is missing of a dataset, verify and unpack it, and return its folder."""
+    """Download what is missing of a dataset, verify and unpack it, and return its folder.
+
+    With `out`, copy it there too, in a framework's `layout` if one is named, and return `out`.
+    """
     session = Session(options)
-    return ensure_folder(session, *select(session, name, as_list(split), as_list(only), unpack))
+    selection = select(session, name, as_list(split), as_list(only), unpack, layout)
+    return deliver(session, selection, out, force)
 
 
 def select(
-    session: Session, name: str, splits: list[str], only: list[str], unpack: bool = True
+    session: Session,
+    name: str,
+    splits: list[str],
+    only: list[str],
+    unpack: bool,
+    layout: str | None,
 ) -> Selection:
     dataset = session.registry.resolve(name)
-    if not unpack:
+    if layout:
+        from dsfetch.operations import layouts
+
+        dataset = layouts.dataset_for(session, dataset, layout)
+    elif not unpack:
         dataset = packed(dataset)
-    return Selection(dataset, dataset.select(splits, only))
+    files = dataset.select(splits, only)
+    if not files:
+        raise UsageError(
+            f"That selects no file of {dataset.label}.",
+            hint=f"`dsfetch info {dataset.label}` lists them; choose with --split or --only.",
+        )
+    return Selection(dataset, files, layout)
 
 
-def packed(dataset: Dataset) -> Dataset:
-    """The dataset with every file left as published. It has a folder of its own."""
-    files = tuple(file._replace(unpack=False, subfolder="") for file in dataset.files)
-    return dataset._replace(files=files)
+def deliver(session: Session, selection: Selection, out: StrPath | None, force: bool) -> Path:
+    dataset, files, layout = selection
+    if out is None:
+        if layout:
+            raise UsageError("--layout needs --out.", hint="Give the folder that the script reads.")
+        return ensure_folder(session, dataset, files)
+    from dsfetch.operations import layouts
+
+    folder = Path(out).expanduser().absolute()
+    layouts.export(session, dataset, files, folder, layout, force)
+    return folder

@@ -9,9 +9,8 @@ from dsfetch.digest import Digest
 from dsfetch.errors import UnavailableError
 from dsfetch.model import Dataset, FileSpec
 from dsfetch.operations.folders import ensure_blobs, ensure_folder
-from dsfetch.operations.get import packed
 from dsfetch.operations.load import ensure_arrays
-from dsfetch.operations.places import arrays_name, folder_name, variants_of
+from dsfetch.operations.places import arrays_name, folder_name, packed, variants_of
 from dsfetch.operations.session import Session
 from dsfetch.operations.verify import Damage
 from dsfetch.store import stamps, trees

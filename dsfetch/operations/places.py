@@ -26,6 +26,12 @@ def arrays_name(dataset: Dataset, split: str) -> str:
     return f"arrays/{dataset.name}-{key_of(_ARRAYS_RECIPE, *inputs)}"
 
 
+def packed(dataset: Dataset) -> Dataset:
+    """The dataset with every file left as published. It has a folder of its own."""
+    files = tuple(file._replace(unpack=False, subfolder="") for file in dataset.files)
+    return dataset._replace(files=files)
+
+
 def variants_of(entry: Dataset) -> list[Dataset]:
     return [entry.choose(variant) for variant in entry.variants] or [entry]
 

@@ -59,15 +59,16 @@ class Blobs:
         self._hashed.add(blob)
         return blob
 
-    def commit_copy(self, source: Path, digest: Digest) -> Blob:
-        """Take in a copy of someone else's file. It is hashed again, since they may change it."""
+    def commit_copy(self, source: Path, digest: Digest | None = None) -> Digest:
+        """Take in a copy of someone else's file. It is hashed anew, since they may change it."""
         with self._cache.scratch() as scratch:
             with open(source, "rb") as reader, open(scratch / "copy", "wb") as writer:
                 copied = fs.copy_hashing(fs.chunks_of(reader), writer)
-            if copied.sha256 != digest.sha256:
+            if digest and copied.sha256 != digest.sha256:
                 hint = "Wait until nothing is writing to it, then run the command again."
                 raise DataError(f"{source} changed while it was being read.", hint=hint)
-            return self.commit(scratch / "copy", digest)
+            self.commit(scratch / "copy", digest or copied)
+        return digest or copied
 
     def _add_aliases(self, digest: Digest) -> None:
         for algorithm, value in digest.hashes.items():

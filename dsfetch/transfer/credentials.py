@@ -11,6 +11,7 @@ from urllib.parse import unquote, urlsplit
 from dsfetch import progress
 from dsfetch.model import Route
 from dsfetch.text import encoding_of
+from dsfetch.transfer import cityscapes
 from dsfetch.transfer.hosts import host_of
 
 
@@ -23,10 +24,17 @@ class Credentials:
                 return f"Bearer {route.token}"
             if own.username:
                 return _basic(unquote(own.username), unquote(own.password or ""))
-        login = self.login_for(urlsplit(url).hostname or "")
+        hostname = urlsplit(url).hostname or ""
+        login = hostname != cityscapes.HOST and self.login_for(hostname)  # that one takes a form
         return _basic(*login) if login else ""
 
+    def can_log_in(self, route: Route) -> bool:
+        parts = urlsplit(route.url)
+        return bool(route.token or parts.username or self.login_for(parts.hostname or ""))
+
     def login_for(self, hostname: str) -> tuple[str, str] | None:
+        if hostname == cityscapes.HOST and (login := cityscapes.login_from_environment()):
+            return login
         # The `default` entry is passed over: it would go to every mirror.
         entry = self._netrc.get(hostname)
         return (entry[0], entry[2]) if entry else None

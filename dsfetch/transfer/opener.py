@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from typing import IO, Any
 from urllib.parse import urljoin, urlsplit
@@ -13,8 +13,9 @@ from urllib.parse import urljoin, urlsplit
 from dsfetch.digest import CHUNK, Hasher
 from dsfetch.model import FileSpec, Route
 from dsfetch.text import looks_like_html, without_login
+from dsfetch.transfer import cityscapes
 from dsfetch.transfer.body import Body, body_of, check_status
-from dsfetch.transfer.client import Client, Request, choose_client
+from dsfetch.transfer.client import Client, Reply, Request, choose_client
 from dsfetch.transfer.credentials import Credentials
 from dsfetch.transfer.faults import Fault, Kind
 from dsfetch.transfer.hosts import host_of
@@ -32,6 +33,7 @@ class Opener:
         self._client: Client | None = None
         self._lock = threading.Lock()
         self._credentials = Credentials()
+        self._account: cityscapes.Account | None = None
 
     def prepare(self, url: str) -> None:
         """Load what `url` needs, so that the time this takes is not held against a mirror."""
@@ -58,6 +60,8 @@ class Opener:
 
     def _open_http(self, route: Route, file: FileSpec, span: Span | None) -> Body:
         url = without_login(route.url)
+        if url.startswith(cityscapes.BASE):
+            url = self._cityscapes().url_of(file.name)
         for _ in range(_MOST_HOPS):
             reply = self.client().send(self._request(route, url, span))
             with ExitStack() as cleanup:
@@ -79,6 +83,15 @@ class Opener:
                 cleanup.pop_all()
                 return body._replace(chunks=chunks)
         raise Fault(Kind.REFUSED, "redirects without end")
+
+    def _cityscapes(self) -> cityscapes.Account:
+        def send(url: str, form: Mapping[str, str] | None) -> Reply:
+            return self.client().send(self._request(Route(url), url, None)._replace(form=form))
+
+        with self._lock:
+            login = self._credentials.login_for(cityscapes.HOST)
+            self._account = self._account or cityscapes.Account(send, login)
+            return self._account
 
     def _request(self, route: Route, url: str, span: Span | None) -> Request:
         is_drive = (urlsplit(url).hostname or "").endswith(".google.com")

@@ -6,16 +6,17 @@ from dsfetch.cli import flags, terminal
 from dsfetch.operations import cleanup
 from dsfetch.text import human_size
 
-EXAMPLES = "dsfetch gc --dry-run"
+EXAMPLES = "dsfetch gc --dry-run\ndsfetch gc --archives"
 
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="only say what would go")
+    parser.add_argument("--archives", action="store_true", help="also drop unpacked archives")
     flags.add_json(parser)
 
 
 def run(args: Namespace) -> None:
-    removals = cleanup.collect(flags.session(args), dry_run=args.dry_run)
+    removals = cleanup.collect(flags.session(args), dry_run=args.dry_run, archives=args.archives)
     freed = sum(removal.size for removal in removals)
     if args.json:
         removed = [item._asdict() for item in removals]

@@ -1,16 +1,22 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
 from dsfetch.catalog.entry import is_url
 from dsfetch.cli import flags, terminal
 from dsfetch.errors import UsageError
-from dsfetch.operations import get
-from dsfetch.operations.folders import ensure_folder
+from dsfetch.model import UNREGISTERED, Dataset
+from dsfetch.operations import fetch, get
+from dsfetch.operations.places import cached_files
+from dsfetch.operations.session import Session
+from dsfetch.text import human_size, plural, total_size
 
 EXAMPLES = """\
 dsfetch get mnist --mirror cn
 cd "$(dsfetch get fashion-mini)"
+dsfetch get coco-2017 --split val --dry-run
+dsfetch get cifar10 --out data --layout torchvision
 dsfetch get https://data.example/scans.tar --sha256 HEX"""
 
 
@@ -25,25 +31,60 @@ def configure(parser: ArgumentParser) -> None:
     add("--split", action="append", default=[], metavar="S", help="only this split's files")
     add("--only", action="append", default=[], metavar="FILE", help="only this file")
     add("--no-unpack", dest="unpack", action="store_false", help="leave archives as they are")
+    add("--dry-run", action="store_true", help="only list the files and their sizes")
+    add("--out", metavar="DIR", help="also copy the files here")
+    add("--layout", metavar="L", help="as torchvision, keras or paddle expects them in DIR")
+    add("--force", action="store_true", help="replace files in DIR that have other content")
     add("--sha256", metavar="HEX", help="a URL's hash; several URLs are then mirrors of one file")
     add("--size", type=flags.count, metavar="BYTES", help="a URL's size, if it is known")
+    flags.add_json(parser)
     flags.add_download(parser)
 
 
 def run(args: Namespace) -> None:
-    if args.sha256 is not None or any(is_url(name) or "://" in name for name in args.names):
-        _get_url(args)
-        return
     session = flags.session(args)
+    is_one_file = args.sha256 is not None or any(is_url(n) or "://" in n for n in args.names)
+    selections = [_select_url(session, args)] if is_one_file else _select(session, args)
+    results: list[dict[str, Any]] = []
+    for selection in selections:
+        results.append({"name": selection.dataset.label})
+        if args.dry_run:
+            results[-1] |= _dry_run(session, selection, quietly=args.json)
+            continue
+        folder = get.deliver(session, selection, args.out, args.force)
+        results[-1]["path"] = folder / selection.files[0].name if is_one_file else folder
+        if not args.json:
+            terminal.show(results[-1]["path"])
+    if args.json:
+        terminal.show_json(results)
+
+
+def _select(session: Session, args: Namespace) -> list[get.Selection]:
     names = args.names or session.registry.project_names()
     if not names:
-        raise UsageError("Name a dataset to get.", hint="`dsfetch list` shows them all.")
-    selections = [get.select(session, name, args.split, args.only, args.unpack) for name in names]
-    for selection in selections:
-        terminal.show(ensure_folder(session, *selection))
+        hint = "`dsfetch list` shows them all. `dsfetch add NAME` pins one for this project."
+        raise UsageError("Name a dataset to get: no dsfetch.toml here lists any.", hint=hint)
+    return [get.select(session, n, args.split, args.only, args.unpack, args.layout) for n in names]
 
 
-def _get_url(args: Namespace) -> None:
-    from dsfetch.operations.fetch import fetch
+def _select_url(session: Session, args: Namespace) -> get.Selection:
+    if args.split or args.only or args.layout:
+        raise UsageError("--split, --only and --layout are for datasets.", hint="Leave them out.")
+    file = fetch.describe_url(args.names, args.sha256, args.size)
+    if not args.dry_run:
+        file = fetch.pinned(session, file)
+    return get.Selection(Dataset(UNREGISTERED, (file,)), [file], None)
 
-    terminal.show(fetch(args.names, args.sha256, size=args.size, **flags.options(args)))
+
+def _dry_run(session: Session, selection: get.Selection, *, quietly: bool) -> dict[str, Any]:
+    dataset, files, _ = selection
+    have = {file.name for file in cached_files(session, dataset)} if files[0].hashes else set()
+    sizes = [file.size for file in files if file.name not in have]
+    if not quietly:
+        rows = [(f.name, human_size(f.size), "cached" if f.name in have else "") for f in files]
+        terminal.show_table(rows, right=[1])
+        terminal.show(f"{dataset.label}: {plural(len(sizes), 'file')} to get, {total_size(sizes)}.")
+    return {
+        "to_download": sum(filter(None, sizes)),
+        "files": [{"name": f.name, "size": f.size, "cached": f.name in have} for f in files],
+    }

@@ -1,0 +1,73 @@
+from __future__ import annotations
+
+import argparse
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import argcomplete
+
+from dsfetch.errors import DsfetchError
+from dsfetch.formats.table import WRITERS
+from dsfetch.operations.layouts import LAYOUTS
+from dsfetch.operations.session import Session
+
+EXAMPLES = """\
+eval "$(dsfetch completion bash)"    # in ~/.bashrc; likewise for zsh, after compinit
+dsfetch completion fish > ~/.config/fish/completions/dsfetch.fish"""
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("shell", choices=["bash", "zsh", "fish", "powershell"])
+
+
+def run(args: Namespace) -> None:
+    print(argcomplete.shellcode(["dsfetch"], shell=args.shell))
+
+
+def answer_shell(parser: ArgumentParser) -> None:
+    """Give the shell its candidates, and exit."""
+    _attach(parser)
+    argcomplete.autocomplete(parser, always_complete_options=False)
+
+
+def _datasets(prefix: str) -> Iterable[str]:
+    registry = Session({}).registry
+    name, colon, _ = prefix.partition(":")
+    return [f"{name}:{v}" for v in registry.entry(name).variants] if colon else registry.names()
+
+
+def _mirrors(prefix: str) -> Iterable[str]:
+    return {word for m in Session({}).mirrors.known for word in (m.id, m.region) if word}
+
+
+def _sources(prefix: str) -> Iterable[str]:
+    return [*_datasets(prefix), *argcomplete.FilesCompleter()(prefix)]
+
+
+_BY_METAVAR: dict[Any, Callable[[str], Iterable[str]]] = {
+    "NAME": _datasets,
+    "SOURCE": _sources,
+    "M": _mirrors,
+    "FORMAT": lambda prefix: WRITERS,
+    "L": lambda prefix: LAYOUTS,
+}
+
+
+def _attach(parser: ArgumentParser) -> None:
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for inner in action.choices.values():
+                _attach(inner)
+        elif action.metavar in _BY_METAVAR:
+            action.completer = _quietly(_BY_METAVAR[action.metavar])  # type: ignore[attr-defined]
+
+
+def _quietly(candidates: Callable[[str], Iterable[str]]) -> Callable[..., list[str]]:
+    def complete(prefix: str, **_: object) -> list[str]:
+        try:
+            return list(candidates(prefix))
+        except DsfetchError:  # the command will report it, at a better moment
+            return []
+
+    return complete
