@@ -1,5 +1,3 @@
-import os
-import pty
 import re
 import socket
 import subprocess
@@ -10,23 +8,7 @@ import pytest
 import dsfetch
 from dsfetch.cli.main import COMMANDS
 from support.files import noise, sha256
-
-
-def on_a_terminal(cli, *arguments, typed="", exit=0, **keywords):
-    """Run with a terminal for stdin and stderr, and return what it showed."""
-    import termios
-
-    ours, theirs = pty.openpty()
-    termios.tcsetwinsize(theirs, (24, 100))
-    process = cli.start(*arguments, stdin=theirs, stderr=theirs, **keywords)
-    os.close(theirs)
-    os.write(ours, typed.encode())
-    shown = b""
-    with open(ours, "rb", buffering=0) as screen, pytest.raises(OSError):
-        while True:
-            shown += screen.read(4096)
-    cli.finish(process, exit)
-    return shown.decode()
+from support.terminal import on_a_terminal
 
 
 @pytest.mark.parametrize("command", COMMANDS)
