@@ -19,6 +19,7 @@ _HOMES = {
     "import_files": "operations.ingest",
     "load": "operations.load",
     "read_idx": "formats.idx",
+    "sync": "mirror.sync",
     "verify": "operations.verify",
 }
 
@@ -36,11 +37,13 @@ __all__ = [
     "import_files",
     "load",
     "read_idx",
+    "sync",
     "verify",
 ]
 
 if TYPE_CHECKING:
     from dsfetch.formats.idx import read_idx
+    from dsfetch.mirror.sync import sync
     from dsfetch.operations.convert import convert
     from dsfetch.operations.fetch import fetch
     from dsfetch.operations.get import get

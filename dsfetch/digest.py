@@ -30,6 +30,10 @@ class Digest(NamedTuple):
     def sha256(self) -> str:
         return self.hashes["sha256"]
 
+    @property
+    def pin(self) -> Pin:
+        return Pin("sha256", self.sha256)
+
     def meets(self, pin: Pin) -> bool:
         return self.hashes.get(pin.algorithm) == pin.hex
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from dsfetch.digest import HEX_LENGTHS, Pin
@@ -52,8 +51,8 @@ class Dataset(NamedTuple):
     splits: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()
     keep_first: tuple[str, ...] = ()  # paths that several archives may hold in different versions
-    read: Mapping[str, Any] = MappingProxyType({})
-    variants: Mapping[str, Variant] = MappingProxyType({})  # the first is the default
+    read: Mapping[str, Any] = {}
+    variants: Mapping[str, Variant] = {}  # the first is the default
     variant: str = ""  # set once one is chosen
 
     @property

@@ -7,6 +7,8 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 
+from dsfetch.errors import UsageError
+
 # Control characters and the marks that reorder text; a line feed is left to the caller.
 _UNPRINTABLE = "[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 
@@ -35,6 +37,14 @@ def human_size(size: float | None) -> str:
         if size < 999.95:
             return f"{size:.1f} {unit}"
     return f"{size / 1000:.1f} TB"
+
+
+def parse_size(text: int | float | str) -> float:
+    """Bytes from `500k` or `2M`. The units are powers of 1024, as in curl and wget."""
+    found = re.fullmatch(r"(\d+\.?\d*|\.\d+) *(?:([kmgt])i?)?b?(?:/s)?", str(text).strip().lower())
+    if not found:
+        raise UsageError(f"{text!r} is not a number of bytes.", hint="Write it like 500k or 2M.")
+    return float(found[1]) * (1 << 10 * " kmgt".index(found[2] or " "))
 
 
 def total_size(sizes: Iterable[int | None]) -> str:

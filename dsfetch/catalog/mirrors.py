@@ -91,6 +91,16 @@ class Mirrors:
         tiers = self.tiers(dataset, file, fallback=True)
         return [without_login(route.url) for tier in tiers for route in tier]
 
+    def exclude(self, hostnames: set[str], port: int) -> None:
+        """Never use the dsfetch mirror at this address."""
+
+        def is_other(mirror: Mirror) -> bool:
+            address = urlsplit(mirror.url)
+            return address.hostname not in hostnames or address.port != port
+
+        self.named = list(filter(is_other, self.named))
+        self.known = list(filter(is_other, self.known))
+
     def claimant(self, url: str) -> Mirror | None:
         return next((mirror for mirror in self.known if mirror.claims(url)), None)
 

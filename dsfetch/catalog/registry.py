@@ -38,6 +38,10 @@ class Registry:
                     sources.setdefault(loose(file[:-5]), (file[:-5], folder / file))
         return sources
 
+    def reload(self) -> None:
+        self.__dict__.pop("_sources", None)
+        self._parsed.clear()
+
     def __contains__(self, name: str) -> bool:
         return loose(name.partition(":")[0]) in self._sources
 

@@ -53,6 +53,12 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="report as JSON")
 
 
+def add_gated(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--include-gated", action="store_true", help="share datasets that need a login too"
+    )
+
+
 def add_download(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("download options").add_argument
     add(

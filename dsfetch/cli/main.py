@@ -24,7 +24,9 @@ COMMANDS = {
     "rm": "remove datasets from the cache",
     "gc": "remove leftovers from the cache",
     "add": "pin a dataset, or your own files, in dsfetch.toml",
-    "mirror": "list, test and choose mirrors",
+    "mirror": "list, test, choose and write mirrors",
+    "bundle": "put datasets in one tar, for an air gap",
+    "serve": "serve the cache to other machines, fetching what it lacks",
     "completion": "print the script for a shell's completion",
 }
 _EXAMPLES = """\

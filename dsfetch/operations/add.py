@@ -11,6 +11,7 @@ from dsfetch import fs, progress
 from dsfetch.catalog import editing
 from dsfetch.catalog.checksums import read_checksums
 from dsfetch.catalog.entry import NAME_RULE, is_url
+from dsfetch.catalog.index import INDEX_FILE, parse_index
 from dsfetch.catalog.settings import PROJECT_FILE
 from dsfetch.errors import UsageError
 from dsfetch.formats.unpack import unpacked_name
@@ -18,6 +19,7 @@ from dsfetch.model import Dataset, FileSpec, inner_path, is_dataset_name, loose
 from dsfetch.operations.arguments import existing_path
 from dsfetch.operations.fetch import describe_url, pin_by_download
 from dsfetch.operations.session import Session
+from dsfetch.store.blobs import Blob
 from dsfetch.text import some, without_login
 
 _CLUTTER = {".git", ".DS_Store", "Thumbs.db", "__MACOSX", "__pycache__", PROJECT_FILE}
@@ -28,6 +30,9 @@ def project_file(session: Session) -> Path:
 
 
 def pin_registered(session: Session, name: str) -> Dataset:
+    if name not in session.registry and (offered := _from_a_mirror(session, name)):
+        editing.save_dataset(project_file(session), offered)
+        return offered
     dataset = session.registry.entry(name.partition(":")[0])
     if variant := session.registry.resolve(name).variant:  # it becomes the project's default
         dataset = dataset._replace(
@@ -84,6 +89,19 @@ def add_own(
     dataset = (old or Dataset(name, ()))._replace(files=tuple(files.values()))
     editing.save_dataset(project_file(session), dataset)
     return dataset
+
+
+def _from_a_mirror(session: Session, name: str) -> Dataset | None:
+    """A dataset that only a named mirror's index knows. Adding it is how the user trusts it."""
+    for mirror in (mirror for mirror in session.mirrors.named if mirror.url):
+        file = pin_by_download(session, describe_url([mirror.url + INDEX_FILE], None))
+        blob = Blob(session.cache.home, file.pin.hex)
+        index = parse_index(blob.path.read_bytes(), f"The index of {mirror.id}")
+        session.blobs.drop(blob)
+        for entry in index.datasets.values():
+            if loose(entry.name) == loose(name):
+                return entry
+    return None
 
 
 def _in_project(session: Session, name: str) -> Dataset | None:

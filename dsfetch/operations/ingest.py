@@ -8,13 +8,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dsfetch import fs, progress
+from dsfetch.catalog.index import INDEX_FILE, Index, is_index, parse_index
 from dsfetch.errors import DataError, local_errors
 from dsfetch.fs import StrPath
 from dsfetch.model import Dataset, FileSpec
+from dsfetch.operations import unbundle
 from dsfetch.operations.arguments import as_list, existing_path
+from dsfetch.operations.known import Known
 from dsfetch.operations.places import cached_files, variants_of
-from dsfetch.operations.recognise import Recogniser
+from dsfetch.operations.recognise import Find, Recogniser
 from dsfetch.operations.session import Session
+from dsfetch.text import some
 
 _DAMAGE_LISTED = 20
 
@@ -44,7 +48,7 @@ class ImportReport:
 def import_files(
     paths: StrPath | Iterable[StrPath], *, cache: StrPath | None = None
 ) -> ImportReport:
-    """Take in files, folders and archives, recognised by content. The originals are not touched.
+    """Take in files, folders, archives and bundles, recognised by content.
 
     Raises DataError if a path holds nothing that is recognised, after taking in the rest.
     """
@@ -61,6 +65,8 @@ def ingest(session: Session, names: list[str]) -> ImportReport:
         try:
             if path.is_dir():
                 _ingest_folder(session, recogniser, path)
+            elif unbundle.is_bundle(str(path)):
+                _ingest_bundle(session, recogniser, str(path))
             elif not recogniser.examine(str(path), thorough=True):
                 raise recogniser.why_not(str(path))
         except DataError as exc:
@@ -88,8 +94,32 @@ def missing_files(session: Session, entry: Dataset, names: set[str]) -> dict[str
     return missing
 
 
+def _adopt(session: Session, recogniser: Recogniser, index: Index) -> None:
+    unbundle.adopt_entries(session, index)
+    recogniser.known = Known(session.registry)
+
+
+def _ingest_bundle(session: Session, recogniser: Recogniser, bundle: str) -> None:
+    index = unbundle.read_index(bundle)
+    _adopt(session, recogniser, index)
+    taken = unbundle.take_files(session, bundle, index)
+    for path, (digest, is_new) in taken.items():
+        matches = recogniser.known.matches(digest)
+        recogniser.finds += [Find(f"{bundle}/{path}", match, is_new) for match in matches]
+    if lost := [path for path in index.files if path not in taken]:
+        raise DataError(
+            f"{bundle} is damaged or cut off. Lost: {some(lost, _DAMAGE_LISTED)}.",
+            hint="Its other files were taken in. Copy it again, or bundle only what was lost.",
+        )
+
+
 def _ingest_folder(session: Session, recogniser: Recogniser, folder: Path) -> None:
     found, damage = False, []
+    if (index := folder / INDEX_FILE).is_file() and is_index(data := index.read_bytes()):
+        _adopt(
+            session, recogniser, parse_index(data, str(index))
+        )  # a mirror, or an untarred bundle
+    bundles = []
     staging = str(session.cache.home / "staging")
     with progress.bar(f"Searching {folder}", None, unit=" files") as advance:
         for entry in fs.walk(folder):
@@ -97,7 +127,9 @@ def _ingest_folder(session: Session, recogniser: Recogniser, folder: Path) -> No
             if staging in entry.path:
                 continue
             try:
-                if recogniser.examine(entry.path, thorough=False):
+                if entry.name.endswith(".tar") and unbundle.is_bundle(entry.path):
+                    bundles.append(entry.path)
+                elif recogniser.examine(entry.path, thorough=False):
                     found = True
                 elif recogniser.known.namesakes(entry.name):
                     raise recogniser.why_not(entry.path)
@@ -109,7 +141,9 @@ def _ingest_folder(session: Session, recogniser: Recogniser, folder: Path) -> No
                 if exc.filename != entry.path:
                     raise
                 progress.warn(f"Skipped {entry.path}: {exc.strerror}.")
-    if not found:
+    for bundle in bundles:
+        _ingest_bundle(session, recogniser, bundle)
+    if not found and not bundles:
         lines = [f"{folder} holds no file of any registered dataset.", *damage[:_DAMAGE_LISTED]]
         raise DataError("\n".join(lines), hint="If it is your own data: dsfetch add NAME PATH")
     for message in damage[:_DAMAGE_LISTED]:

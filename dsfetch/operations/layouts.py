@@ -22,7 +22,7 @@ from dsfetch.text import nearest, some
 
 class Placement(NamedTuple):
     folder: str = ""
-    # `published`: the framework checks the hash of the file. `gzipped`: any gzip of it will do.
+    # `published`: the framework checks the hash of the file. `gzipped`: only some versions do.
     form: Literal["unpacked", "published", "gzipped", "flat"] = "unpacked"
     names: tuple[str, ...] = ()  # what the one file must be called
 
@@ -46,7 +46,6 @@ LAYOUTS = {
     "keras": {
         "mnist-npz": Placement(form="published"),
         "fashion-mnist": Placement("fashion-mnist", "gzipped"),
-        "fashion-mini": Placement("fashion-mnist", "gzipped"),
         "cifar10": _keras_cifar("cifar-10-batches-py"),
         "cifar100": _keras_cifar("cifar-100-python"),
     },
@@ -84,12 +83,19 @@ def export(
     force: bool,
 ) -> None:
     placement = LAYOUTS[layout][dataset.name] if layout else Placement()
-    has_all = all(session.blobs.find(file.pin) for file in files)
-    if placement.form == "published" or (placement.form == "gzipped" and has_all):
-        sources = _published(session, dataset, files, layout)
-        placement = placement._replace(form="published")
-    else:
-        sources = _cached(session, dataset, files)
+    sources = {}
+    if placement.form in ("published", "gzipped"):
+        try:
+            sources = _published(session, dataset, files, layout)
+            placement = placement._replace(form="published")
+        except UnavailableError:
+            if placement.form == "published" or not all(map(session.blobs.has, files)):
+                raise
+            progress.warn(
+                "Only the content is here, so it is gzipped again. Some versions of "
+                f"{layout} check the hash of the published files, and will download those."
+            )
+    sources = sources or _cached(session, dataset, files)
     if placement.names:
         sources = dict.fromkeys(placement.names, next(iter(sources.values())))
     with output.staging_in(out) as staging:

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from dsfetch import fs, owner
 from dsfetch.errors import UsageError
@@ -30,6 +31,16 @@ def staging_in(out: Path) -> Iterator[Path]:
             with suppress(OSError):
                 out.rmdir()
         raise
+
+
+@contextmanager
+def one_file(out: Path, *, force: bool) -> Iterator[BinaryIO]:
+    if out.is_dir():
+        raise UsageError(f"{out} is a folder.", hint="Give --out the name of a file.")
+    with staging_in(out.parent) as staging:
+        with open(staging / out.name, "wb") as stream:
+            yield stream
+        publish(staging, out.parent, force=force)
 
 
 def changed_files(files: Mapping[str, Path], out: Path, *, force: bool) -> dict[str, Path]:

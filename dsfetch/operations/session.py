@@ -34,6 +34,15 @@ class Session:
 
         return Mirrors(self.settings)
 
+    def portable_options(self) -> Options:
+        """These settings, spelled out for a process that has other files and variables."""
+        return self.settings.options | {
+            "cache": str(self.cache.home),
+            "mirror": [mirror.url or mirror.id for mirror in self.mirrors.named],
+            "offline": self.settings.offline,
+            "client": None,
+        }
+
     def new_engine(self) -> Engine:
         from dsfetch.transfer.engine import Engine
 

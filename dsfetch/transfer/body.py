@@ -25,7 +25,7 @@ class Body(NamedTuple):
     ranged: bool = False  # the server honoured a Range
     gzip_label: bool = False
     version: str = ""
-    pulling: bool = False  # a dsfetch server is still fetching it, so it may be slow
+    pulling: bool = False  # it is still being fetched from further away, so it may pause
 
 
 def check_status(reply: Reply, asked_range: bool) -> None:

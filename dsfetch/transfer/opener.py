@@ -13,7 +13,7 @@ from urllib.parse import urljoin, urlsplit
 from dsfetch.digest import CHUNK, Hasher
 from dsfetch.model import FileSpec, Route
 from dsfetch.text import looks_like_html, without_login
-from dsfetch.transfer import cityscapes
+from dsfetch.transfer import buckets, cityscapes
 from dsfetch.transfer.body import Body, body_of, check_status
 from dsfetch.transfer.client import Client, Reply, Request, choose_client
 from dsfetch.transfer.credentials import Credentials
@@ -39,6 +39,8 @@ class Opener:
         """Load what `url` needs, so that the time this takes is not held against a mirror."""
         if url.lower().startswith(("http:", "https:")):
             self.client()
+        elif urlsplit(url).scheme in buckets.SCHEMES:
+            buckets.filesystem(url)
 
     def client(self) -> Client:
         with self._lock:
@@ -56,6 +58,9 @@ class Opener:
             return self._open_http(route, file, span)
         if scheme == "file":
             return self._open_local(route.url, span)
+        if scheme in buckets.SCHEMES:
+            # fsspec reads whole blocks, so a slow link would pass for a silent one.
+            return self._from_stream(*buckets.open_object(route.url), span)._replace(pulling=True)
         raise Fault(Kind.REFUSED, f"{scheme}: URLs are not supported")
 
     def _open_http(self, route: Route, file: FileSpec, span: Span | None) -> Body:
@@ -122,8 +127,8 @@ class Opener:
                 while chunk := stream.read(min(self._read_size, stop - offset)):
                     offset += len(chunk)
                     yield chunk
-            except OSError as exc:
-                raise Fault(Kind.HICCUP, f"cannot be read ({exc.strerror or exc})") from exc
+            except Exception as exc:  # an object store's library has its own classes
+                raise Fault(Kind.HICCUP, f"cannot be read ({exc})") from exc
 
         return Body(chunks(), stream.close, start=start, stop=stop, total=total, ranged=True)
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 import threading
 import time
 from collections import deque
 
 from dsfetch.digest import CHUNK
-from dsfetch.errors import UsageError
+from dsfetch.text import parse_size
 
 WINDOW = 2.0  # seconds; long enough to span the bursts of a throttling server
 
@@ -34,7 +33,7 @@ class Limiter:
     """One cap on the sum of all connections."""
 
     def __init__(self, rate: int | float | str | None) -> None:
-        self._rate = None if rate is None else parse_rate(rate)
+        self._rate = None if rate is None else parse_size(rate)
         self._lock = threading.Lock()
         self._free_at = 0.0
         self.read_size = int(min(CHUNK, max(1024, self._rate / 20))) if self._rate else CHUNK
@@ -53,11 +52,3 @@ class Limiter:
             due = max(self._free_at, now - 0.5) + count / self._rate if self._free_at else now
             self._free_at = due
             return due - now
-
-
-def parse_rate(rate: int | float | str) -> float:
-    """Bytes a second from `500k` or `2M`. The units are powers of 1024, as in curl and wget."""
-    found = re.fullmatch(r"(\d+\.?\d*|\.\d+) *(?:([kmg])i?)?b?(?:/s)?", str(rate).strip().lower())
-    if not found or float(found[1]) <= 0:
-        raise UsageError(f"{rate!r} is not a rate.", hint="Give bytes a second, like 500k or 2M.")
-    return float(found[1]) * (1 << 10 * " kmg".index(found[2] or " "))

@@ -2,11 +2,15 @@ from __future__ import annotations
 
 import os
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from dsfetch.cli import flags, terminal
 from dsfetch.errors import UnavailableError, UsageError
-from dsfetch.text import human_size, without_login
+from dsfetch.extras import require
+from dsfetch.text import human_size, plural, without_login
 
 _USE_EXAMPLES = """\
 dsfetch mirror use cn
@@ -16,6 +20,10 @@ _TEST_EXAMPLES = """\
 dsfetch mirror test mnist     # every place that has MNIST
 dsfetch mirror test cn        # the mirrors in China
 dsfetch mirror test --all     # every URL in the registry"""
+_SYNC_EXAMPLES = """\
+dsfetch mirror sync /srv/datasets mnist cifar10
+dsfetch mirror sync s3://lab/datasets coco-2017 --dask tcp://scheduler:8786
+dsfetch mirror sync /srv/datasets --check"""
 EXAMPLES = """\
 dsfetch mirror list
 dsfetch mirror test mnist
@@ -35,6 +43,16 @@ def configure(parser: ArgumentParser) -> None:
     use = flags.add_command(actions, "use", "save which mirrors to try first", _USE_EXAMPLES, _use)
     use.add_argument("names", nargs="*", metavar="M", help="a region, an id, a URL or a folder")
     use.add_argument("--clear", action="store_true", help="forget the saved choice")
+    sync = flags.add_command(actions, "sync", "write a static mirror", _SYNC_EXAMPLES, _sync)
+    sync.add_argument("dest", metavar="DEST", help="a folder, or s3://BUCKET/PATH")
+    sync.add_argument("names", nargs="*", metavar="NAME", help="by default, all that is cached")
+    either = sync.add_mutually_exclusive_group().add_argument
+    either("--check", action="store_true", help="only hash what is there")
+    either("--prune", action="store_true", help="remove other datasets, and superseded pins")
+    sync.add_argument("--dask", metavar="ADDRESS", help="spread the files over a Dask cluster")
+    flags.add_gated(sync)
+    flags.add_json(sync)
+    flags.add_download(sync)
 
 
 def run(args: Namespace) -> None:
@@ -78,6 +96,43 @@ def _test(args: Namespace) -> None:
     if not any(row["ok"] for row in rows):
         hint = "Check the network and HTTPS_PROXY, or get the files elsewhere and `dsfetch import`."
         raise UnavailableError("No mirror works from here.", hint=hint)
+
+
+def _sync(args: Namespace) -> None:
+    from dsfetch.mirror.sync import sync
+
+    with _cluster(args.dask) as executor:
+        report = sync(
+            args.dest,
+            args.names,
+            check=args.check,
+            prune=args.prune,
+            include_gated=args.include_gated,
+            executor=executor,
+            **flags.options(args),
+        )
+    if args.json:
+        terminal.show_json(vars(report))
+        return
+    changes = f"{len(report.written):,} written, {len(report.removed):,} removed"
+    terminal.show(
+        f"{args.dest}: {plural(report.files, 'file')}, {'all intact' if args.check else changes}."
+    )
+
+
+@contextmanager
+def _cluster(address: str | None) -> Iterator[Any]:
+    if address is None:
+        yield None
+        return
+    distributed = require("distributed", extra="dask", purpose="--dask")
+    try:
+        client = distributed.Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as exc:
+        hint = "Check the scheduler's address, such as tcp://HOST:8786."
+        raise UnavailableError(f"No Dask scheduler answers at {address}.", hint=hint) from exc
+    with client:
+        yield client.get_executor(pure=False)
 
 
 def _speed(speed: float | None) -> str:

@@ -1,0 +1,77 @@
+"""A mirror's or a bundle's index: its entries and its files. It never overrides a pin."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from dsfetch.catalog.entry import dump_entry, parse_entry
+from dsfetch.catalog.tables import Table
+from dsfetch.digest import HEX_LENGTHS, is_hex
+from dsfetch.errors import DataError, UsageError
+from dsfetch.model import Dataset, inner_path
+
+INDEX_FILE = "index.json"
+SUMS_FILE = "SHA256SUMS"
+FORMAT = 1
+_KEY = "dsfetch_index"
+
+
+class Listed(NamedTuple):
+    sha256: str
+    size: int
+    dataset: str
+    pin: str  # the hex by which clients know it: the sha256, or a sha1 or an md5
+
+    @property
+    def algorithm(self) -> str:
+        return next((name for name in HEX_LENGTHS if is_hex(self.pin, name)), "sha256")
+
+
+@dataclass
+class Index:
+    datasets: dict[str, Dataset] = field(default_factory=dict)
+    files: dict[str, Listed] = field(default_factory=dict)  # by path
+
+    def to_json(self) -> bytes:
+        body = {
+            "datasets": {name: dump_entry(self.datasets[name]) for name in sorted(self.datasets)},
+            "files": {path: self.files[path]._asdict() for path in sorted(self.files)},
+        }
+        return json.dumps({_KEY: FORMAT, "checksum": _checksum(body), **body}, indent=1).encode()
+
+    def to_sums(self) -> bytes:
+        return "".join(f"{self.files[p].sha256}  {p}\n" for p in sorted(self.files)).encode()
+
+
+def is_index(head: bytes) -> bool:
+    return f'"{_KEY}"'.encode() in head
+
+
+def parse_index(data: bytes, source: str) -> Index:
+    try:
+        body = json.loads(data)
+        version, stated = body.pop(_KEY), body.pop("checksum", None)
+        if version > FORMAT:
+            raise UsageError(
+                f"{source} has format {version}, but this dsfetch reads {FORMAT}.",
+                hint="Upgrade dsfetch.",
+            )
+        # One flipped bit could otherwise become a wrong pin.
+        if stated != _checksum(body):
+            raise ValueError("its checksum is wrong")
+        files = {path: Listed(**listed) for path, listed in body["files"].items()}
+        for path, listed in files.items():
+            is_sound = is_hex(listed.sha256, "sha256") and is_hex(listed.pin, listed.algorithm)
+            if not path or inner_path(path) != path or not is_sound:
+                raise ValueError(f"it lists {path!r} wrongly")
+        tables = Table(body, source).named_tables("datasets")
+        return Index({name: parse_entry(name, table) for name, table in tables}, files)
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as exc:
+        raise DataError(f"{source} is damaged: {exc}.", hint="Write it again.") from exc
+
+
+def _checksum(body: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,79 @@
+from __future__ import annotations
+
+import asyncio
+import os
+import signal
+import socket
+import sys
+from argparse import ArgumentParser, Namespace
+from contextlib import suppress
+
+from dsfetch import progress
+from dsfetch.cli import flags, terminal
+from dsfetch.errors import LocalError
+from dsfetch.extras import require
+from dsfetch.text import parse_size
+
+EXAMPLES = """\
+dsfetch serve --host 0.0.0.0                 # for a classroom
+dsfetch serve --host 0.0.0.0 --offline       # only what is already cached"""
+
+
+def configure(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--host", default="127.0.0.1", metavar="H", help="the address (default: loopback)")
+    add("--port", default=8000, type=flags.count, metavar="N", help="default: 8000; 0 picks one")
+    add("--max-pull", default="10G", metavar="SIZE", help="the most to download (default: 10G)")
+    add("--token", metavar="T", help="require this token; safer in DSFETCH_SERVE_TOKEN")
+    flags.add_gated(parser)
+    flags.add_download(parser)
+
+
+def run(args: Namespace) -> None:
+    require("aiohttp", extra="serve", purpose="`serve`")
+    progress.confirm_download = lambda label, size: None  # --max-pull decides, not a prompt
+    with suppress(KeyboardInterrupt):
+        asyncio.run(_serve(args))
+    progress.note("Stopped.")
+
+
+async def _serve(args: Namespace) -> None:
+    from aiohttp import web
+
+    from dsfetch.mirror.server import Server
+
+    session = flags.session(args)
+    token = args.token or os.environ.get("DSFETCH_SERVE_TOKEN", "")
+    cap = parse_size(args.max_pull)
+    server = Server(session, include_gated=args.include_gated, max_pull=cap, token=token)
+    runner = web.AppRunner(server.application(), access_log=None, shutdown_timeout=0.5)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, args.host, args.port, backlog=1024).start()
+        except (OSError, OverflowError) as exc:
+            message = f"Cannot listen on {args.host} port {args.port}: {exc}."
+            raise LocalError(message, hint="Choose another --port or --host.") from exc
+        port = runner.addresses[0][1]
+        name = socket.gethostname() if args.host in ("0.0.0.0", "::", "") else args.host
+        # A saved preference for this very server would have it wait for itself.
+        session.mirrors.exclude({name.lower(), "localhost", "127.0.0.1", "::1"}, port)
+        _announce(f"[{name}]" if ":" in name else name, port, bool(token))
+        stop = asyncio.Event()
+        with suppress(NotImplementedError):  # Windows has only Ctrl-C
+            for number in (signal.SIGINT, signal.SIGTERM):
+                asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        await stop.wait()
+    finally:
+        await runner.cleanup()
+
+
+def _announce(host: str, port: int, has_token: bool) -> None:
+    progress.note(f"Serving on http://{host}:{port}/ until Ctrl-C. Clients paste this line:")
+    if has_token:
+        terminal.show(f"export DSFETCH_MIRROR=http://guest:TOKEN@{host}:{port}/")
+    else:
+        terminal.show(f"dsfetch mirror use http://{host}:{port}/")
+    sys.stdout.flush()
+    if host == "127.0.0.1":
+        progress.note("Only this machine can connect. For others, add --host 0.0.0.0.")

@@ -1,0 +1,118 @@
+"""Where a mirror goes: a folder, or an object store. Each write appears whole or not at all."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, NamedTuple, Protocol
+
+from dsfetch import fs, owner
+from dsfetch.errors import DsfetchError, LocalError, UnavailableError, UsageError
+from dsfetch.transfer import buckets
+from dsfetch.transfer.opener import local_path
+
+
+class Stored(NamedTuple):
+    size: int
+    time: float
+
+
+class Destination(Protocol):
+    address: str
+
+    def listing(self) -> dict[str, Stored]: ...
+    def open(self, path: str) -> IO[bytes]: ...
+    def put(self, source: Path, path: str) -> None: ...
+    def copy(self, old: str, new: str) -> None: ...
+    def remove(self, path: str) -> None: ...
+
+
+def open_destination(address: str) -> Destination:
+    scheme, is_url, _ = address.partition("://")
+    if not is_url or scheme == "file":
+        return Folder(local_path(address) if is_url else address)
+    if scheme not in buckets.SCHEMES:
+        hint = "Give a folder, or an object store such as s3://BUCKET/PATH."
+        raise UsageError(f"A mirror cannot be written to {scheme}://.", hint=hint)
+    return Bucket(address)
+
+
+class Folder:
+    def __init__(self, address: str) -> None:
+        self.address = os.path.abspath(os.path.expanduser(address))
+        self._root = Path(self.address)
+
+    def listing(self) -> dict[str, Stored]:
+        found = {}
+        for entry in fs.walk(self._root):
+            with suppress(FileNotFoundError):
+                status = entry.stat()
+                path = os.path.relpath(entry, self._root).replace(os.sep, "/")
+                found[path] = Stored(status.st_size, status.st_mtime)
+        return found
+
+    def open(self, path: str) -> IO[bytes]:
+        return open(self._root / path, "rb")
+
+    def put(self, source: Path, path: str) -> None:
+        with fs.atomic_file(self._root / path) as out:
+            fs.clone(source, Path(out.name))
+
+    def copy(self, old: str, new: str) -> None:
+        self.put(self._root / old, new)
+
+    def remove(self, path: str) -> None:
+        fs.remove(self._root / path)
+        with suppress(OSError):
+            for parent in Path(path).parents[:-1]:
+                (self._root / parent).rmdir()
+
+
+def is_abandoned_write(path: str) -> bool:
+    name = path.rpartition("/")[2]
+    return name.startswith(".dsfetch-") and owner.is_running(name) is False
+
+
+class Bucket:
+    def __init__(self, address: str) -> None:
+        self.address = address.rstrip("/")
+        self._store, self._root = buckets.filesystem(self.address)
+
+    def listing(self) -> dict[str, Stored]:
+        with self._errors(), suppress(FileNotFoundError):
+            found = {}
+            for name, info in self._store.find(self._root, detail=True).items():
+                time = info["LastModified"].timestamp() if "LastModified" in info else 0
+                found[name.removeprefix(f"{self._root}/")] = Stored(info["size"], time)
+            return found
+        return {}
+
+    def open(self, path: str) -> IO[bytes]:
+        with self._errors():
+            stream: IO[bytes] = self._store.open(f"{self._root}/{path}", "rb", block_size=8 << 20)
+            return stream
+
+    def put(self, source: Path, path: str) -> None:
+        with self._errors():
+            self._store.put_file(str(source), f"{self._root}/{path}", chunksize=16 << 20)
+
+    def copy(self, old: str, new: str) -> None:
+        with self._errors():
+            self._store.cp_file(f"{self._root}/{old}", f"{self._root}/{new}")
+
+    def remove(self, path: str) -> None:
+        with self._errors():
+            self._store.rm_file(f"{self._root}/{path}")
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except DsfetchError:
+            raise
+        except Exception as exc:  # each store's library has its own classes
+            kind = LocalError if isinstance(exc, PermissionError) else UnavailableError
+            hint = "Check that the bucket exists, and AWS_ENDPOINT_URL and the credentials."
+            raise kind(f"{self.address}: {exc}", hint=hint) from exc
