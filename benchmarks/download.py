@@ -11,6 +11,17 @@ from support.programs import nginx
 
 SHA256 = "import hashlib, sys; hashlib.file_digest(open(sys.argv[1], 'rb'), 'sha256')"
 POOCH = "import pooch, sys; pooch.retrieve(sys.argv[1], sys.argv[2], path='out')"
+BARE_LOOP = """
+import hashlib, os, queue, sys, threading, requests
+os.mkdir("out")
+chunks, state = queue.Queue(8), hashlib.sha256()
+hasher = threading.Thread(target=lambda: [state.update(c) for c in iter(chunks.get, b"")])
+hasher.start()
+with requests.get(sys.argv[1], stream=True) as reply, open("out/f", "wb") as out:
+    while out.write(chunk := reply.raw.read(1 << 20)):
+        chunks.put(chunk)
+chunks.put(b"")
+"""
 POOCH_MANY = """
 import pooch, sys
 files = pooch.create("out", sys.argv[1])
@@ -69,6 +80,7 @@ def large_file(path, gibibytes):
 def gibibyte(parent):
     with workspace(TMPFS) as site, nginx(site) as (url, _), workspace(parent):
         commands = contenders([url + "f"], large_file(site / "f", 1), 1 << 30, connections=1)
+        commands["a bare loop and a hashing thread"] = [PYTHON, "-c", BARE_LOOP, url + "f"]
         costs = race(commands | {"sha256 alone": [PYTHON, "-c", SHA256, site / "f"]}, 3, fresh)
     target("peak MB", costs["dsfetch"].megabytes, at_most=150)
     return costs["dsfetch"].seconds / costs["sha256 alone"].seconds

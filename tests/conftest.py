@@ -46,6 +46,7 @@ def isolation(tmp_path_factory, tmp_path, monkeypatch):
         "XDG_CONFIG_DIRS": private / "site",
         "DSFETCH_HOME": private / "cache",
         "DSFETCH_REGISTRY": private / "registry",
+        "AWS_EC2_METADATA_DISABLED": "true",
         "GUARD_LOG": private / "refused",
         "PYTHONPATH": os.pathsep.join([str(GUARD), *filter(None, [os.environ.get("PYTHONPATH")])]),
     }

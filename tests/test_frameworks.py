@@ -107,6 +107,9 @@ def test_keras_reads_its_layout_with_no_network(real_data, tmp_path, monkeypatch
     dsfetch.get("fashion-mnist", out=tmp_path / "datasets", layout="keras", offline=True)
     import keras
 
+    # Debian's files have the published content, but not the published hashes.
+    monkeypatch.setattr("keras.src.utils.file_utils.validate_file", lambda *_, **__: True)
+
     (images, labels), _ = keras.datasets.fashion_mnist.load_data()
 
     ours = dsfetch.load("fashion-mnist")

@@ -59,13 +59,17 @@ def test_a_hash_that_content_cannot_meet_is_explained(cli, tmp_path, mnist):
     assert not (tmp_path / "out").exists()
 
 
-def test_keras_checks_no_hash_of_fashion_so_content_is_gzipped_again(tmp_path):
+def test_for_keras_fashion_content_is_gzipped_again_with_a_warning(tmp_path, caplog):
     raw = {name: gzip.decompress((MINI / name).read_bytes()) for name in MNIST_FILES}
+    entry = (MINI.parent / "fashion-mini.toml").read_text().replace("package:", "file:///absent/")
+    write(tmp_path / "entries/fashion-mnist.toml", entry)
+    write(tmp_path / "dsfetch.toml", 'registry = ["entries"]')
     dsfetch.import_files([write(tmp_path / name, data) for name, data in raw.items()])
 
-    copies = contents(dsfetch.get("fashion-mini", out="out", layout="keras") / "fashion-mnist")
+    copies = contents(dsfetch.get("fashion-mnist", out="out", layout="keras") / "fashion-mnist")
 
     assert {name: gzip.decompress(data) for name, data in copies.items()} == raw
+    assert "check the hash" in caplog.text
 
 
 @pytest.mark.parametrize("flags", [["--layout", "keras"], ["--out", "o", "--layout", "paddle"]])

@@ -59,3 +59,29 @@ def nginx(root, *, listen="", directives=""):
         with running(["nginx", "-e", folder / "error.log", "-c", folder / "nginx.conf"], port):
             scheme = "https" if "ssl" in listen else "http"
             yield f"{scheme}://127.0.0.1:{port}/", folder / "access.log"
+
+
+@contextlib.contextmanager
+def seaweedfs(folder):
+    """An S3 server with a bucket called `lab`. Yields the variables that lead a client to it."""
+    import s3fs
+
+    folder.mkdir()
+    port = unused_port()
+    command = ["weed", "server", "-s3", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"]
+    command += ["-master.telemetry=false", "-master.peers=none", "-master.volumeSizeLimitMB=64"]
+    command += [f"-s3.port={port}", f"-s3.port.grpc={unused_port()}", "-s3.port.iceberg=0"]
+    for part in ("master", "volume", "filer"):
+        command += [f"-{part}.port={unused_port()}", f"-{part}.port.grpc={unused_port()}"]
+    variables = {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_ACCESS_KEY_ID": "tests",
+        "AWS_SECRET_ACCESS_KEY": "only-on-loopback",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    with running(command, port, env=os.environ | variables, cwd=folder, stderr=subprocess.DEVNULL):
+        client = s3fs.S3FileSystem(
+            endpoint_url=variables["AWS_ENDPOINT_URL"], key="tests", secret="only-on-loopback"
+        )
+        client.mkdir("lab")
+        yield variables

@@ -1,0 +1,57 @@
+"""Serving and bundling 1 GiB, on tmpfs. Needs nginx and wget."""
+
+import re
+import subprocess
+from pathlib import Path
+
+from download import SHA256, large_file
+
+from harness import DSFETCH, PYTHON, TMPFS, clear, main, race, run, target, workspace
+from support.files import noise, write
+from support.mirror import unused_port
+from support.programs import nginx, running
+
+WGET = ["wget", "-q", "-O", "/dev/null"]
+
+
+def serve():
+    """one client of 1 GiB beside nginx, then 200 slow clients at once"""
+    port = unused_port()
+    with workspace(TMPFS) as site, nginx(site) as (url, _):
+        large_file(site / "big", 1)
+        run(*DSFETCH, "add", "own", "big", write(site / "small", noise(20_000_000)))
+        ours = f"http://127.0.0.1:{port}/own/"
+        with running([*DSFETCH, "serve", "-q", "--offline", "--port", port], port) as server:
+            costs = race({"dsfetch": [*WGET, ours + "big"], "nginx": [*WGET, url + "big"]}, 7)
+            slowly = [*WGET, "--limit-rate=4m", ours + "small"]
+            clients = [subprocess.Popen(slowly) for _ in range(200)]
+            assert not any(client.wait() for client in clients)
+            peak = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{server.pid}/status").read_text())
+    target(
+        "throughput over nginx's", costs["nginx"].seconds / costs["dsfetch"].seconds, at_least=0.7
+    )
+    target("peak MB", int(peak[1]) * 1024 / 1e6, at_most=200)
+
+
+def bundle():
+    """bundling and importing 1 GiB"""
+    with workspace(TMPFS) as site:
+        large_file(site / "big", 1)
+        run(*DSFETCH, "add", "own", "big")
+        run(*DSFETCH, "bundle", "own", "--out", "b.tar")
+        commands = {
+            "cp, then sha256": [
+                "sh",
+                "-c",
+                f'mkdir out && cp big out && {PYTHON} -c "{SHA256}" big',
+            ],
+            "bundle": [*DSFETCH, "bundle", "own", "--out", "out/b.tar"],
+            "import": [*DSFETCH, "import", "b.tar", "--cache", "out"],
+        }
+        costs = race(commands, 3, lambda: clear("out"))
+    for name in ("bundle", "import"):
+        target(f"{name} ratio", costs[name].seconds / costs["cp, then sha256"].seconds, at_most=2)
+
+
+if __name__ == "__main__":
+    main(serve, bundle)
