@@ -4,7 +4,19 @@ import hashlib
 import os
 from contextlib import ExitStack, closing
 
-from harness import DSFETCH, MIB, PYTHON, TMPFS, clear, main, race, run, target, workspace
+from harness import (
+    DSFETCH,
+    MIB,
+    PYTHON,
+    TMPFS,
+    clear,
+    main,
+    race,
+    run,
+    target,
+    warm_memory,
+    workspace,
+)
 from support.files import noise, sha256, write
 from support.mirror import Mirror
 from support.programs import nginx
@@ -48,6 +60,11 @@ def fresh():
     clear("cache", "out")
 
 
+def fresh_and_warm(gibibytes=1.5):
+    fresh()
+    warm_memory(gibibytes)
+
+
 def throttled(faults, limit):
     data = noise(48 * MIB)
     with workspace(TMPFS), ExitStack() as stack:
@@ -81,7 +98,9 @@ def gibibyte(parent):
     with workspace(TMPFS) as site, nginx(site) as (url, _), workspace(parent):
         commands = contenders([url + "f"], large_file(site / "f", 1), 1 << 30, connections=1)
         commands["a bare loop and a hashing thread"] = [PYTHON, "-c", BARE_LOOP, url + "f"]
-        costs = race(commands | {"sha256 alone": [PYTHON, "-c", SHA256, site / "f"]}, 3, fresh)
+        costs = race(
+            commands | {"sha256 alone": [PYTHON, "-c", SHA256, site / "f"]}, 3, fresh_and_warm
+        )
     target("peak MB", costs["dsfetch"].megabytes, at_most=150)
     return costs["dsfetch"].seconds / costs["sha256 alone"].seconds
 

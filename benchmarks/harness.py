@@ -7,7 +7,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -89,10 +88,14 @@ def clear(*paths):
         shutil.rmtree(path, ignore_errors=True)
 
 
-def timed(function):
-    start = time.perf_counter()
-    function()
-    return time.perf_counter() - start
+def warm_memory(gibibytes):
+    """Touch and free some memory.
+
+    A virtual machine may hand idle memory back to its host, and the first contender to need it
+    again would pay for that alone.
+    """
+    with tempfile.TemporaryFile(dir=TMPFS) as scratch:
+        scratch.writelines([bytes(MIB)] * int(1024 * gibibytes))
 
 
 def target(what, value, *, at_most=None, at_least=None):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from download import SHA256, large_file
 
-from harness import DSFETCH, PYTHON, TMPFS, clear, main, race, run, target, workspace
+from harness import DSFETCH, PYTHON, TMPFS, clear, main, race, run, target, warm_memory, workspace
 from support.files import noise, write
 from support.mirror import unused_port
 from support.programs import nginx, running
@@ -48,7 +48,7 @@ def bundle():
             "bundle": [*DSFETCH, "bundle", "own", "--out", "out/b.tar"],
             "import": [*DSFETCH, "import", "b.tar", "--cache", "out"],
         }
-        costs = race(commands, 3, lambda: clear("out"))
+        costs = race(commands, 3, lambda: (clear("out"), warm_memory(1.5)))
     for name in ("bundle", "import"):
         target(f"{name} ratio", costs[name].seconds / costs["cp, then sha256"].seconds, at_most=2)
 

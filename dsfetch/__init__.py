@@ -17,8 +17,16 @@ _HOMES = {
     "fetch": "operations.fetch",
     "get": "operations.get",
     "import_files": "operations.ingest",
+    "inspect": "operations.examine",
     "load": "operations.load",
+    "read_caffe_blob": "formats.caffe_binary",
+    "read_caffe_net": "formats.caffe_net",
+    "read_cityscapes": "formats.cityscapes",
+    "read_cntk": "formats.ctf",
     "read_idx": "formats.idx",
+    "read_lmdb": "formats.datums",
+    "read_tfrecord": "formats.tfrecord",
+    "repair": "operations.examine",
     "sync": "mirror.sync",
     "verify": "operations.verify",
 }
@@ -35,16 +43,31 @@ __all__ = [
     "fetch",
     "get",
     "import_files",
+    "inspect",
     "load",
+    "read_caffe_blob",
+    "read_caffe_net",
+    "read_cityscapes",
+    "read_cntk",
     "read_idx",
+    "read_lmdb",
+    "read_tfrecord",
+    "repair",
     "sync",
     "verify",
 ]
 
 if TYPE_CHECKING:
+    from dsfetch.formats.caffe_binary import read_caffe_blob
+    from dsfetch.formats.caffe_net import read_caffe_net
+    from dsfetch.formats.cityscapes import read_cityscapes
+    from dsfetch.formats.ctf import read_cntk
+    from dsfetch.formats.datums import read_lmdb
     from dsfetch.formats.idx import read_idx
+    from dsfetch.formats.tfrecord import read_tfrecord
     from dsfetch.mirror.sync import sync
     from dsfetch.operations.convert import convert
+    from dsfetch.operations.examine import inspect, repair
     from dsfetch.operations.fetch import fetch
     from dsfetch.operations.get import get
     from dsfetch.operations.ingest import import_files

@@ -116,6 +116,13 @@ def chunks_of(stream: IO[bytes]) -> Iterator[bytes]:
         yield chunk
 
 
+def take(stream: IO[bytes], size: int) -> Iterator[bytes]:
+    """The next `size` bytes in chunks, or as many as there are."""
+    while size > 0 and (chunk := stream.read(min(size, CHUNK))):
+        size -= len(chunk)
+        yield chunk
+
+
 def copy_hashing(chunks: Iterable[bytes], out: IO[bytes], algorithms: Iterable[str] = ()) -> Digest:
     hasher = Hasher(algorithms)
     for chunk in chunks:

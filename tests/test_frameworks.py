@@ -6,10 +6,11 @@ import sys
 
 import numpy as np
 import pytest
+from test_formats import cityscapes_files
 
 import dsfetch
 from support import published
-from support.files import write
+from support.files import flip_bit, write
 
 pytestmark = pytest.mark.frameworks
 
@@ -114,3 +115,39 @@ def test_keras_reads_its_layout_with_no_network(real_data, tmp_path, monkeypatch
 
     ours = dsfetch.load("fashion-mnist")
     assert np.array_equal(images, ours.images) and np.array_equal(labels, ours.labels)
+
+
+def test_a_dataloader_batches_lmdb_and_cityscapes(tmp_path):
+    dsfetch.convert("fashion-mini", split="test", to="lmdb", out=".")
+    for name, data in cityscapes_files().items():
+        write(tmp_path / name, data)
+    total = dsfetch.load("fashion-mini", "test").labels.sum()
+
+    assert batched(tmp_path, 'dsfetch.read_lmdb("test_lmdb")', 16) == (
+        f"torch.uint8 [100, 28, 28] torch.int64 [100] {total}"
+    )
+    assert batched(tmp_path, 'dsfetch.read_cityscapes(".", "train")', 2).startswith(
+        "torch.uint8 [4, 2, 4, 3] torch.int64 [4, 2, 4]"
+    )
+
+
+def test_tensorflow_reads_what_convert_and_repair_write():
+    tf = pytest.importorskip("tensorflow")
+    [path] = dsfetch.convert("fashion-mini", split="test", to="tfrecord", out=".")
+    ours = [(image.tobytes(), label) for image, label in dsfetch.load("fashion-mini", "test")]
+
+    def read(name):
+        schema = {
+            "image_raw": tf.io.FixedLenFeature([], tf.string),
+            "label": tf.io.FixedLenFeature([], tf.int64),
+        }
+        examples = (
+            tf.io.parse_single_example(r, schema) for r in tf.data.TFRecordDataset(str(name))
+        )
+        return [(example["image_raw"].numpy(), int(example["label"])) for example in examples]
+
+    assert read(path) == ours
+    flip_bit(path, 100)
+    with pytest.raises(tf.errors.DataLossError):
+        read(path)
+    assert read(dsfetch.repair(path, out="mended")["path"]) == ours[1:]

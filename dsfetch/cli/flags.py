@@ -53,6 +53,11 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="report as JSON")
 
 
+def add_channel_order(parser: argparse.ArgumentParser) -> None:
+    help = "how an LMDB's raw Datums store colour (default: bgr)"
+    parser.add_argument("--channel-order", choices=["bgr", "rgb"], default="bgr", help=help)
+
+
 def add_gated(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--include-gated", action="store_true", help="share datasets that need a login too"

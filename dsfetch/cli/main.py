@@ -27,6 +27,9 @@ COMMANDS = {
     "mirror": "list, test, choose and write mirrors",
     "bundle": "put datasets in one tar, for an air gap",
     "serve": "serve the cache to other machines, fetching what it lacks",
+    "inspect": "say what a file is, what it holds and whether it is whole",
+    "repair": "save the intact records of a TFRecord or IDX file",
+    "preview": "draw a labelled grid of images",
     "completion": "print the script for a shell's completion",
 }
 _EXAMPLES = """\

@@ -62,10 +62,17 @@ def decompress(stream: IO[bytes], codec: str, label: object) -> io.BufferedReade
     inner = _open_codec(stream, codec)
 
     def chunks() -> Iterator[bytes]:
+        given = 0
         try:
             while chunk := inner.read1(_BUFFER):
+                given += len(chunk)
                 yield chunk
         except EOFError as exc:
+            if codec == "gzip" and stream.seekable():  # isal drops what lies just before a cut
+                stream.seek(0)
+                for chunk in inflate_exactly(stream, codec, label):
+                    yield chunk[given:]
+                    given = max(0, given - len(chunk))
             message = f"{label} is cut off: its {codec} stream ends early."
             raise CutOffError(message, hint=COPY_AGAIN) from exc
         except DataError:
@@ -77,6 +84,21 @@ def decompress(stream: IO[bytes], codec: str, label: object) -> io.BufferedReade
             raise DataError(message, hint="Get the file again.") from exc
 
     return buffered(chunks())
+
+
+def inflate_exactly(stream: IO[bytes], codec: str, label: object) -> Iterator[bytes]:
+    """gzip or zlib in small steps, so that all which lies before any damage is given out."""
+    inflater = None
+    try:
+        while data := stream.read(1 << 14):
+            while data:
+                inflater = inflater or zlib.decompressobj(31 if codec == "gzip" else 15)
+                yield inflater.decompress(data)
+                data, inflater = (inflater.unused_data, None) if inflater.eof else (b"", inflater)
+    except zlib.error as exc:
+        raise DataError(f"{label} is damaged: its {codec} stream is not valid ({exc}).") from exc
+    if inflater:
+        raise CutOffError(f"{label} is cut off: its {codec} stream ends early.", hint=COPY_AGAIN)
 
 
 def peel(stream: io.BufferedReader, label: object) -> io.BufferedReader:

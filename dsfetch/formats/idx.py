@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
+import gzip
 import io
 import math
 import struct
 from collections.abc import Iterator
+from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from dsfetch.errors import DataError, local_errors
+from dsfetch import fs
+from dsfetch.errors import DataError, UsageError, local_errors
 from dsfetch.formats import impostors
 from dsfetch.formats.compression import COPY_AGAIN, CutOffError, head_of, open_content
-from dsfetch.formats.items import Array, Items, check_shape, read_batches
+from dsfetch.formats.items import (
+    Array,
+    Items,
+    Splits,
+    check_shape,
+    compact_labels,
+    from_array,
+    read_batches,
+)
+from dsfetch.formats.samples import Facts, describe_array
 from dsfetch.fs import StrPath
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -76,3 +88,53 @@ def _read_body(stream: io.BufferedReader, header: Header, label: object) -> Iter
             f"{label} is damaged: it goes on past the {header.shape[0]:,} items in its header.",
             hint="Get the file again.",
         )
+
+
+def arrays(path: Path) -> dict[str, Items]:
+    return {path.name: open_array(path)}
+
+
+def inspect(path: Path) -> Facts:
+    return describe_array(open_array(path))
+
+
+def repair(path: Path, out: IO[bytes], name: str) -> Facts:
+    """Keep the whole items of a cut-off file. IDX has no checksum to find other damage by."""
+    size = 0
+    with open_content(path) as stream:
+        header = parse_header(head_of(stream), path)
+        with suppress(CutOffError):
+            while chunk := stream.read1():
+                size += len(chunk)
+    count, item_size = header.shape[0], math.prod(header.shape[1:]) * header.dtype.itemsize
+    kept = min(count, (size - header.size) // item_size) if item_size else count
+    packed: Any = (
+        gzip.GzipFile("", "wb", 6, out, mtime=0) if name.endswith(".gz") else nullcontext(out)
+    )
+    with open_content(path) as stream, packed as target:
+        target.write(_header_bytes(header.dtype, (kept, *header.shape[1:])))
+        stream.read(header.size)
+        target.writelines(fs.take(stream, kept * item_size))
+    lost = [{"problem": f"the last {count - kept:,} of {count:,} items"}] * (kept < count)
+    return {"records": kept, "lost": lost}
+
+
+def write_idx(splits: Splits, folder: Path, name: str) -> None:
+    for split, items in splits.items():
+        labels = (
+            {} if items.labels is None else {"labels": from_array(compact_labels(items.labels))}
+        )
+        for kind, array in ({"images": items} | labels).items():
+            stored = array.dtype.newbyteorder(">")
+            if stored not in map(np.dtype, _TYPES.values()):
+                raise UsageError(f"IDX cannot hold {array.dtype} {kind}.", hint="Use --to npy.")
+            word = {"uint8": "ubyte", "int32": "int"}.get(array.dtype.name, array.dtype.name)
+            prefix = "t10k" if split == "test" else split  # what MNIST's readers look for
+            with open(folder / f"{prefix}-{kind}-idx{len(array.shape) + 1}-{word}", "wb") as out:
+                out.write(_header_bytes(stored, (array.count, *array.shape)))
+                out.writelines(batch.astype(stored).tobytes() for batch in array.read())
+
+
+def _header_bytes(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    code = next(code for code, stored in _TYPES.items() if np.dtype(stored) == dtype)
+    return struct.pack(f">2xBB{len(shape)}I", code, len(shape), *shape)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 from dsfetch.errors import DataError
-from dsfetch.text import looks_like_html
+from dsfetch.text import encoding_of, looks_like_html
 
 
 class Impostor(NamedTuple):
@@ -39,3 +40,8 @@ def not_a(kind: str, label: object, head: bytes) -> DataError:
         f"{label} is not {kind}: it starts with {head[:8].hex(' ')}.",
         hint="Check that it is the file you meant.",
     )
+
+
+def is_text(head: bytes) -> bool:
+    text = head.decode(encoding_of(head), errors="replace")
+    return not re.search(r"[\x00-\x08\x0e-\x19]", text) and 4 * text.count("\ufffd") < len(text)

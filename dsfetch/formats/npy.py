@@ -26,6 +26,7 @@ from dsfetch.formats.items import (
     from_array,
     read_batches,
 )
+from dsfetch.formats.samples import Facts, describe_array
 
 MAGIC = b"\x93NUMPY"
 
@@ -50,6 +51,18 @@ def open_arrays(path: Path) -> dict[str, Items]:
 
     names = [member.name for member in zip_members.members(path, path) if member.kind == "file"]
     return {name.removesuffix(".npy"): _open(opener(name), f"{path}:{name}") for name in names}
+
+
+def arrays(path: Path) -> dict[str, Items]:
+    return {path.name: open_array(path)}
+
+
+def inspect_npy(path: Path) -> Facts:
+    return describe_array(open_array(path))
+
+
+def inspect_npz(path: Path) -> Facts:
+    return {"arrays": {name: describe_array(array) for name, array in open_arrays(path).items()}}
 
 
 def _open(opener: Callable[[], AbstractContextManager[io.BufferedReader]], label: object) -> Items:

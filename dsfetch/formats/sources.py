@@ -3,20 +3,29 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from dsfetch.errors import UsageError
-from dsfetch.formats import idx
+from dsfetch.errors import DataError, UsageError
+from dsfetch.formats import impostors
+from dsfetch.formats.detect import detect
 from dsfetch.formats.items import Items
+from dsfetch.formats.samples import Sample, Samples, gather
+from dsfetch.formats.table import FORMATS, resolve
+from dsfetch.fs import children
 from dsfetch.model import is_dataset_name
 from dsfetch.text import some
 
+Source = Items | Samples
 _SPLIT_WORDS = {
     "train": "train|training",
     "test": "test|testing|t10k",
     "val": "val|valid|validation",
+    "extra": "extra",
+    "unlabeled": "unlabeled",
 }
 
 
@@ -33,8 +42,60 @@ class Loose(NamedTuple):
         return self.array.shape in ((), (1,)) or (len(self.array.shape) == 1 and bool(is_named))
 
 
-def read(paths: Sequence[Path]) -> dict[str, Items]:
-    return pair([Loose(path.name, str(path), idx.open_array(path)) for path in paths])
+def find(paths: Sequence[Path], channel_order: str) -> dict[str, Source]:
+    """The splits in some files and folders. Shards of one split are joined in the order given."""
+    arrays: list[Loose] = []
+    shards: dict[str, list[Samples]] = {}
+    for path, name in _readable(paths):
+        format = FORMATS[name]
+        if format.arrays:
+            for key, array in resolve(format.arrays)(path).items():
+                label = str(path) if key == path.name else f"{path}:{key}"
+                arrays.append(Loose(key if split_in(key) else f"{path.name} {key}", label, array))
+            continue
+        for part in resolve(format.samples)(path, *[channel_order] * (name == "lmdb")):
+            where = path.parent.name if path.name == "data.mdb" else path.name
+            shards.setdefault(part.split or split_in(where) or "train", []).append(part)
+    splits: dict[str, Source] = dict(pair(arrays))
+    for split, parts in shards.items():
+        if split in splits:
+            raise UsageError(
+                f"Two formats both give the split {split!r}.", hint="Give one of them."
+            )
+        splits[split] = Samples(split, partial(_chained, parts), parts[0].classes)
+    return splits
+
+
+def as_items(source: Source, label: object) -> Items:
+    return gather(source.read(), source.classes, label) if isinstance(source, Samples) else source
+
+
+def _chained(parts: Sequence[Samples]) -> Iterator[Sample]:
+    for part in parts:
+        yield from part.read()
+
+
+def _readable(paths: Sequence[Path]) -> Iterator[tuple[Path, str]]:
+    """Each source with its format. A plain folder stands for the sources in it."""
+
+    def has_images(name: str) -> bool:
+        return name in FORMATS and bool(FORMATS[name].samples or FORMATS[name].arrays)
+
+    for path in paths:
+        name = detect(path)
+        inner = (
+            [p for p in children(path) if not p.name.startswith(".")] if name == "folder" else []
+        )
+        found = (
+            [(p, kind) for p in inner if has_images(kind := detect(p))] if inner else [(path, name)]
+        )
+        if not found or not has_images(found[0][1]):
+            with suppress(OSError), open(path, "rb") as stream:
+                if impostor := impostors.identify(stream.read(512)):
+                    raise impostor.error(path)
+            hint = "`dsfetch inspect` says more. Unpack an archive first."
+            raise DataError(f"{path} ({name}) is not a source of labelled images.", hint=hint)
+        yield from found
 
 
 def split_in(name: str) -> str:
@@ -73,7 +134,7 @@ def pair(arrays: Sequence[Loose]) -> dict[str, Items]:
     return splits
 
 
-def choose_splits(splits: dict[str, Items], wanted: Sequence[str]) -> dict[str, Items]:
+def choose_splits(splits: dict[str, Source], wanted: Sequence[str]) -> dict[str, Source]:
     """Apply --split: it picks among several splits, and names a lone one."""
     if len(splits) == len(wanted) == 1:
         if not is_dataset_name(wanted[0]):

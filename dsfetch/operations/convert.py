@@ -32,6 +32,7 @@ def convert(
     out: StrPath,
     split: str | Iterable[str] | None = None,
     force: bool = False,
+    channel_order: str = "bgr",
     **options: Unpack[Options],
 ) -> list[Path]:
     """Write a dataset, or files of images and labels, into `out`. Return the paths written."""
@@ -39,7 +40,7 @@ def convert(
     session = Session(options)
     folder = Path(out).expanduser()
     with output.staging_in(folder) as staging:
-        name, splits = open_source(session, source, as_list(split))
+        name, splits = open_source(session, source, as_list(split), channel_order)
         total = sum(items.count for items in splits.values())
         with progress.bar(f"Writing {to}", total, unit=" images") as advance:
             write({key: _counted(items, advance) for key, items in splits.items()}, staging, name)
@@ -60,7 +61,7 @@ def dataset_named(session: Session, source: StrPath | Iterable[StrPath]) -> Data
 
 
 def open_source(
-    session: Session, source: StrPath | Iterable[StrPath], wanted: list[str]
+    session: Session, source: StrPath | Iterable[StrPath], wanted: list[str], channel_order: str
 ) -> tuple[str, dict[str, Items]]:
     """A name for the source, and its splits."""
     source = source if isinstance(source, str | os.PathLike) else list(source)
@@ -71,7 +72,8 @@ def open_source(
     paths = [existing_path(path) for path in as_list(source)]
     if not paths:
         raise UsageError("There is nothing to read.", hint="Give a dataset's name, or files.")
-    return "data", sources.choose_splits(sources.read(paths), wanted)
+    chosen = sources.choose_splits(sources.find(paths, channel_order), wanted)
+    return "data", {split: sources.as_items(found, paths[0]) for split, found in chosen.items()}
 
 
 def _dataset_splits(session: Session, dataset: Dataset, wanted: list[str]) -> dict[str, Items]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dsfetch import fs
-from dsfetch.digest import Digest, digest_file
+from dsfetch.digest import Digest, Hasher, digest_file
 from dsfetch.errors import DataError
 from dsfetch.formats import idx, impostors, tar_members, zip_members
 from dsfetch.formats.compression import (
@@ -19,6 +19,7 @@ from dsfetch.formats.compression import (
     codec_of,
     decompress,
     head_of,
+    open_content,
 )
 from dsfetch.formats.members import Member, is_tar, is_zip
 from dsfetch.formats.unpack import size_limit, unpacked_name
@@ -43,10 +44,9 @@ class Candidate(NamedTuple):
 
 
 class Recogniser:
-    def __init__(self, session: Session, *, keep: bool = True) -> None:
+    def __init__(self, session: Session) -> None:
         self.known = Known(session.registry)
         self._session = session
-        self._keep = keep
         self._budget = 0
         self.finds: list[Find] = []
 
@@ -55,6 +55,24 @@ class Recogniser:
         before = len(self.finds)
         self._examine(Candidate(path, path, os.path.basename(path), thorough))
         return len(self.finds) > before
+
+    def identify(self, path: Path) -> list[str]:
+        """The registered files that a file is, or is the content of. Nothing is stored."""
+        size = path.stat().st_size
+        with open(path, "rb") as stream:
+            algorithms = self.known.algorithms(path.name, size, stream.read(HEAD))
+        matches = self.known.matches(digest_file(path, algorithms)) if algorithms else []
+        with open_content(path) as content:
+            head = head_of(content)
+            size = idx.parse_header(head, path).file_size if idx.matches(head) else -1
+            if not matches and not content.seekable() and self.known.has_size(size):
+                hasher = Hasher(self.known.algorithms(path.name, size, head))
+                for chunk in fs.take(content, size + 1):
+                    hasher.update(chunk)
+                matches = self.known.matches(hasher.digest())
+        return [
+            f"{m.dataset.name}/{m.file.name}" + " (its content)" * m.is_content for m in matches
+        ]
 
     def why_not(self, path: str) -> DataError:
         """Why a file that `examine` could read is no registered file."""
@@ -156,7 +174,7 @@ class Recogniser:
         new = [
             m for m in matches if not any(blobs.find(f.pin, rehash=True) for f in (m.file, m.piece))
         ]
-        if new and self._keep:
+        if new:
             self._commit(file, digest)
         self.finds += [Find(file.label, match, match in new) for match in matches]
         return bool(matches)

@@ -50,9 +50,21 @@ class Split:
         # By reference, so that each DataLoader worker maps the files and copies nothing.
         return _reopen, self._reference
 
+    def _repr_png_(self) -> bytes | None:
+        from dsfetch.formats.preview import for_notebook
+
+        return for_notebook(lambda: previews(self, 16))
+
     def __repr__(self) -> str:
         shape = " x ".join(map(str, self.images.shape))
         return f"<dsfetch.Split {self.name} {self.split}: {shape} {self.images.dtype}>"
+
+
+def previews(split: Split, count: int) -> list[tuple[Array, str]]:
+    from dsfetch.formats.preview import cells_of
+
+    labels = [None] * count if split.labels is None else split.labels
+    return cells_of(zip(split.images, labels, strict=False), split.classes, count)
 
 
 def _reopen(

@@ -9,7 +9,7 @@ from pathlib import Path
 from dsfetch import fs, progress
 from dsfetch.catalog.editing import entry_text
 from dsfetch.catalog.index import INDEX_FILE, Index, is_index, parse_index
-from dsfetch.digest import CHUNK, Digest, key_of
+from dsfetch.digest import Digest, key_of
 from dsfetch.errors import DataError
 from dsfetch.model import Dataset, FileSpec
 from dsfetch.operations.session import Session
@@ -112,7 +112,4 @@ def _members(bundle: str) -> Iterator[tarfile.TarInfo]:
 def _chunks(bundle: str, info: tarfile.TarInfo) -> Iterator[bytes]:
     with open(bundle, "rb", buffering=0) as stream:
         stream.seek(info.offset_data)
-        left = info.size
-        while chunk := stream.read(min(left, CHUNK)):
-            left -= len(chunk)
-            yield chunk
+        yield from fs.take(stream, info.size)

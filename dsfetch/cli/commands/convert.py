@@ -7,7 +7,8 @@ from dsfetch.formats.table import WRITERS
 
 EXAMPLES = """\
 dsfetch convert mnist --to cntk --out Data --mirror cn
-dsfetch convert train-images-idx3-ubyte.gz train-labels-idx1-ubyte.gz --to npy --out arrays"""
+dsfetch convert train-images-idx3-ubyte.gz train-labels-idx1-ubyte.gz --to npy --out arrays
+dsfetch convert ./photos_by_class --to tfrecord --out records"""
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -17,6 +18,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--out", required=True, metavar="DIR", help="the folder to write to")
     add("--split", action="append", metavar="S", help="only this split; names a lone one")
     add("--force", action="store_true", help="replace files that have other content")
+    flags.add_channel_order(parser)
     flags.add_download(parser)
 
 
@@ -29,6 +31,7 @@ def run(args: Namespace) -> None:
         out=args.out,
         split=args.split,
         force=args.force,
+        channel_order=args.channel_order,
         **flags.options(args),
     )
     terminal.show(*written)

@@ -1,0 +1,30 @@
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from dsfetch.cli import flags, terminal
+from dsfetch.operations import examine, output
+
+EXAMPLES = """\
+dsfetch preview fashion-mini --out grid.png
+dsfetch preview ./cityscapes --split val --out masks.png"""
+
+
+def configure(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("sources", nargs="+", metavar="SOURCE", help="a dataset, or what `convert` reads")
+    add("--out", required=True, type=Path, metavar="FILE.png", help="the picture to write")
+    add("--split", metavar="S", help="by default, train")
+    add("--count", type=flags.count, default=32, metavar="N", help="how many images (default: 32)")
+    add("--force", action="store_true", help="replace a different FILE")
+    flags.add_channel_order(parser)
+    flags.add_download(parser)
+
+
+def run(args: Namespace) -> None:
+    count = min(args.count, 1024)
+    picture = examine.draw(flags.session(args), args.sources, args.split, count, args.channel_order)
+    with output.one_file(args.out, force=args.force) as stream:
+        stream.write(picture)
+    terminal.show(args.out)

@@ -1,0 +1,134 @@
+"""Images as CSV: a row each, with a label and then the pixels."""
+
+from __future__ import annotations
+
+import csv
+import itertools
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from dsfetch.errors import UsageError
+from dsfetch.formats.ctf import dense
+from dsfetch.formats.items import Splits
+from dsfetch.formats.lines import bad_line, read_lines
+from dsfetch.formats.number_text import write_rows
+from dsfetch.formats.samples import Facts, Sample, Samples, describe, narrowed, square_shape
+
+_NUMBER = re.compile(r"[-+]?[0-9.,]+([eE][-+]?[0-9]+)?")
+_LABEL = re.compile(r"(labels?|class|target|digit|y)[ _]?\d*")
+_ROW_NUMBER = re.compile(r"|#|id|imageid|index|unnamed: 0")
+
+
+class Columns(NamedTuple):
+    width: int
+    labels: list[int]
+    pixels: list[int]
+    shape: tuple[int, ...]
+
+
+def write_csv(splits: Splits, folder: Path, name: str) -> None:
+    for split, items in splits.items():
+        if items.labels is None:
+            raise UsageError(f"CSV needs labels, which {split!r} lacks.", hint="Choose a --split.")
+        labels = [f"label{n}" for n in range(sum(items.labels.shape[1:]))] or ["label"]
+        places = itertools.product(*(range(1, size + 1) for size in items.shape))
+        header = labels + [
+            "x".join(map(str, place)) if place[1:] else f"pixel{place[0]}" for place in places
+        ]
+        with open(folder / f"{split}.csv", "wb") as out:
+            out.write(",".join(header).encode() + b"\n")
+            for images, batch in items.batches():
+                assert batch is not None
+                rows = batch.reshape(len(images), -1).tolist()
+                prefixes = [",".join(map(str, row)).encode() for row in rows]
+                write_rows(out, prefixes, images.reshape(len(images), -1), b",")
+
+
+def inspect(path: Path) -> Facts:
+    return describe(_read(path))
+
+
+def samples(path: Path) -> list[Samples]:
+    return [Samples("", lambda: _read(path))]
+
+
+def _read(path: Path) -> Iterator[Sample]:
+    first = list(itertools.islice(read_lines(path), 30))
+    # A comma comes last, since it may be the decimal mark.
+    counts = {mark: max((line.count(mark) for line in first), default=0) for mark in ";\t|,"}
+    separator = next((mark for mark in counts if counts[mark] > max(counts.values()) // 3), ",")
+    reader = csv.reader(read_lines(path), delimiter=separator, skipinitialspace=True)
+    header: list[str] = []
+    columns = None
+    try:
+        for row in reader:
+            while row and not row[-1].strip():
+                row.pop()
+            if not row or row == header:
+                continue
+            if columns is None:
+                if _is_heading(row):
+                    header = row if len(row) >= len(header) else header
+                    continue
+                columns = _columns(header if len(header) > len(row) / 2 else [], len(row))
+            yield _sample(row, columns, separator)
+        if columns is None:
+            raise ValueError("no row of numbers has been found by here")
+    except (ValueError, csv.Error) as exc:
+        raise bad_line(path, reader.line_num, exc) from exc
+
+
+def _is_heading(row: list[str]) -> bool:
+    cells = [cell.strip() for cell in row]
+    numbers = [cell for cell in cells if _NUMBER.fullmatch(cell)]
+    counts_up = len(numbers) > 8 and numbers[-1] in (str(len(numbers) - 1), str(len(numbers)))
+    if counts_up and numbers[:3] in (["0", "1", "2"], ["1", "2", "3"]):  # pandas' default names
+        return len(set(numbers)) == len(numbers)
+    return 2 * len(numbers) <= len(cells) or len(cells) == 1
+
+
+def _columns(header: list[str], width: int) -> Columns:
+    if header and len(header) != width:
+        raise ValueError(f"it has {width} values, but the header has {len(header)} names")
+    names = [name.strip().lstrip("#").strip().lower() for name in header]
+    labels = [at for at, name in enumerate(names) if _LABEL.fullmatch(name)]
+    skipped = {*labels, *(at for at, name in enumerate(names) if _ROW_NUMBER.fullmatch(name))}
+    pixels = [at for at in range(width) if at not in skipped]
+    last = names[pixels[-1]] if names and pixels else ""
+    named = (
+        tuple(map(int, last.split("x"))) if re.fullmatch(r"\d{1,9}(x\d{1,9}){1,2}", last) else ()
+    )
+    if not labels and len(pixels) - 1 in (
+        math.prod(named),
+        math.prod(square_shape(len(pixels) - 1) or ()),
+    ):
+        labels, pixels = pixels[:1], pixels[1:]
+    shape = named if named and math.prod(named) == len(pixels) else square_shape(len(pixels))
+    if not pixels or not (shape or labels):
+        raise ValueError(f"{width} values make no square image; add a header that names `label`")
+    return Columns(width, labels, pixels, shape or (len(pixels),))
+
+
+def _sample(row: list[str], columns: Columns, separator: str) -> Sample:
+    if len(row) != columns.width:
+        raise ValueError(f"it has {len(row)} values, not {columns.width}")
+    text = " ".join(row)
+    if separator != "," and "," in text:
+        if ambiguous := re.search(r"(?<![\d,])[1-9]\d{0,2},\d{3}(?!\d)", text):
+            raise ValueError(
+                f"{ambiguous[0]} may be a decimal or thousands; write it with no comma"
+            )
+        text = text.replace(",", ".")
+    values = dense(text)
+    if len(values) != len(row) or not all(map(str.strip, row)):
+        raise ValueError("a cell is empty, or holds two numbers")
+    labels = values[columns.labels]
+    if not np.array_equal(labels, labels.round()):
+        raise ValueError(f"the label {labels[0]} is not a whole number")
+    label = labels if len(labels) > 1 else next(iter(labels), None)
+    return narrowed(values[columns.pixels]).reshape(columns.shape), label

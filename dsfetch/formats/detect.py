@@ -1,0 +1,104 @@
+"""Telling a file's or a folder's format by its content."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from dsfetch.errors import DataError, LocalError
+from dsfetch.formats import (
+    caffe_binary,
+    datums,
+    framing,
+    idx,
+    impostors,
+    lmdb_file,
+    npy,
+    pictures,
+    salvage,
+)
+from dsfetch.formats.compression import HEAD, codec_of, head_of, open_content
+from dsfetch.formats.members import is_tar, is_zip
+from dsfetch.text import encoding_of
+
+
+def detect(path: Path) -> str:
+    """A key of `table.FORMATS`, an impostor's name, `folder` or `unknown`."""
+    if path.is_dir():
+        return _folder(path)
+    with open(path, "rb") as stream:
+        raw = stream.read(HEAD)
+    is_named_tfrecord = "tfrecord" in path.name.lower()
+    if framing.is_header(raw) or (is_named_tfrecord and len(raw) < framing.HEADER.size):
+        return "tfrecord"
+    if impostor := impostors.identify(raw):
+        return impostor.format
+    if lmdb_file.matches(raw):
+        return "lmdb"
+    if is_zip(raw):
+        name_size = int.from_bytes(raw[26:28], "little")
+        return "npz" if raw[30 : 30 + name_size].endswith(b".npy") else "zip"
+    with suppress(DataError):
+        if framing.codec_of(path):
+            with framing.open_records(path) as stream:
+                if framing.is_header(head_of(stream)) or (
+                    is_named_tfrecord and not head_of(stream)
+                ):
+                    return "tfrecord"
+        with open_content(path) as stream:
+            if found := _content(head_of(stream), stream.peek()):
+                return found
+    return pictures.kind_of(raw) or _by_elimination(path, raw, is_named_tfrecord)
+
+
+def _folder(path: Path) -> str:
+    if datums.databases_in(path):
+        return "lmdb"
+    if (path / "leftImg8bit").is_dir():
+        return "cityscapes"
+    return "images" if any(pictures.images_in(path)) else "folder"
+
+
+def _content(head: bytes, start: bytes) -> str:
+    if is_tar(head):
+        return "tar"
+    if idx.matches(head):
+        return "idx"
+    if head.startswith(npy.MAGIC):
+        return "npy"
+    if not impostors.is_text(head):
+        return ""
+    text = start.decode(encoding_of(head), errors="replace")
+    lines = [line.strip() for line in text.splitlines() if line.strip()][:30]
+    code = [line for line in lines if not line.startswith("#")]
+    if any(re.match(r"\d*\s*\|[A-Za-z_#]", line) for line in code[:3]):
+        return "ctf"
+    if code and all(re.fullmatch(r"\d+ \d+", line) for line in code[:-1] or code):
+        return "tfrecord_index"
+    numeric = [line for line in code if re.fullmatch(r"[-+.\deE\s]+", line) and " " in line]
+    if numeric and 2 * len(numeric) >= len(code):
+        return "cntk_legacy"
+    if any(
+        re.search(r"""([,;\t|]\s*["']?(pixel)?-?\d[\dx.e-]*["']?\s*){3}""", line) for line in code
+    ) and not re.match(r"\w+\s*[{<]|name\s*:", code[0]):
+        return "csv"
+    if code and re.match(r"""[a-z_]\w*\s*(:\s*["'\w\[{]|[{<])""", code[0]):
+        has_blocks = re.search(r"\b(layers?|item)\s*:?\s*[{<\[]|\b(base_lr|net|input)\s*:", text)
+        return "prototxt" if has_blocks else "text"
+    return "text"
+
+
+def _by_elimination(path: Path, raw: bytes, is_named_tfrecord: bool) -> str:
+    """Formats with no magic number, and a TFRecord whose first header is damaged."""
+    with suppress(LocalError):
+        if is_named_tfrecord or salvage.holds_a_record(path):
+            return "tfrecord"
+    for name, suffix, resembles, inspect in (
+        ("caffemodel", ".caffemodel", caffe_binary.is_net, caffe_binary.parse_net),
+        ("binaryproto", ".binaryproto", caffe_binary.is_blob, caffe_binary.read_caffe_blob),
+    ):
+        with suppress(DataError):
+            if resembles(raw) and (path.suffix == suffix or len(inspect(path))):
+                return name
+    return codec_of(raw) or "unknown"

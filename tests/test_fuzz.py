@@ -1,0 +1,134 @@
+"""Damaged copies of a valid file in each format: only DsfetchError may escape, in little memory."""
+
+import contextlib
+import gzip
+import io
+import pickle
+import shutil
+import struct
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import dsfetch
+from dsfetch.catalog.checksums import read_checksums
+from dsfetch.catalog.index import Index, parse_index
+from dsfetch.formats import framing, lmdb_file, safe_pickle, sources, unpack
+from support.files import idx_bytes, pixels, tar_bytes, write, zip_bytes
+
+NET = b"""input: "d" input_dim: 1 input_dim: 3 input_dim: 9 input_dim: 9
+layer { type: "Convolution" bottom: "d" top: "c" convolution_param {num_output: 2 kernel_size: 3} }
+layers { type: POOLING bottom: "c" top: "p" pooling_param { kernel_h: 2 kernel_w: 2 stride: 2 } }"""
+TEXT_SEEDS = {
+    "prototxt": NET,
+    "caffemodel": b"\x0a\1n\xa2\6\x17\x0a\1c\x12\x0bConvolution\xd2\6\4\x08\2\x20\3",
+    "binaryproto": b"\x08\1\x10\1\x18\1\x20\2\x2a\x08" + bytes(8),
+    "ctf": b"0 |a 1 2.5 |b 3:1 |# c\n0 |a 1e3 |b 0:2\n1 |a 4\n",
+    "tar": tar_bytes({"a/b": b"data", "c" * 120: b"x"}, "w")[:3072],
+    "tgz": tar_bytes({"a/b": b"data"}),
+    "zip": zip_bytes({"a/b": b"data" * 9, "c": b""}),
+    "idx.gz": gzip.compress(idx_bytes(pixels(2, 2, 2)), mtime=0),
+    "pickle": pickle.dumps({"data": pixels(2, 2), "labels": [1, 2]}, 2),
+    "checksums": b"0" * 64 + b"  a\nMD5 (b) = " + b"0" * 32 + b"\n",
+    "index": Index().to_json(),
+}
+WRITTEN = ("idx", "npy", "npz", "cntk", "cntk-legacy", "csv", "tfrecord", "lmdb")
+PIECES = st.binary(max_size=3) | st.sampled_from(
+    [b"\xff" * 8, bytes(4), b"9" * 12, b"{", b"|", b"\n", b"-"]
+)
+EDITS = st.lists(
+    st.tuples(st.floats(0, 1), st.integers(0, 4) | st.just(9999), PIECES), min_size=1, max_size=3
+)
+
+
+@pytest.fixture
+def seed(request, tmp_path):
+    if request.param in TEXT_SEEDS:
+        return TEXT_SEEDS[request.param]
+    np.savez("seed.npz", x=pixels(2, 2, 2), y=[0, 1])
+    path = dsfetch.convert("seed.npz", to=request.param, out="seed")[0]
+    return (path / "data.mdb" if path.is_dir() else path).read_bytes()
+
+
+def convert(path):
+    for source in sources.find([path], "bgr").values():
+        list(sources.as_items(source, path).read())
+
+
+def unpacked(path):
+    shutil.rmtree("out", ignore_errors=True)
+    (folder := path.with_name("out")).mkdir()
+    unpack.unpack(path, "fuzzed.zip", folder)
+
+
+READERS = [
+    lambda path: dsfetch.repair(path, out="repaired", force=True),
+    lambda path: list(dsfetch.read_cntk(path)),
+    lambda path: list(dsfetch.read_tfrecord(path)),
+    lambda path: parse_index(path.read_bytes(), "fuzzed"),
+    *(convert, unpacked, dsfetch.read_idx, dsfetch.read_caffe_net, dsfetch.read_caffe_blob),
+    *(safe_pickle.load_dict, read_checksums, lmdb_file.check),
+]
+
+
+def check(path, readers=READERS):
+    for read in readers:
+        tracemalloc.start()
+        try:
+            with contextlib.suppress(dsfetch.DsfetchError):
+                read(path)
+            assert tracemalloc.get_traced_memory()[1] < 100e6
+        finally:
+            tracemalloc.stop()
+
+
+@pytest.mark.parametrize("seed", [*TEXT_SEEDS, *WRITTEN], indirect=True)
+@given(edits=EDITS)
+def test_a_damaged_file_gives_a_result_or_a_clear_error(tmp_path, seed, edits):
+    data = bytearray(seed)
+    is_lmdb = lmdb_file.matches(seed)  # only its header is parsed here; the rest is the library's
+    for where, removed, inserted in edits:
+        at = int(where * (160 if is_lmdb else len(data)))
+        data[at : at + removed] = inserted
+
+    check(write(tmp_path / "fuzzed", bytes(data)), [lmdb_file.check] if is_lmdb else READERS)
+
+
+@given(payload=st.binary(max_size=40), at=st.integers(0, 150))
+def test_a_record_with_a_valid_frame_and_any_payload(tmp_path, payload, at):
+    if not (tmp_path / "train.tfrecord").exists():
+        np.savez("seed.npz", x=pixels(1, 2, 2), y=[0])
+        dsfetch.convert("seed.npz", to="tfrecord", out=".")
+    [example] = dsfetch.read_tfrecord("train.tfrecord", raw=True)
+    framed = framing.frame(example[:at] + payload[:1] + example[at + 1 :]) + framing.frame(payload)
+
+    check(write(tmp_path / "fuzzed", framed), [convert, READERS[2]])
+
+
+def npy_claiming(shape):
+    header = {"descr": "|u1", "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(buffer := io.BytesIO(), header)
+    return buffer.getvalue()
+
+
+TERABYTES = struct.pack("<Q", 1 << 42)
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"\0\0\x08\3" + struct.pack(">3I", 2, 1 << 20, 1 << 21),
+        npy_claiming((2, 1 << 42)),
+        TERABYTES + struct.pack("<I", framing.mask(framing.native_crc().value(TERABYTES))),
+    ],
+    ids=["idx", "npy", "tfrecord"],
+)
+def test_a_header_that_claims_terabytes_allocates_nothing(tmp_path, data, pack):
+    path = write(tmp_path / "huge", pack(data + bytes(99)))
+
+    check(path, [*READERS, dsfetch.inspect])
+    assert not dsfetch.inspect(path)["ok"]
