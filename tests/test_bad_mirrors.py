@@ -132,6 +132,23 @@ def test_a_named_mirror_that_trickles_on_every_connection_is_left(mirror, publis
     assert origin.sent > 0.9 * SIZE
 
 
+def test_a_distant_mirror_that_ignores_range_still_finishes_a_partial_file(mirror, register):
+    register("data", FILES, mirror(FILES, die_after=MB))
+    with pytest.raises(dsfetch.UnavailableError):
+        dsfetch.get("data", retries=0)
+    server = mirror(FILES, ignore_range=True, cut_after=MB // 2)
+
+    def answer_late(handler):
+        time.sleep(0.2)
+        server.faults.cut_after *= len(server.requests) == 1
+
+    server.hook = answer_late
+    register("data", FILES, server)
+
+    assert contents(dsfetch.get("data")) == FILES
+    assert len(server.requests) == 2
+
+
 def test_retry_after_is_obeyed(mirror, register):
     times = []
     server = mirror(FILES, status=503, retry_after="1", times=1)

@@ -46,6 +46,8 @@ class Planner:
 
     def plan(self, now: float) -> None:
         self._measure(now)
+        if self.crawls(now):
+            self.solo = None
         self._open_tiers(now)
         usable = sorted((s for s in self.live() if s.tier <= self._open_tier), key=self._rank)
         self._recruit(usable, now)
@@ -68,7 +70,7 @@ class Planner:
             return stream.position < stream.limit or stream.body is None
         if gaps[0][0] == stream.position:
             return False
-        if stream.body is None or stream.body.ranged:
+        if stream.body.ranged if stream.body else stream.source.ranges is not False:
             return gaps[0][0] - max(stream.position, stream.start) > _OVERTAKEN_BY
         # It ignores Range, and is repeating what we have.
         others = [s for s in self.live() if s is not stream.source and s.tier <= self._open_tier]
@@ -167,6 +169,9 @@ class Planner:
             and self._partial.size is not None
             and not self._is_held_back()
         )
+        must_restart = self._partial.held.total and not self.streams
+        if must_restart and any(source.ranges is not False for source in idle):
+            healthy = [source for source in healthy if source.ranges is not False]
         if not healthy or self.crawls(now):
             chosen = idle[:1]
         elif self._is_worth_sharing(now) or is_slow:
