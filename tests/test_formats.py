@@ -64,6 +64,7 @@ ROWS = "7,0,1,2,3\n8,4,5,6,255\n"
         ROWS,
         "label,pixel0,pixel1,pixel2,pixel3\r\n\r\n" + ROWS.strip(),
         "\ufeffMy digits\n\nLabel;a;b;c;d\n" + ROWS.replace(",", ";"),
+        "2x2,2x1,1x2,1x1,label,note\n3,2,1,0,7,seen\n255,6,5,4,8,new\n",
         ",a,b,c,d,label\n0,0,1,2,3,7\n1,4,5,6,255,8\n",
         '"7"\t"0"\t"1"\t"2"\t"3,0"\t\n8\t4\t5\t6\t255\t\n',
     ],

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dsfetch import progress
 from dsfetch.errors import UsageError
 from dsfetch.formats.ctf import dense
 from dsfetch.formats.items import Splits
@@ -21,6 +22,7 @@ from dsfetch.formats.samples import Facts, Sample, Samples, describe, narrowed, 
 
 _NUMBER = re.compile(r"[-+]?[0-9.,]+([eE][-+]?[0-9]+)?")
 _LABEL = re.compile(r"(labels?|class|target|digit|y)[ _]?\d*")
+_PIXEL = re.compile(r"(pixel|px|p)[ _.]?\d{1,9}|\d{1,9}(x\d{1,9}){1,2}")
 _ROW_NUMBER = re.compile(r"|#|id|imageid|index|unnamed: 0")
 
 
@@ -76,6 +78,8 @@ def _read(path: Path) -> Iterator[Sample]:
                     header = row if len(row) >= len(header) else header
                     continue
                 columns = _columns(header if len(header) > len(row) / 2 else [], len(row))
+                if not columns.labels:
+                    progress.warn(f"{path} seems to have no label column; every value is a pixel.")
             yield _sample(row, columns, separator)
         if columns is None:
             raise ValueError("no row of numbers has been found by here")
@@ -97,18 +101,23 @@ def _columns(header: list[str], width: int) -> Columns:
         raise ValueError(f"it has {width} values, but the header has {len(header)} names")
     names = [name.strip().lstrip("#").strip().lower() for name in header]
     labels = [at for at, name in enumerate(names) if _LABEL.fullmatch(name)]
-    skipped = {*labels, *(at for at, name in enumerate(names) if _ROW_NUMBER.fullmatch(name))}
-    pixels = [at for at in range(width) if at not in skipped]
-    last = names[pixels[-1]] if names and pixels else ""
-    named = (
-        tuple(map(int, last.split("x"))) if re.fullmatch(r"\d{1,9}(x\d{1,9}){1,2}", last) else ()
-    )
-    if not labels and len(pixels) - 1 in (
-        math.prod(named),
-        math.prod(square_shape(len(pixels) - 1) or ()),
-    ):
-        labels, pixels = pixels[:1], pixels[1:]
-    shape = named if named and math.prod(named) == len(pixels) else square_shape(len(pixels))
+    # Where the header numbers the pixels, that gives their order, and other columns are notes.
+    places = {
+        at: tuple(map(int, re.findall(r"\d+", name)))
+        for at, name in enumerate(names)
+        if _PIXEL.fullmatch(name)
+    }
+    pixels = sorted(places, key=places.__getitem__)
+    others = [at for at in range(width) if at not in places and at not in labels]
+    others = [at for at in others if not (names and _ROW_NUMBER.fullmatch(names[at]))]
+    if not labels and others and (places or square_shape(len(others) - 1)):
+        labels = [others.pop(0)]
+    pixels = pixels or others
+    shape = square_shape(len(pixels))
+    if places and len(corner := max(places.values())) > 1:
+        shape = tuple(max(axis) for axis in zip(*places.values(), strict=True))
+        if not math.prod(shape) == len(set(places.values())) == len(places):
+            raise ValueError(f"the header does not name each pixel up to {corner} once")
     if not pixels or not (shape or labels):
         raise ValueError(f"{width} values make no square image; add a header that names `label`")
     return Columns(width, labels, pixels, shape or (len(pixels),))
@@ -117,6 +126,7 @@ def _columns(header: list[str], width: int) -> Columns:
 def _sample(row: list[str], columns: Columns, separator: str) -> Sample:
     if len(row) != columns.width:
         raise ValueError(f"it has {len(row)} values, not {columns.width}")
+    row = [row[at] for at in columns.labels + columns.pixels]
     text = " ".join(row)
     if separator != "," and "," in text:
         if ambiguous := re.search(r"(?<![\d,])[1-9]\d{0,2},\d{3}(?!\d)", text):
@@ -127,8 +137,8 @@ def _sample(row: list[str], columns: Columns, separator: str) -> Sample:
     values = dense(text)
     if len(values) != len(row) or not all(map(str.strip, row)):
         raise ValueError("a cell is empty, or holds two numbers")
-    labels = values[columns.labels]
+    labels, pixels = np.split(values, [len(columns.labels)])
     if not np.array_equal(labels, labels.round()):
         raise ValueError(f"the label {labels[0]} is not a whole number")
     label = labels if len(labels) > 1 else next(iter(labels), None)
-    return narrowed(values[columns.pixels]).reshape(columns.shape), label
+    return narrowed(pixels).reshape(columns.shape), label
