@@ -54,7 +54,7 @@ class Known:
             return
         suffix = _suffix(piece.name)
         kind = _KIND_BY_SUFFIX.get(suffix, "pickle" if match.is_content else "anything")
-        for key in (kind, f"*{suffix}"):
+        for key in (kind, _name_key(piece.name)):
             self._unsized[key].add(piece.pin.algorithm)
 
     def has_size(self, size: int) -> bool:
@@ -62,7 +62,7 @@ class Known:
 
     def algorithms(self, name: str, size: int, head: bytes, *, thorough: bool = False) -> set[str]:
         """The hashes that could show what a file is. None, if it can be ruled out unread."""
-        keys = self._unsized if thorough else ("anything", _kind(head), f"*{_suffix(name)}")
+        keys = self._unsized if thorough else ("anything", _kind(head), _name_key(name))
         return set().union(self._by_size.get(size, ()), *(self._unsized.get(k, ()) for k in keys))
 
     def matches(self, digest: Digest) -> list[Match]:
@@ -77,10 +77,15 @@ def _suffix(name: str) -> str:
     return posixpath.splitext(name)[1].lower()
 
 
+def _name_key(name: str) -> str:
+    """A suffix or, since having none says nothing, the whole name."""
+    return f"*{_suffix(name) or _plain_name(name)}"
+
+
 def _kind(head: bytes) -> str:
     if is_zip(head):
         return "zip"
-    if head[:1] == b"\x80":
+    if head[:2] in (b"\x80\2", b"\x80\3", b"\x80\4", b"\x80\5"):
         return "pickle"
     return codec_of(head) or ("" if re.search(rb"[\x00-\x08\x0e-\x19]", head) else "text")
 
