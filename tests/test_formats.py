@@ -92,6 +92,14 @@ def test_cntk_sequences_comments_and_a_missing_final_newline(tmp_path):
     assert second == {"y": [{0: 2.5}]} and len(dsfetch.inspect(path)["warnings"]) == 2
 
 
+@pytest.mark.parametrize("rest", ["", "|labels 1 0 |features 1 2 3 4\n"])
+def test_a_short_cntk_image_is_refused_by_its_own_line(tmp_path, rest):
+    text = "|labels 1 0 |features 1 2 3 4\n\n|labels 0 1 |features 1 2 3\n\n" + rest
+
+    with pytest.raises(dsfetch.DataError, match="line 3: it has 3 values"):
+        dsfetch.convert(write(tmp_path / "a", text), to="npy", out="o")
+
+
 def encoded(array, format="PNG"):
     Image.fromarray(array).save(buffer := io.BytesIO(), format)
     return buffer.getvalue()

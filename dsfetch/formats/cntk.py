@@ -69,7 +69,7 @@ def _stem(split: str, items: Items) -> str:
 
 
 def _class_count(splits: Splits) -> int:
-    count = 0
+    count = 2  # a lone `1` would read back as the label 1
     for items in splits.values():
         if items.labels is not None and items.labels.ndim == 1 and items.count:
             low, high = items.labels.min(), items.labels.max()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 from collections.abc import Iterator
@@ -51,27 +52,26 @@ def text_samples(path: Path) -> list[Samples]:
     def read() -> Iterator[Sample]:
         parser, width = ctf.Parser(path), None
         # One row cannot tell one-hot labels from several labels of which one is set.
-        is_one_hot = all(_is_one_hot(row) for _, row in _pairs(ctf.Parser(path), labels_only=True))
+        first_rows = itertools.islice(_pairs(ctf.Parser(path)), 200)
+        is_one_hot = all(_is_one_hot(row) for _, row in first_rows)
         for pixels, label in _pairs(parser):
             width = width or len(pixels)
             if len(pixels) != width:
-                raise bad_line(path, parser.line - 1, f"it has {len(pixels)} values, not {width}")
+                raise bad_line(path, parser.first_line, f"it has {len(pixels)} values, not {width}")
             yield _image(pixels, path), _hot_index(label) if is_one_hot else label
 
     return [Samples("", read)]
 
 
-def _pairs(parser: ctf.Parser, *, labels_only: bool = False) -> Iterator[tuple[Any, Any]]:
-    for index, sequence in enumerate(parser.sequences()):
-        if labels_only and index == 200:
-            return
+def _pairs(parser: ctf.Parser) -> Iterator[tuple[Any, Any]]:
+    for sequence in parser.sequences():
         names = sorted(
             sequence, key=lambda name: (name.lower() in _LABEL_NAMES, -len(sequence[name][0]))
         )
         is_single = len(names) <= 2 and all(len(samples) == 1 for samples in sequence.values())
         if not is_single or parser.is_sparse.get(names[0]) or not len(sequence[names[0]][0]):
             cause = "images need one dense input, and at most one of labels, on each line"
-            raise bad_line(parser.path, parser.line, f"at or before here, {cause}")
+            raise bad_line(parser.path, parser.first_line, cause)
         yield sequence[names[0]][0], sequence[names[1]][0] if names[1:] else None
 
 

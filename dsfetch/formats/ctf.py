@@ -64,6 +64,7 @@ class Parser:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.line = 0
+        self.first_line = 0  # of the sequence that was last yielded
         self.is_sparse: dict[str, bool] = {}
         self.warnings: dict[str, str] = {}
 
@@ -77,6 +78,7 @@ class Parser:
                 if current:
                     yield current
                 current, lines, current_id = {}, 0, sequence_id
+                self.first_line = self.line
                 if uses_ids and sequence_id is not None:
                     if sequence_id in seen:
                         raise bad_line(self.path, self.line, f"sequence {sequence_id} comes back")

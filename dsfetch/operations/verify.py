@@ -60,7 +60,7 @@ def check(session: Session, names: list[str], *, repair: bool) -> VerifyReport:
         ours = [item for item in damage if item.owner.root == session.cache.home]
         mend(session, ours)
         report.repaired = [item.path for item in ours]
-        damage = [item for item in damage if item not in ours]
+        damage = [item for item in damage if item.owner.root != session.cache.home]
     report.damaged = [(item.path, item.problem) for item in damage]
     return report
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -44,11 +45,14 @@ class Cache:
 
     def discard(self, path: Path) -> None:
         """Remove a tree in one step, so that no reader finds half of it."""
-        with self.scratch() as scratch:
-            try:
-                path.rename(scratch / "discarded")
-            except FileNotFoundError:
-                return
+        try:
+            path = path.rename(fs.temporary_name(self.folder("staging") / "discarded"))
+        except FileNotFoundError:
+            return
+        except OSError as exc:  # freeing space must work on a disk too full for a rename
+            if exc.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+        fs.remove(path)
 
 
 def _check_format(root: Path) -> None:
