@@ -99,11 +99,11 @@ class Dataset(NamedTuple):
         if wanted in choices:
             return wanted
         for choice in choices:
-            if loose(choice) == loose(wanted):
+            if loose(choice) == loose(str(wanted)):
                 return choice
         listing = f"Its {kind}s: {some(choices, 24)}." if choices else f"It has no {kind}s."
         raise UsageError(
-            f"{self.label} has no {kind} {wanted!r}.", hint=nearest(wanted, choices) + listing
+            f"{self.label} has no {kind} {wanted!r}.", hint=nearest(str(wanted), choices) + listing
         )
 
 

@@ -1,3 +1,4 @@
+import os
 import re
 import socket
 import subprocess
@@ -37,6 +38,12 @@ def test_every_public_name_exists():
 )
 def test_mistakes_exit_2_with_a_way_forward(cli, arguments, said):
     assert said in cli(*arguments, exit=2).err
+
+
+def test_flags_may_stand_between_names(cli):
+    assert len(cli("get", "fashion-mini", "--offline", "-q", "FashionMini").out.split()) == 2
+    cli("--cache", "elsewhere", "mirror", "sync", "site", "--offline", "fashion-mini")
+    assert os.path.isdir("elsewhere/blobs")
 
 
 def test_results_go_to_stdout_and_quiet_hides_the_rest(cli, cache):

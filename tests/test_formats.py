@@ -89,7 +89,7 @@ def test_cntk_sequences_comments_and_a_missing_final_newline(tmp_path):
     first, second = dsfetch.read_cntk(path)
 
     assert first["x"].tolist() == [[1, 2], [3, 0]] and first["y"] == [{4: 1}]
-    assert second == {"y": [{0: 2.5}]} and len(dsfetch.inspect(path)["warnings"]) == 2
+    assert second == {"y": [{0: 2.5}]} and len(dsfetch.inspect(path)["warnings"]) == 3
 
 
 @pytest.mark.parametrize("rest", ["", "|labels 1 0 |features 1 2 3 4\n"])
@@ -241,3 +241,24 @@ def test_a_folder_of_named_classes(cli, tmp_path):
     assert "one size" in cli("convert", "./pets", "--to", "npy", "--out", "p", exit=4).err
     cli("preview", "./pets", "--out", "pets.png")
     assert not contents(tmp_path / "p")
+
+
+def test_nothing_in_a_folder_is_left_out_or_joined_silently(cli, tmp_path):
+    dsfetch.convert("fashion-mini", split="train", to="tfrecord", out="data")
+    assert cli.json("inspect", "data")["files"] == {"train.tfrecord": "tfrecord"}
+    dsfetch.convert("fashion-mini", split="train", to="csv", out="data")
+    write(tmp_path / "data/test.tfrecord", "version https://git-lfs.github.com/spec/v1\n")
+
+    said = cli("convert", "./data", "--to", "npy", "--out", "o").err
+
+    assert "Joining train.csv, train.tfrecord" in said and "test.tfrecord is a Git LFS" in said
+    cli("inspect", "data", exit=4)
+    write(tmp_path / "data/figures/a.png", encoded(pixels(4, 4)))
+    assert "both pictures and" in cli("convert", "./data", "--to", "npy", "--out", "p", exit=2).err
+
+
+def test_cntk_text_that_ends_inside_a_sample_is_cut_off(tmp_path):
+    text = "|x 1 2 3\n|x 4 5"
+
+    assert not dsfetch.inspect(write(tmp_path / "a", text))["ok"]
+    assert "pads with zeros" in dsfetch.inspect(write(tmp_path / "a", text + "\n"))["warnings"][0]

@@ -207,7 +207,7 @@ def test_gc_archives_keeps_load_and_verify_working(cli, publish, cache):
     flip_bit(folder / "top/a.txt")
     cli("verify", "own", exit=4)
     cli("verify", "--repair")
-    assert len(server.requests) == 3
+    assert [seen.range_start for seen in server.requests].count(0) == 3
 
 
 def test_gc_archives_keeps_an_archive_whose_files_are_damaged(cli, publish):

@@ -64,6 +64,9 @@ class Registry:
         """A dataset with all of its variants."""
         key = loose(name)
         if key not in self._sources:
+            if os.path.exists(name):
+                hint = "`dsfetch import` takes in files; `dsfetch add` registers your own."
+                raise UsageError(f"{name} is a path, not a dataset's name.", hint=hint)
             raise UsageError(
                 f"No dataset is named {name!r}.",
                 hint=f"{nearest(name, self.names())}`dsfetch list` shows them all.",
@@ -76,6 +79,8 @@ class Registry:
 
     def resolve(self, name: str) -> Dataset:
         """The dataset that NAME or NAME:VARIANT means."""
+        if not isinstance(name, str):
+            raise TypeError(f"A dataset's name is a str, not a {type(name).__name__}.")
         name, _, variant = name.partition(":")
         return self.entry(name).choose(variant)
 

@@ -15,11 +15,23 @@ if TYPE_CHECKING:
 
 
 class Parser(argparse.ArgumentParser):
+    _is_parsing = False
+
     def __init__(self, **keywords: Any) -> None:
         # An abbreviation that works today would break when a similar flag is added.
         super().__init__(
             **keywords, allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter
         )
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Let flags stand between positional arguments, where there are no subcommands."""
+        if self._subparsers or self._is_parsing:
+            return super().parse_known_args(args, namespace)
+        self._is_parsing = True  # older Pythons call back here
+        try:
+            return self.parse_known_intermixed_args(args, namespace)
+        finally:
+            self._is_parsing = False
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}.", hint=f"`{self.prog} --help` shows the options.")

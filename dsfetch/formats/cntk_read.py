@@ -32,6 +32,7 @@ def inspect_text(path: Path) -> Facts:
     parser = ctf.Parser(path)
     streams: dict[str, Facts] = {}
     labels, count = [], 0
+    short_at = 0  # the last sequence with a dense sample that is shorter than earlier ones
     for sequence in parser.sequences():
         count += 1
         for name, samples in sequence.items():
@@ -39,12 +40,18 @@ def inspect_text(path: Path) -> Facts:
             stream["format"] = "sparse" if parser.is_sparse.get(name) else "dense"
             for values in samples:
                 width = max(values) + 1 if isinstance(values, dict) else len(values)
+                if not isinstance(values, dict) and 0 < width < stream["dimension"]:
+                    short_at = count
+                    warning = f"{name!r} is short near line {parser.first_line}"
+                    parser.warnings.setdefault("short", f"{warning}; CNTK pads with zeros")
                 stream["dimension"] = max(stream["dimension"], width)
                 stream["samples"] += 1
                 stream["values"] += len(values)
                 if name.lower() in _LABEL_NAMES and len(values) and _is_one_hot(values):
                     labels.append(_hot_index(values))
     facts = {"records": count, "streams": streams, "warnings": list(parser.warnings.values())}
+    if short_at == count and "end" in parser.warnings:
+        facts["damage"] = [{"problem": f"{path} is cut off inside line {parser.line}."}]
     return facts | label_counts(labels)
 
 

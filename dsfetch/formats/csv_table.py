@@ -36,7 +36,10 @@ class Columns(NamedTuple):
 def write_csv(splits: Splits, folder: Path, name: str) -> None:
     for split, items in splits.items():
         if items.labels is None:
-            raise UsageError(f"CSV needs labels, which {split!r} lacks.", hint="Choose a --split.")
+            raise UsageError(
+                f"CSV needs labels, which {split!r} lacks.",
+                hint="Give its labels too, or choose a --split.",
+            )
         labels = [f"label{n}" for n in range(sum(items.labels.shape[1:]))] or ["label"]
         places = itertools.product(*(range(1, size + 1) for size in items.shape))
         header = labels + [

@@ -57,7 +57,10 @@ def inspect_file(path: Path) -> Facts:
 
 
 def inspect_folder(path: Path) -> Facts:
-    found = {part.split or "all": describe(part.read()) for part in folder_samples(path)}
+    found = {
+        part.split or "train": describe(part.read()) | {"classes": list(part.classes)}
+        for part in folder_samples(path)
+    }
     return {"records": sum(facts["records"] for facts in found.values()), "splits": found}
 
 

@@ -9,10 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from dsfetch import progress
 from dsfetch.errors import DataError, UsageError
 from dsfetch.formats import impostors
 from dsfetch.formats.detect import detect
 from dsfetch.formats.items import Items
+from dsfetch.formats.pictures import SUFFIXES
 from dsfetch.formats.samples import Sample, Samples, gather
 from dsfetch.formats.table import FORMATS, resolve
 from dsfetch.fs import children
@@ -45,7 +47,7 @@ class Loose(NamedTuple):
 def find(paths: Sequence[Path], channel_order: str) -> dict[str, Source]:
     """The splits in some files and folders. Shards of one split are joined in the order given."""
     arrays: list[Loose] = []
-    shards: dict[str, list[Samples]] = {}
+    shards: dict[str, dict[Path, Samples]] = {}
     for path, name in _readable(paths):
         format = FORMATS[name]
         if format.arrays:
@@ -55,9 +57,12 @@ def find(paths: Sequence[Path], channel_order: str) -> dict[str, Source]:
             continue
         for part in resolve(format.samples)(path, *[channel_order] * (name == "lmdb")):
             where = path.parent.name if path.name == "data.mdb" else path.name
-            shards.setdefault(part.split or split_in(where) or "train", []).append(part)
+            shards.setdefault(part.split or split_in(where) or "train", {})[path] = part
     splits: dict[str, Source] = dict(pair(arrays))
-    for split, parts in shards.items():
+    for split, by_path in shards.items():
+        parts = list(by_path.values())
+        if len(parts) > 1:
+            progress.note(f"Joining {some([path.name for path in by_path])} as {split}.")
         if split in splits:
             raise UsageError(
                 f"Two formats both give the split {split!r}.", hint="Give one of them."
@@ -77,25 +82,48 @@ def _chained(parts: Sequence[Samples]) -> Iterator[Sample]:
 
 def _readable(paths: Sequence[Path]) -> Iterator[tuple[Path, str]]:
     """Each source with its format. A plain folder stands for the sources in it."""
-
-    def has_images(name: str) -> bool:
-        return name in FORMATS and bool(FORMATS[name].samples or FORMATS[name].arrays)
-
-    for path in paths:
+    for path in dict.fromkeys(paths):
         name = detect(path)
-        inner = (
-            [p for p in children(path) if not p.name.startswith(".")] if name == "folder" else []
-        )
-        found = (
-            [(p, kind) for p in inner if has_images(kind := detect(p))] if inner else [(path, name)]
-        )
-        if not found or not has_images(found[0][1]):
-            with suppress(OSError), open(path, "rb") as stream:
-                if impostor := impostors.identify(stream.read(512)):
-                    raise impostor.error(path)
-            hint = "`dsfetch inspect` says more. Unpack an archive first."
-            raise DataError(f"{path} ({name}) is not a source of labelled images.", hint=hint)
-        yield from found
+        inner = _sources_in(path) if name in ("folder", "images") else []
+        # A table or a listing beside pictures is only about them.
+        rivals = [p.name for p, kind in inner if kind not in ("csv", "cntk_legacy")]
+        if name == "images" and rivals:
+            raise UsageError(
+                f"{path} holds both pictures and {some(rivals, 3)}.",
+                hint="Name the files that you mean, or give a folder that has only the pictures.",
+            )
+        if _has_images(name):
+            yield path, name
+        elif inner:
+            yield from inner
+        else:
+            raise _not_a_source(path, name)
+
+
+def _sources_in(folder: Path) -> list[tuple[Path, str]]:
+    found = []
+    for path in children(folder):
+        is_data_folder = path.is_dir() and (path / "data.mdb").exists()
+        if path.name.startswith(".") or path.suffix.lower() in SUFFIXES:
+            continue
+        name = detect(path) if path.is_file() or is_data_folder else "folder"
+        if _has_images(name):
+            found.append((path, name))
+        elif path.is_file() and split_in(path.name) and name != "text":
+            progress.warn(f"Left out: {_not_a_source(path, name).message}")
+    return found
+
+
+def _has_images(name: str) -> bool:
+    return name in FORMATS and bool(FORMATS[name].samples or FORMATS[name].arrays)
+
+
+def _not_a_source(path: Path, name: str) -> DataError:
+    with suppress(OSError), open(path, "rb") as stream:
+        if impostor := impostors.identify(stream.read(512)):
+            return impostor.error(path)
+    hint = "Unpack it first." if name in ("tar", "zip") else "`dsfetch inspect` shows what it is."
+    return DataError(f"{path} ({name}) is not a source of labelled images.", hint=hint)
 
 
 def split_in(name: str) -> str:

@@ -42,7 +42,7 @@ def read_tfrecord(path: StrPath, *, raw: bool = False) -> Iterator[Any]:
     if reader.problem:
         raise DataError(
             f"{path}: {reader.problem} at {reader.offset}.",
-            hint=f"To keep the intact records: dsfetch repair {quoted(path)} --out FILE",
+            hint=f"If it is a TFRecord file: dsfetch repair {quoted(path)} --out FILE",
         )
 
 

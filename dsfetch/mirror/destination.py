@@ -43,6 +43,8 @@ class Folder:
     def __init__(self, address: str) -> None:
         self.address = os.path.abspath(os.path.expanduser(address))
         self._root = Path(self.address)
+        if self._root.is_file():
+            raise UsageError(f"{address} is a file.", hint="Give a folder.")
 
     def listing(self) -> dict[str, Stored]:
         found = {}

@@ -18,7 +18,7 @@ from dsfetch.mirror import contents
 from dsfetch.mirror.contents import Share, named_path
 from dsfetch.mirror.destination import Destination, Stored, is_abandoned_write, open_destination
 from dsfetch.mirror.upload import Outcome, Upload, digest_at, upload, upload_remotely
-from dsfetch.model import FileSpec
+from dsfetch.model import FileSpec, loose
 from dsfetch.operations.arguments import as_list
 from dsfetch.operations.folders import ensure_blobs
 from dsfetch.operations.session import Session
@@ -52,6 +52,11 @@ def sync(
     stored = target.listing()
     index = _read_index(target, stored, must_exist=check)
     if check:
+        held = {loose(listed.dataset) for listed in index.files.values()}
+        if absent := [name for name in as_list(names) if loose(name.partition(":")[0]) not in held]:
+            raise DataError(
+                f"{target.address} lacks {', '.join(absent)}.", hint="Sync without --check."
+            )
         return _audit(target, index, stored)
     shares = contents.choose(session, as_list(names), include_gated=include_gated)
     if not shares:

@@ -60,7 +60,10 @@ def add_own(
         raise UsageError(f"{without_login(base_url)!r} is not a URL.", hint="Correct --base-url.")
     old = _in_project(session, name)
     if old is None and name in session.registry:
-        progress.warn(f"In this project, {name} now hides the registry's dataset of that name.")
+        progress.warn(
+            f"In this project, {name} now hides the registry's dataset of that name. If these are "
+            f"its files, delete the entry from {PROJECT_FILE} and use `dsfetch import` instead."
+        )
     new = read_checksums(existing_path(listing)) if listing else []
     for source in sources:
         is_remote = is_url(source) or "://" in source

@@ -22,6 +22,7 @@ from dsfetch.operations.load import ensure_arrays, readable_splits
 from dsfetch.operations.places import ARRAYS_PART, arrays_name
 from dsfetch.operations.session import Session
 from dsfetch.store import trees
+from dsfetch.text import some
 
 
 @local_errors()
@@ -69,11 +70,22 @@ def open_source(
         return dataset.label.replace(":", "-"), _dataset_splits(session, dataset, wanted)
     from dsfetch.formats import sources
 
+    for name in as_list(source):
+        if name in session.registry and not os.path.exists(name):
+            raise UsageError(
+                f"{name} is a dataset, not a path.",
+                hint="Give one dataset at a time, with no files.",
+            )
     paths = [existing_path(path) for path in as_list(source)]
     if not paths:
         raise UsageError("There is nothing to read.", hint="Give a dataset's name, or files.")
     chosen = sources.choose_splits(sources.find(paths, channel_order), wanted)
-    return "data", {split: sources.as_items(found, paths[0]) for split, found in chosen.items()}
+    if classes := next(iter(chosen.values())).classes if chosen else ():
+        progress.note(f"Labels: {some([f'{n} is {name}' for n, name in enumerate(classes)], 20)}.")
+    where = some(list(map(str, paths)), 2)
+    return "data", {
+        split: sources.as_items(found, f"{where} ({split})") for split, found in chosen.items()
+    }
 
 
 def _dataset_splits(session: Session, dataset: Dataset, wanted: list[str]) -> dict[str, Items]:

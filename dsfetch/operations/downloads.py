@@ -155,6 +155,8 @@ def _explain(dataset: Dataset, failures: list[tuple[FileSpec, DsfetchError]]) ->
         return DataError(message, hint=hint)
     if dataset.manual:
         return UnavailableError(message, hint=_manual_steps(dataset, [f for f, _ in failures]))
+    if "no such file or directory" in message:
+        message += f"\nA folder that is a mirror holds {dataset.name}/FILE."
     by_hand = (
         ""
         if dataset.name == UNREGISTERED

@@ -11,7 +11,7 @@ from dsfetch.formats import cityscapes, impostors, preview, sources
 from dsfetch.formats.detect import detect
 from dsfetch.formats.samples import Samples, each
 from dsfetch.formats.table import FORMATS, resolve
-from dsfetch.fs import StrPath
+from dsfetch.fs import StrPath, children
 from dsfetch.operations import output
 from dsfetch.operations.arguments import existing_path
 from dsfetch.operations.convert import dataset_named
@@ -41,12 +41,32 @@ def describe(recogniser: Recogniser, path: Path) -> dict[str, Any]:
     try:
         if name in FORMATS:
             facts |= resolve(FORMATS[name].inspect)(path)
+        elif name == "folder":
+            facts |= _describe_files(recogniser, path)
         elif "registered" not in facts:
             raise _not_data(path)
     except DataError as exc:
         facts |= {"damage": [{"problem": exc.message}], "hint": exc.hint}
     facts["ok"] = not facts.setdefault("damage", [])
     return facts
+
+
+def _describe_files(recogniser: Recogniser, folder: Path) -> dict[str, Any]:
+    """A plain folder is as whole as the files in it whose formats are known."""
+    files = [path for path in children(folder) if path.is_file() and not path.name.startswith(".")]
+    known = {
+        path.name: describe(recogniser, path)
+        for path in files
+        if detect(path) not in ("unknown", "empty")
+    }
+    if not known:
+        raise _not_data(folder)
+    formats = {name: facts["format"] for name, facts in known.items()}
+    bad = [name for name, facts in known.items() if not facts["ok"]]
+    return {
+        "files": formats,
+        "damage": [{"problem": f"{name} does not pass; inspect it"} for name in bad],
+    }
 
 
 def _not_data(path: Path) -> DataError:

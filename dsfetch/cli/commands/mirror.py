@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from dsfetch import progress
 from dsfetch.cli import flags, terminal
 from dsfetch.errors import UnavailableError, UsageError
 from dsfetch.extras import require
@@ -152,6 +153,8 @@ def _use(args: Namespace) -> None:
             hint = "Put the login in ~/.netrc, or define the mirror with `token_env`."
             raise UsageError("A URL with a password is not saved.", hint=hint)
         is_path = mirror not in session.mirrors.known and "://" not in name
+        if is_path and not os.path.isdir(os.path.expanduser(name)):
+            progress.warn(f"{name} is not a folder at present.")
         names.append(os.path.abspath(os.path.expanduser(name)) if is_path else name)
     path = session.settings.user_file
     save_preference(path, names)

@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from dsfetch.cli import flags, terminal
+from dsfetch.errors import UsageError
 from dsfetch.operations import examine, output
 
 EXAMPLES = """\
@@ -23,8 +24,13 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    count = min(args.count, 1024)
-    picture = examine.draw(flags.session(args), args.sources, args.split, count, args.channel_order)
+    if args.out.suffix.lower() not in (".png", "") or not 1 <= args.count <= 1024:
+        raise UsageError(
+            "That picture cannot be drawn.", hint="Name it .png; --count is 1 to 1024."
+        )
+    picture = examine.draw(
+        flags.session(args), args.sources, args.split, args.count, args.channel_order
+    )
     with output.one_file(args.out, force=args.force) as stream:
         stream.write(picture)
     terminal.show(args.out)

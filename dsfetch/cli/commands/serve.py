@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from dsfetch import progress
 from dsfetch.cli import flags, terminal
-from dsfetch.errors import LocalError
+from dsfetch.errors import LocalError, UsageError
 from dsfetch.extras import require
 from dsfetch.text import parse_size
 
@@ -30,6 +30,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    if args.port > 65535:
+        raise UsageError(f"{args.port} is not a port.", hint="Choose one up to 65535.")
     require("aiohttp", extra="serve", purpose="`serve`")
     progress.confirm_download = lambda label, size: None  # --max-pull decides, not a prompt
     with suppress(KeyboardInterrupt):
@@ -51,7 +53,7 @@ async def _serve(args: Namespace) -> None:
     try:
         try:
             await web.TCPSite(runner, args.host, args.port, backlog=1024).start()
-        except (OSError, OverflowError) as exc:
+        except OSError as exc:
             message = f"Cannot listen on {args.host} port {args.port}: {exc}."
             raise LocalError(message, hint="Choose another --port or --host.") from exc
         port = runner.addresses[0][1]
