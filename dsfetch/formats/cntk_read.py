@@ -65,6 +65,8 @@ def text_samples(path: Path) -> list[Samples]:
             width = width or len(pixels)
             if len(pixels) != width:
                 raise bad_line(path, parser.first_line, f"it has {len(pixels)} values, not {width}")
+            if isinstance(label, dict) and not (is_one_hot and _is_one_hot(label)):
+                raise bad_line(path, parser.first_line, "sparse labels must be one-hot")
             yield _image(pixels, path), _hot_index(label) if is_one_hot else label
 
     return [Samples("", read)]

@@ -114,7 +114,7 @@ class Parser:
             except ValueError as exc:
                 raise bad_line(self.path, self.line, exc) from exc
             if samples:
-                yield int(start) if start.strip() else None, dict(samples)
+                yield int(start.strip()) if start.strip() else None, dict(samples)
 
     def _sample(self, item: str) -> tuple[str, Values]:
         if not item[:1].strip():
