@@ -7,7 +7,19 @@ import tarfile
 import zipfile
 
 import dsfetch
-from harness import DSFETCH, MIB, PYTHON, TMPFS, clear, main, race, run, target, workspace
+from harness import (
+    DSFETCH,
+    MIB,
+    PYTHON,
+    TMPFS,
+    clear,
+    main,
+    race,
+    run,
+    target,
+    warm_memory,
+    workspace,
+)
 from support.files import MINI, MNIST_FILES, write
 
 TARFILE = "import tarfile; tarfile.open('a.tar.gz').extractall('out', filter='data')"
@@ -61,7 +73,7 @@ def scaling():
     for count in (20_000, 200_000):
         with workspace(TMPFS):
             make_tar(count)
-            costs += race({f"{count:,} files": GET}, 1, fresh).values()
+            costs += race({f"{count:,} files": GET}, 1, lambda: (fresh(), warm_memory(3))).values()
     target("time for ten times the files", costs[1].seconds / costs[0].seconds, at_most=12)
     with workspace(TMPFS):
         with (

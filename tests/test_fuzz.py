@@ -134,7 +134,7 @@ def test_a_header_that_claims_terabytes_allocates_nothing(tmp_path, data, pack):
     assert not dsfetch.inspect(path)["ok"]
 
 
-@pytest.mark.parametrize("text", ["0 |a 1 2 |b 3:2\n", "\x1f0 |a 1 |b 0:1 1:1\n"])
+@pytest.mark.parametrize("text", ["0 |a 1 2 |b 3:2\n", "\x1f0 |a 1 2 3 |b 0:1 1:1\n"])
 def test_cntk_labels_that_are_sparse_but_not_one_hot_are_refused(tmp_path, text):
     with pytest.raises(dsfetch.DataError, match="line 1: sparse labels"):
         convert(write(tmp_path / "a", text))
