@@ -16,6 +16,8 @@ from support.files import MNIST_FILES
 from support.mirror import Mirror, Refusing
 from support.proxy import Proxy
 
+pytest.register_assert_rewrite("promises")
+
 GUARD = Path(__file__).parent / "guard"
 runpy.run_path(str(GUARD / "sitecustomize.py"))
 
