@@ -3,14 +3,14 @@
 import numpy as np
 
 import dsfetch
-from dsfetch.formats.framing import frame
+from dsfetch.formats.tfrecord.framing import frame
 from harness import DSFETCH, PYTHON, TMPFS, main, race, run, target, workspace
 from support.files import noise, pixels
 
 UNCHECKED = "from tfrecord.reader import tfrecord_iterator\nfor _ in tfrecord_iterator('a'): pass"
 PLAIN_LOOP = """
 import lmdb, numpy as np
-from dsfetch.formats.messages import message_class
+from dsfetch.formats.protobuf import message_class
 datum = message_class("Datum")()
 for _, value in lmdb.open("train_lmdb", readonly=True, lock=False).begin().cursor():
     datum.ParseFromString(value)

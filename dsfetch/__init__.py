@@ -19,13 +19,13 @@ _HOMES = {
     "import_files": "operations.ingest",
     "inspect": "operations.examine",
     "load": "operations.load",
-    "read_caffe_blob": "formats.caffe_binary",
-    "read_caffe_net": "formats.caffe_net",
-    "read_cityscapes": "formats.cityscapes",
-    "read_cntk": "formats.ctf",
-    "read_idx": "formats.idx",
-    "read_lmdb": "formats.datums",
-    "read_tfrecord": "formats.tfrecord",
+    "read_caffe_blob": "formats.caffe.binary",
+    "read_caffe_net": "formats.caffe.net",
+    "read_cityscapes": "formats.cityscapes.scenes",
+    "read_cntk": "formats.cntk.ctf",
+    "read_idx": "formats.arrays.idx",
+    "read_lmdb": "formats.lmdb.datums",
+    "read_tfrecord": "formats.tfrecord.examples",
     "repair": "operations.examine",
     "sync": "mirror.sync",
     "verify": "operations.verify",
@@ -58,13 +58,13 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from dsfetch.formats.caffe_binary import read_caffe_blob
-    from dsfetch.formats.caffe_net import read_caffe_net
-    from dsfetch.formats.cityscapes import read_cityscapes
-    from dsfetch.formats.ctf import read_cntk
-    from dsfetch.formats.datums import read_lmdb
-    from dsfetch.formats.idx import read_idx
-    from dsfetch.formats.tfrecord import read_tfrecord
+    from dsfetch.formats.arrays.idx import read_idx
+    from dsfetch.formats.caffe.binary import read_caffe_blob
+    from dsfetch.formats.caffe.net import read_caffe_net
+    from dsfetch.formats.cityscapes.scenes import read_cityscapes
+    from dsfetch.formats.cntk.ctf import read_cntk
+    from dsfetch.formats.lmdb.datums import read_lmdb
+    from dsfetch.formats.tfrecord.examples import read_tfrecord
     from dsfetch.mirror.sync import sync
     from dsfetch.operations.convert import convert
     from dsfetch.operations.examine import inspect, repair

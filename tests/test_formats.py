@@ -11,8 +11,8 @@ import pytest
 from PIL import Image
 
 import dsfetch
-from dsfetch.formats.messages import message_class
-from dsfetch.formats.table import WRITERS
+from dsfetch.formats.dispatch import WRITERS
+from dsfetch.formats.protobuf import message_class
 from support.files import contents, cut, pixels, write, zip_bytes
 from support.published import pose_as
 

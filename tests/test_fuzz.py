@@ -14,9 +14,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dsfetch
+from dsfetch.archives import unpack
 from dsfetch.catalog.checksums import read_checksums
 from dsfetch.catalog.index import Index, parse_index
-from dsfetch.formats import framing, lmdb_file, safe_pickle, sources, unpack
+from dsfetch.formats import sources
+from dsfetch.formats.arrays import safe_pickle
+from dsfetch.formats.lmdb import lmdb_file
+from dsfetch.formats.tfrecord import framing
 from support.files import idx_bytes, pixels, tar_bytes, write, zip_bytes
 
 NET = b"""input: "d" input_dim: 1 input_dim: 3 input_dim: 9 input_dim: 9

@@ -1,1 +1,1 @@
-"""Bytes to arrays and back, and archives. Nothing here knows of the cache."""
+"""Bytes to arrays and back, with a folder for each family. Nothing here knows of the cache."""

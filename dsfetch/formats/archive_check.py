@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from dsfetch import fs
-from dsfetch.formats import tar_members, zip_members
-from dsfetch.formats.compression import open_content
-from dsfetch.formats.members import Member
+from dsfetch.archives import tar_members, zip_members
+from dsfetch.archives.compression import open_content
+from dsfetch.archives.members import Member
 from dsfetch.formats.samples import Facts
 
 

@@ -6,20 +6,15 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from dsfetch.archives.compression import HEAD, codec_of, head_of, open_content
+from dsfetch.archives.members import is_tar, is_zip
 from dsfetch.errors import DataError, LocalError
-from dsfetch.formats import (
-    caffe_binary,
-    datums,
-    framing,
-    idx,
-    impostors,
-    lmdb_file,
-    npy,
-    pictures,
-    salvage,
-)
-from dsfetch.formats.compression import HEAD, codec_of, head_of, open_content
-from dsfetch.formats.members import is_tar, is_zip
+from dsfetch.formats import not_data
+from dsfetch.formats.arrays import idx, npy
+from dsfetch.formats.caffe import binary
+from dsfetch.formats.images import pictures
+from dsfetch.formats.lmdb import datums, lmdb_file
+from dsfetch.formats.tfrecord import framing, recovery
 from dsfetch.text import encoding_of
 
 
@@ -32,7 +27,7 @@ def detect(path: Path) -> str:
     is_named_tfrecord = "tfrecord" in path.name.lower()
     if framing.is_header(raw) or (is_named_tfrecord and len(raw) < framing.HEADER.size):
         return "tfrecord"
-    if impostor := impostors.identify(raw):
+    if impostor := not_data.identify(raw):
         return impostor.format
     if lmdb_file.matches(raw):
         return "lmdb"
@@ -67,7 +62,7 @@ def _content(head: bytes, start: bytes) -> str:
         return "idx"
     if head.startswith(npy.MAGIC):
         return "npy"
-    if not impostors.is_text(head):
+    if not not_data.is_text(head):
         return ""
     text = start.decode(encoding_of(head), errors="replace")
     lines = [line.strip() for line in text.splitlines() if line.strip()][:30]
@@ -92,11 +87,11 @@ def _content(head: bytes, start: bytes) -> str:
 def _by_elimination(path: Path, raw: bytes, is_named_tfrecord: bool) -> str:
     """Formats with no magic number, and a TFRecord whose first header is damaged."""
     with suppress(LocalError):
-        if is_named_tfrecord or salvage.holds_a_record(path):
+        if is_named_tfrecord or recovery.holds_a_record(path):
             return "tfrecord"
     for name, suffix, resembles, inspect in (
-        ("caffemodel", ".caffemodel", caffe_binary.is_net, caffe_binary.parse_net),
-        ("binaryproto", ".binaryproto", caffe_binary.is_blob, caffe_binary.read_caffe_blob),
+        ("caffemodel", ".caffemodel", binary.is_net, binary.parse_net),
+        ("binaryproto", ".binaryproto", binary.is_blob, binary.read_caffe_blob),
     ):
         with suppress(DataError):
             if resembles(raw) and (path.suffix == suffix or len(inspect(path))):

@@ -10,8 +10,8 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dsfetch.archives.compression import COPY_AGAIN, CutOffError
 from dsfetch.errors import DataError
-from dsfetch.formats.compression import COPY_AGAIN, CutOffError
 
 Array = NDArray[Any]
 _BATCH_BYTES = 1 << 19

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from dsfetch import progress
 from dsfetch.errors import DataError, UsageError
-from dsfetch.formats import impostors
+from dsfetch.formats import not_data
 from dsfetch.formats.detect import detect
+from dsfetch.formats.dispatch import FORMATS, resolve
+from dsfetch.formats.images.pictures import SUFFIXES
 from dsfetch.formats.items import Items
-from dsfetch.formats.pictures import SUFFIXES
 from dsfetch.formats.samples import Sample, Samples, gather
-from dsfetch.formats.table import FORMATS, resolve
 from dsfetch.fs import children
 from dsfetch.model import is_dataset_name
 from dsfetch.text import some
@@ -120,7 +120,7 @@ def _has_images(name: str) -> bool:
 
 def _not_a_source(path: Path, name: str) -> DataError:
     with suppress(OSError), open(path, "rb") as stream:
-        if impostor := impostors.identify(stream.read(512)):
+        if impostor := not_data.identify(stream.read(512)):
             return impostor.error(path)
     hint = "Unpack it first." if name in ("tar", "zip") else "`dsfetch inspect` shows what it is."
     return DataError(f"{path} ({name}) is not a source of labelled images.", hint=hint)

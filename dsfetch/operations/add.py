@@ -8,13 +8,13 @@ from pathlib import Path
 from urllib.parse import quote
 
 from dsfetch import fs, progress
+from dsfetch.archives.unpack import unpacked_name
 from dsfetch.catalog import editing
 from dsfetch.catalog.checksums import read_checksums
 from dsfetch.catalog.entry import NAME_RULE, is_url
 from dsfetch.catalog.index import INDEX_FILE, parse_index
 from dsfetch.catalog.settings import PROJECT_FILE
 from dsfetch.errors import UsageError
-from dsfetch.formats.unpack import unpacked_name
 from dsfetch.model import Dataset, FileSpec, inner_path, is_dataset_name, loose
 from dsfetch.operations.arguments import existing_path
 from dsfetch.operations.fetch import describe_url, pin_by_download

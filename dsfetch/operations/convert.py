@@ -11,9 +11,9 @@ from typing import Unpack
 from dsfetch import fs, progress
 from dsfetch.catalog.settings import Options
 from dsfetch.errors import UsageError, local_errors
-from dsfetch.formats import npy
+from dsfetch.formats.arrays import npy
+from dsfetch.formats.dispatch import WRITERS, lookup
 from dsfetch.formats.items import Array, Items
-from dsfetch.formats.table import WRITERS, lookup
 from dsfetch.fs import StrPath
 from dsfetch.model import Dataset, is_dataset_name
 from dsfetch.operations import output

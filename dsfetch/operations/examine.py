@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from dsfetch.errors import DataError, UsageError, local_errors
-from dsfetch.formats import cityscapes, impostors, preview, sources
+from dsfetch.formats import not_data, sources
+from dsfetch.formats.cityscapes import scenes
 from dsfetch.formats.detect import detect
+from dsfetch.formats.dispatch import FORMATS, resolve
+from dsfetch.formats.images import grid
 from dsfetch.formats.samples import Samples, each
-from dsfetch.formats.table import FORMATS, resolve
 from dsfetch.fs import StrPath, children
 from dsfetch.operations import output
 from dsfetch.operations.arguments import existing_path
@@ -73,7 +75,7 @@ def _not_data(path: Path) -> DataError:
     if path.is_dir():
         return DataError(f"{path} is a folder of no known layout.", hint="Inspect the files in it.")
     with open(path, "rb") as stream:
-        return impostors.not_a("in a format that dsfetch knows", path, stream.read(512))
+        return not_data.not_a("in a format that dsfetch knows", path, stream.read(512))
 
 
 @local_errors()
@@ -111,17 +113,17 @@ def draw(
 ) -> bytes:
     if dataset := dataset_named(session, names):
         if dataset.read.get("reader") == "cityscapes":
-            return preview.draw(
+            return grid.draw(
                 load_cityscapes(session, dataset, split or "train", {}).previews(count)
             )
         data = load_split(session, dataset, dataset.split(split or readable_splits(dataset)[0]))
-        return preview.draw(previews(data, count))
+        return grid.draw(previews(data, count))
     paths = [existing_path(name) for name in names]
     if detect(paths[0]) == "cityscapes":
-        found = cityscapes.splits_in(paths[0])
+        found = scenes.splits_in(paths[0])
         split = split or ("train" if "train" in found else "".join(found[:1]))
-        return preview.draw(cityscapes.read_cityscapes(paths[0], split).previews(count))
+        return grid.draw(scenes.read_cityscapes(paths[0], split).previews(count))
     splits = sources.choose_splits(sources.find(paths, channel_order), [split] if split else [])
     source = splits.get("train") or next(iter(splits.values()))
     samples = source.read() if isinstance(source, Samples) else each(source)
-    return preview.draw(preview.cells_of(samples, source.classes, count))
+    return grid.draw(grid.cells_of(samples, source.classes, count))

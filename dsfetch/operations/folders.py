@@ -83,7 +83,7 @@ def _add(session: Session, tree: Tree, dataset: Dataset, file: FileSpec) -> bool
 
 def _unpack(session: Session, file: FileSpec, held: Held, target: Path) -> dict[str, str]:
     if file.unpack and not held.content_only:
-        from dsfetch.formats import unpack
+        from dsfetch.archives import unpack
 
         if unpack.may_be_packed(file.name):
             hashes = unpack.unpack(held.pieces[0][1].path, file.name, target)

@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from dsfetch.archives.compression import codec_of
+from dsfetch.archives.members import is_zip
 from dsfetch.digest import Digest, Pin
-from dsfetch.formats.compression import codec_of
-from dsfetch.formats.members import is_zip
 from dsfetch.model import Dataset, FileSpec
 
 _KIND_BY_SUFFIX = {

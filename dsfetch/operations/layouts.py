@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from dsfetch import fs, progress
+from dsfetch.archives.compression import open_content
 from dsfetch.errors import UnavailableError, UsageError
-from dsfetch.formats.compression import open_content
 from dsfetch.model import Dataset, FileSpec
 from dsfetch.operations import output
 from dsfetch.operations.folders import ensure_folder

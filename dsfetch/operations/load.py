@@ -15,7 +15,7 @@ from dsfetch.operations.split import Split
 from dsfetch.store import trees
 
 if TYPE_CHECKING:
-    from dsfetch.formats.cityscapes import CityscapesSplit
+    from dsfetch.formats.cityscapes.scenes import CityscapesSplit
 
 _CITYSCAPES_OPTIONS = ("target", "coarse", "size", "transform")
 
@@ -44,7 +44,7 @@ def load(name: str, split: str = "train", **options: Any) -> Split | CityscapesS
 def load_cityscapes(
     session: Session, dataset: Dataset, split: str, extra: dict[str, Any]
 ) -> CityscapesSplit:
-    from dsfetch.formats.cityscapes import read_cityscapes
+    from dsfetch.formats.cityscapes.scenes import read_cityscapes
     from dsfetch.operations.folders import ensure_folder
 
     files = dataset.select([split], ["gtCoarse.zip"] if extra.get("coarse") else [])
@@ -80,7 +80,7 @@ def ensure_arrays(session: Session, dataset: Dataset, split: str) -> Path:
 
 def _build_arrays(session: Session, dataset: Dataset, split: str, name: str) -> trees.Tree:
     from dsfetch.digest import digest_file
-    from dsfetch.formats import npy, published
+    from dsfetch.formats.arrays import npy, published
     from dsfetch.operations.folders import ensure_folder
     from dsfetch.store.locks import locked
 

@@ -9,10 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dsfetch import fs
-from dsfetch.digest import Digest, Hasher, digest_file
-from dsfetch.errors import DataError
-from dsfetch.formats import idx, impostors, tar_members, zip_members
-from dsfetch.formats.compression import (
+from dsfetch.archives import tar_members, zip_members
+from dsfetch.archives.compression import (
     COPY_AGAIN,
     HEAD,
     CutOffError,
@@ -21,8 +19,12 @@ from dsfetch.formats.compression import (
     head_of,
     open_content,
 )
-from dsfetch.formats.members import Member, is_tar, is_zip
-from dsfetch.formats.unpack import size_limit, unpacked_name
+from dsfetch.archives.members import Member, is_tar, is_zip
+from dsfetch.archives.unpack import size_limit, unpacked_name
+from dsfetch.digest import Digest, Hasher, digest_file
+from dsfetch.errors import DataError
+from dsfetch.formats import not_data
+from dsfetch.formats.arrays import idx
 from dsfetch.operations.known import Known, Match
 from dsfetch.operations.session import Session
 
@@ -79,7 +81,7 @@ class Recogniser:
         name, size = os.path.basename(path), os.path.getsize(path)
         with open(path, "rb") as stream:
             head = stream.read(HEAD)
-        if impostor := impostors.identify(head):
+        if impostor := not_data.identify(head):
             return impostor.error(path)
         namesakes = self.known.namesakes(name)
         sizes = [match.piece.size or 0 for match in namesakes]
@@ -111,7 +113,7 @@ class Recogniser:
         if idx.matches(head) and size < (whole := idx.parse_header(head, file.label).file_size):
             message = f"{file.label} is cut off: it has {size:,} of {whole:,} bytes."
             raise CutOffError(message, hint=COPY_AGAIN)
-        if file.depth and (impostor := impostors.identify(head)) and file.thorough:
+        if file.depth and (impostor := not_data.identify(head)) and file.thorough:
             raise impostor.error(file.label)
         if file.depth >= _MOST_LAYERS:
             return

@@ -51,7 +51,7 @@ class Split:
         return _reopen, self._reference
 
     def _repr_png_(self) -> bytes | None:
-        from dsfetch.formats.preview import for_notebook
+        from dsfetch.formats.images.grid import for_notebook
 
         return for_notebook(lambda: previews(self, 16))
 
@@ -61,7 +61,7 @@ class Split:
 
 
 def previews(split: Split, count: int) -> list[tuple[Array, str]]:
-    from dsfetch.formats.preview import cells_of
+    from dsfetch.formats.images.grid import cells_of
 
     labels = [None] * count if split.labels is None else split.labels
     return cells_of(zip(split.images, labels, strict=False), split.classes, count)

@@ -8,7 +8,7 @@ from typing import Any
 import argcomplete
 
 from dsfetch.errors import DsfetchError
-from dsfetch.formats.table import WRITERS
+from dsfetch.formats.dispatch import WRITERS
 from dsfetch.operations.layouts import LAYOUTS
 from dsfetch.operations.session import Session
 

@@ -3,7 +3,7 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 from dsfetch.cli import flags, terminal
-from dsfetch.formats.table import WRITERS
+from dsfetch.formats.dispatch import WRITERS
 
 EXAMPLES = """\
 dsfetch convert mnist --to cntk --out Data --mirror cn

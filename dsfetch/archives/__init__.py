@@ -1,0 +1,1 @@
+"""Compression, tar, zip and safe unpacking."""

@@ -1,0 +1,163 @@
+"""Unpacking a file into an empty folder, with nothing written outside it."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import posixpath
+from bisect import bisect_left
+from collections.abc import Iterable
+from pathlib import Path
+
+from dsfetch import fs, progress
+from dsfetch.archives import tar_members, zip_members
+from dsfetch.archives.compression import SUFFIXES, codec_of, decompress, head_of
+from dsfetch.archives.members import Member, is_tar, is_zip
+from dsfetch.errors import DataError
+from dsfetch.model import inner_path
+from dsfetch.text import human_size
+
+MOST_MEMBERS = 5_000_000
+_TAR_SUFFIXES = (".tar", ".tgz", ".tbz", ".tbz2", ".txz", ".tzst", *(f".tar{s}" for s in SUFFIXES))
+_BY_HAND = "If you trust it, get it with --no-unpack and unpack it by hand."
+
+
+def size_limit(packed: int) -> int:
+    """The most that a file of this size may unpack to."""
+    return (4 << 30) + 200 * packed
+
+
+def may_be_packed(name: str) -> bool:
+    """Names decide this much, since an .npz, a .pt or a .docx is a zip that must stay whole."""
+    lower = posixpath.basename(name).lower()
+    return lower.endswith((".zip", *_TAR_SUFFIXES, *SUFFIXES)) or "." not in lower
+
+
+def unpacked_name(name: str) -> str:
+    """`x` for `x.gz`."""
+    stem, suffix = posixpath.splitext(name)
+    return stem if suffix.lower() in SUFFIXES else name
+
+
+def unpack(path: Path, name: str, folder: Path) -> dict[str, str] | None:
+    """Unpack the file called `name`. Return each file's sha256 by path, or None if it is plain."""
+    limit = size_limit(path.stat().st_size)
+    with open(path, "rb") as stream:
+        head = head_of(stream)
+        if is_zip(head):
+            writer = _Writer(folder, name, limit)
+            writer.check_size(zip_members.declared_size(path, name))
+            return writer.write_all(zip_members.members(path, name))
+        codec = "" if is_tar(head) else codec_of(head)
+        content = decompress(stream, codec, name) if codec else stream
+        is_empty_tar = name.lower().endswith(_TAR_SUFFIXES) and head_of(content) == bytes(512)
+        if is_empty_tar or is_tar(head_of(content)):
+            return _Writer(folder, name, limit).write_all(tar_members.members(content, name))
+        if not codec:
+            return None
+        lone = Member(unpacked_name(name), "file", 0, lambda: fs.chunks_of(content))
+        return _Writer(folder, name, limit).write_all([lone])
+
+
+class _Writer:
+    """Makes only plain files and folders, so no later member can be led outside by a link."""
+
+    def __init__(self, folder: Path, archive: str, limit: int) -> None:
+        self._base = os.path.join(folder, "")
+        self._archive = archive
+        self._limit = limit
+        self._written = 0
+        self._count = 0
+        self._folders = {""}
+        self._hashes: dict[str, str] = {}
+        self._links: dict[str, str] = {}
+
+    def write_all(self, members: Iterable[Member]) -> dict[str, str]:
+        with progress.bar(f"Unpacking {self._archive}", None) as self._advance:
+            for member in members:
+                self._write(member)
+            self._copy_links()
+        return self._hashes
+
+    def check_size(self, more: int) -> None:
+        if self._written + more > self._limit:
+            raise self._refusal(f"it expands past the limit of {human_size(self._limit)}")
+
+    def _refusal(self, reason: str) -> DataError:
+        return DataError(f"Refusing to unpack {self._archive}: {reason}.", hint=_BY_HAND)
+
+    def _write(self, member: Member) -> None:
+        name = inner_path(member.name)
+        if name is None or (not name and member.kind != "folder"):
+            raise self._refusal(f"the path {member.name!r} leaves its folder")
+        if member.kind == "device":
+            raise self._refusal(f"{name} is a device or a pipe")
+        self._count += 1
+        if self._count > MOST_MEMBERS:
+            raise self._refusal(f"it has over {MOST_MEMBERS:,} members")
+        try:
+            if member.kind == "folder":
+                self._make_folder(name)
+            elif member.kind == "file":
+                self.check_size(member.size)
+                self._write_file(name, member.chunks(), member.executable)
+            else:
+                start = posixpath.dirname(name) if member.kind == "symlink" else ""
+                joined = posixpath.join(start, member.target.replace("\\", "/"))
+                target = inner_path(posixpath.normpath(joined))
+                if target is None:
+                    raise self._refusal(f"the link {name} points outside, to {member.target}")
+                self._links[name] = target
+        except (FileExistsError, NotADirectoryError, IsADirectoryError) as exc:
+            raise self._refusal(f"it holds two different things at {name}") from exc
+
+    def _make_folder(self, name: str) -> None:
+        if name not in self._folders:
+            if name.count("/") > 200:
+                raise self._refusal("its folders are nested too deeply")
+            os.makedirs(self._base + name, exist_ok=True)
+            self._folders.add(name)
+
+    def _write_file(self, name: str, chunks: Iterable[bytes], executable: bool) -> None:
+        self._make_folder(name.rpartition("/")[0])
+        is_repeat = name in self._hashes
+        state = hashlib.sha256()
+        flags = os.O_WRONLY | fs.BINARY | (0 if is_repeat else os.O_CREAT | os.O_EXCL)
+        mode = 0o555 if executable else 0o444
+        descriptor = os.open(os.devnull if is_repeat else self._base + name, flags, mode)
+        try:
+            for chunk in chunks:
+                self.check_size(len(chunk))
+                self._written += len(chunk)
+                state.update(chunk)
+                self._advance(len(chunk))
+                while chunk:
+                    chunk = chunk[os.write(descriptor, chunk) :]
+        finally:
+            os.close(descriptor)
+        if self._hashes.setdefault(name, state.hexdigest()) != state.hexdigest():
+            raise FileExistsError(name)
+
+    def _copy_links(self) -> None:
+        """Links become copies, because a cache must work on filesystems that have none."""
+        while ready := self._ready_links():
+            names = sorted(self._hashes)
+            for link in ready:
+                target = self._links.pop(link)
+                first, last = (bisect_left(names, target + mark) for mark in "/0")
+                for name in [target] if target in self._hashes else names[first:last]:
+                    with open(self._base + name, "rb") as source:
+                        chunks = fs.chunks_of(source)
+                        self._write(Member(link + name[len(target) :], "file", 0, chunks.__iter__))
+        for link in self._links:
+            progress.warn(f"{self._archive}: left out the link {link}, which leads to no file.")
+
+    def _ready_links(self) -> list[str]:
+        """The links whose targets exist, and hold no link that is still to be copied."""
+        pending = sorted(self._links)
+
+        def is_ready(target: str) -> bool:
+            holds_links = bisect_left(pending, target + "/") < bisect_left(pending, target + "0")
+            return bool(target) and not holds_links and os.path.exists(self._base + target)
+
+        return [link for link in pending if is_ready(self._links[link])]

@@ -1,0 +1,1 @@
+"""Files that hold plain arrays: IDX, NumPy, and the published image datasets."""

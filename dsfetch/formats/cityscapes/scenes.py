@@ -1,0 +1,159 @@
+"""Cityscapes' images and masks, as arrays that batch."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, SupportsIndex
+
+import numpy as np
+
+from dsfetch import fs
+from dsfetch.errors import DataError, UsageError, local_errors
+from dsfetch.formats.cityscapes.labels import IGNORED, LABELS
+from dsfetch.formats.images import pictures
+from dsfetch.formats.items import Array
+from dsfetch.formats.samples import Facts
+from dsfetch.fs import StrPath
+from dsfetch.text import plural, some
+
+Transform = Callable[[Array, Array], Any]
+IMAGES = "leftImg8bit"
+_TARGETS = ("train_ids", "label_ids", "instances")
+_TRAIN_IDS = np.array([train_id for _, train_id, _ in LABELS] + [IGNORED], np.int64)
+_COLOURS = np.array([colour for _, _, colour in LABELS] + [(0, 0, 0)], np.uint8)
+
+
+@local_errors()
+def read_cityscapes(
+    root: StrPath,
+    split: str = "train",
+    *,
+    target: str = "train_ids",
+    coarse: bool = False,
+    size: tuple[int, int] | None = None,
+    transform: Transform | None = None,
+) -> CityscapesSplit:
+    """A sequence of `(image, mask)`: uint8 H x W x 3 and int64 H x W.
+
+    `target` is `train_ids` (0 to 18, and 255 to ignore), `label_ids` or `instances`. `size` is
+    (height, width). `transform(image, mask)` gets both, so that one crop or flip serves the two.
+    """
+    if target not in _TARGETS:
+        raise UsageError(
+            f"{target!r} is not a target.", hint=f"Choose from: {', '.join(_TARGETS)}."
+        )
+    folder = Path(root).absolute()
+    pairs, missing = _pair(folder, split, coarse or split == "train_extra", target == "instances")
+    if missing:
+        raise DataError(
+            f"{folder} lacks the labels of {plural(len(missing), 'image')}: {some(missing, 3)}.",
+            hint="Unpack gtFine_trainvaltest.zip, or for coarse labels gtCoarse.zip, into it.",
+        )
+    if not pairs:
+        hint = f"Splits found: {', '.join(splits_in(folder)) or 'none'}."
+        raise UsageError(f"{folder / IMAGES / split} holds no Cityscapes images.", hint=hint)
+    return CityscapesSplit(pairs, target, size, transform)
+
+
+class CityscapesSplit:
+    def __init__(
+        self,
+        pairs: list[tuple[Path, Path]],
+        target: str,
+        size: tuple[int, int] | None,
+        transform: Transform | None,
+    ) -> None:
+        self.pairs = pairs
+        self.classes = [
+            n for n, train_id, _ in LABELS if target != "train_ids" or train_id != IGNORED
+        ]
+        self._target, self._size, self._transform = target, size, transform
+
+    def __len__(self) -> int:
+        return len(self.pairs)
+
+    @local_errors()
+    def __getitem__(self, index: SupportsIndex) -> Any:
+        image, stored = self._read(operator.index(index))
+        mask = stored if self._target == "instances" else _label_ids(stored)
+        if self._target == "train_ids":
+            mask = _TRAIN_IDS.take(mask, mode="clip")
+        return self._transform(image, mask) if self._transform else (image, mask)
+
+    def previews(self, count: int) -> list[tuple[Array, str]]:
+        """The first few images, each followed by its mask in colour."""
+        cells = []
+        for index, (path, _) in enumerate(self.pairs[: -(-count // 2)]):
+            image, stored = self._read(index)
+            name = path.name.removesuffix(f"_{IMAGES}.png")
+            cells += [
+                (image, name),
+                (_COLOURS.take(_label_ids(stored), axis=0, mode="clip"), "labels"),
+            ]
+        return cells
+
+    def _repr_png_(self) -> bytes | None:
+        from dsfetch.formats.images.grid import for_notebook
+
+        return for_notebook(lambda: self.previews(8))
+
+    def _read(self, index: int) -> tuple[Array, Array]:
+        image_path, mask_path = self.pairs[index]
+        image = pictures.decode(image_path.read_bytes(), image_path)
+        mask = pictures.decode(mask_path.read_bytes(), mask_path, as_stored=True).astype(np.int64)
+        if mask.shape != image.shape[:2]:
+            raise DataError(f"{mask_path} has the shape {mask.shape}; its image, {image.shape}.")
+        image = np.dstack([image] * 3) if image.ndim == 2 else image
+        if self._size:
+            pillow = pictures.pillow()
+            image = np.array(pillow.fromarray(image).resize(self._size[::-1], pillow.BILINEAR))
+            rows, columns = (
+                (2 * np.arange(new) + 1) * old // (2 * new)
+                for old, new in zip(mask.shape, self._size, strict=True)
+            )
+            mask = mask[np.ix_(rows, columns)]
+        return image, mask
+
+
+def _label_ids(stored: Array) -> Array:
+    """An instance's id is its label's, times 1000, plus its number."""
+    return np.where(stored >= 1000, stored // 1000, stored)
+
+
+def splits_in(root: Path) -> list[str]:
+    return [
+        path.name for path in fs.children(root / IMAGES) if path.is_dir() and path.name[0] != "."
+    ]
+
+
+def _pair(
+    root: Path, split: str, coarse: bool, instances: bool
+) -> tuple[list[tuple[Path, Path]], list[str]]:
+    quality = "gtCoarse" if coarse else "gtFine"
+    kinds = ["instanceIds"] if instances else ["labelIds", "instanceIds"]
+    pairs, missing = [], []
+    for city in fs.children(root / IMAGES / split):
+        for image in fs.children(city):
+            if found := re.fullmatch(rf"([^.].*_\d+_\d+)_{IMAGES}\.png", image.name):
+                masks = (
+                    root / quality / split / city.name / f"{found[1]}_{quality}_{kind}.png"
+                    for kind in kinds
+                )
+                if mask := next(filter(Path.is_file, masks), None):
+                    pairs.append((image, mask))
+                else:
+                    missing.append(image.name)
+    return pairs, missing
+
+
+def inspect(root: Path) -> Facts:
+    counts, damage = {}, []
+    for split in splits_in(root):
+        pairs, missing = _pair(root, split, not (root / "gtFine" / split).is_dir(), False)
+        counts[split] = len(pairs)
+        if missing:
+            damage.append({"problem": f"{split} has no labels for {some(missing, 3)}"})
+    return {"records": sum(counts.values()), "splits": counts, "damage": damage}

@@ -1,0 +1,82 @@
+"""Images as CNTK text: `|labels ... |features ...`, and the older label-first layout."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from pathlib import Path
+
+from dsfetch.errors import UsageError
+from dsfetch.formats.items import Array, Items, Splits
+from dsfetch.formats.text.numbers import write_rows
+
+_MOST_CLASSES = 100_000
+
+
+def write_text(splits: Splits, folder: Path, name: str) -> None:
+    width = _class_count(splits)
+
+    @lru_cache(maxsize=1024)
+    def one_hot(label: int) -> bytes:
+        return b"|labels" + b" 0" * label + b" 1" + b" 0" * (width - label - 1) + b" |features"
+
+    def prefixes(labels: Array | None, count: int) -> Sequence[bytes]:
+        if labels is None:
+            return [b"|features"] * count
+        if labels.ndim == 1:
+            return [one_hot(label) for label in labels.tolist()]
+        return [f"|labels {' '.join(map(str, row))} |features".encode() for row in labels.tolist()]
+
+    for split, items in splits.items():
+        _write(items, folder / f"{_stem(split, items)}_cntk_text.txt", prefixes)
+
+
+def write_legacy(splits: Splits, folder: Path, name: str) -> None:
+    def prefixes(labels: Array | None, count: int) -> Sequence[bytes]:
+        assert labels is not None
+        return [b"%d" % label for label in labels.tolist()]
+
+    for split, items in splits.items():
+        if items.labels is None or items.labels.ndim != 1:
+            raise UsageError(
+                f"cntk-legacy needs one label an image, which the split {split!r} does not have.",
+                hint="Use --to cntk, give a labels file too, or choose a --split.",
+            )
+    for split, items in splits.items():
+        _write(items, folder / f"{_stem(split, items)}.txt", prefixes)
+
+
+def _write(
+    items: Items, path: Path, prefixes: Callable[[Array | None, int], Sequence[bytes]]
+) -> None:
+    with open(path, "wb") as out:
+        for images, labels in items.batches():
+            if is_colour(items.shape):  # CNTK takes whole planes: red, then green, then blue
+                images = images.transpose(0, 3, 1, 2)
+            rows = images.reshape(len(images), math.prod(items.shape))
+            write_rows(out, prefixes(labels, len(rows)), rows, b" ")
+
+
+def is_colour(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 3 and shape[2] in (3, 4)
+
+
+def _stem(split: str, items: Items) -> str:
+    """The names that CNTK's own MNIST and CIFAR-10 examples use."""
+    size = "" if items.shape == (32, 32, 3) else "-" + "x".join(map(str, items.shape))
+    return split.capitalize() + size
+
+
+def _class_count(splits: Splits) -> int:
+    count = 2  # a lone `1` would read back as the label 1
+    for items in splits.values():
+        if items.labels is not None and items.labels.ndim == 1 and items.count:
+            low, high = items.labels.min(), items.labels.max()
+            if low < 0 or high >= _MOST_CLASSES:
+                raise UsageError(
+                    f"Labels from {low} to {high} cannot be written one-hot.",
+                    hint=f"They must lie from 0 to {_MOST_CLASSES - 1:,}. Or use --to cntk-legacy.",
+                )
+            count = max(count, len(items.classes), int(high) + 1)
+    return count

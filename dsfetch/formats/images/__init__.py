@@ -1,0 +1,1 @@
+"""Image files, and grids of images for previews."""

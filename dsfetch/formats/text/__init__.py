@@ -1,0 +1,1 @@
+"""Lines and numbers, for the formats that are text."""

@@ -1,0 +1,193 @@
+"""TFRecord files: their Examples, and images kept in them."""
+
+from __future__ import annotations
+
+import gzip
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from dsfetch.errors import DataError, local_errors
+from dsfetch.formats import protobuf
+from dsfetch.formats.images import pictures
+from dsfetch.formats.items import Array, Splits
+from dsfetch.formats.samples import Facts, Sample, Samples, each, label_counts, square_shape
+from dsfetch.formats.tfrecord import framing, recovery
+from dsfetch.fs import StrPath
+from dsfetch.text import quoted
+
+_LABELS = ("label", "labels", "image/class/label", "image_class", "class", "target", "y")
+_LARGEST = 2 << 30  # protobuf's own limit
+# Features are read from the start of a file only, so that checking runs at the disk's speed.
+_SURVEY_RECORDS, _SURVEY_BYTES = 5000, 4 << 20
+
+
+def read_tfrecord(path: StrPath, *, raw: bool = False) -> Iterator[Any]:
+    """Yield each record of a plain, gzip or zlib file, checking its CRCs.
+
+    An Example is a dict of int64 or float32 arrays, bytes (a list, unless there is just one) and
+    None for a missing value. A SequenceExample's feature lists join it as lists of those. Any
+    other payload, and with `raw` every one, is bytes.
+    """
+    with local_errors(), framing.open_records(Path(path)) as stream:
+        reader = framing.Reader(stream)
+        for payload in reader.records(_LARGEST):
+            if payload is None:
+                raise DataError(f"{path} has a record of over 2 GiB, which is the limit.")
+            example = None if raw else _parse(payload)
+            yield payload if example is None else _as_dict(example)
+    if reader.problem:
+        raise DataError(
+            f"{path}: {reader.problem} at {reader.offset}.",
+            hint=f"If it is a TFRecord file: dsfetch repair {quoted(path)} --out FILE",
+        )
+
+
+def _parse(payload: bytes) -> Any:
+    """A SequenceExample, or None. Much else parses as one, so it must have no other fields."""
+    example = protobuf.parse("SequenceExample", payload)
+    if example is None or not payload:
+        return None
+    size = example.ByteSize()
+    example.DiscardUnknownFields()
+    return example if example.ByteSize() == size else None
+
+
+def _as_dict(example: Any) -> dict[str, Any]:
+    values = {_name(entry): _value(entry.value) for entry in example.context.entries}
+    for entry in example.lists.entries:
+        name = f"feature_lists/{_name(entry)}" if _name(entry) in values else _name(entry)
+        values[name] = [_value(step) for step in entry.value.steps]
+    return values
+
+
+def _name(entry: Any) -> str:
+    return str(entry.key.decode(errors="replace"))
+
+
+def _kind(feature: Any) -> str:
+    return next((kind for kind in ("bytes", "float", "int64") if feature.HasField(kind)), "none")
+
+
+def _value(feature: Any) -> Any:
+    if (kind := _kind(feature)) == "none":
+        return None
+    values = getattr(feature, kind).value
+    if kind == "bytes":
+        return values[0] if len(values) == 1 else list(values)
+    return np.array(values, np.float32 if kind == "float" else np.int64)
+
+
+def inspect(path: Path) -> Facts:
+    damage: list[recovery.Damage] = []
+    payloads = recovery.scan(path, damage)
+    kinds: dict[str, defaultdict[str, set[str]]] = {
+        "features": defaultdict(set),
+        "feature_lists": defaultdict(set),
+    }
+    labels, surveyed, size, payload_kind = [], 0, 0, "Example"
+    for payload in itertools.islice(payloads, _SURVEY_RECORDS):
+        surveyed += 1
+        if payload and (example := _parse(payload)) is None:
+            payload_kind = "other"
+        elif payload:
+            for entry in example.context.entries:
+                kinds["features"][_name(entry)].add(_kind(entry.value))
+                if _name(entry) in _LABELS and len(entry.value.int64.value) == 1:
+                    labels.append(entry.value.int64.value[0])
+            for entry in example.lists.entries:
+                kinds["feature_lists"][_name(entry)].update(map(_kind, entry.value.steps))
+        if (size := size + len(payload or b"")) > _SURVEY_BYTES:
+            break
+    records = surveyed + sum(1 for _ in payloads)
+    if payload_kind != "other" and kinds["feature_lists"]:
+        payload_kind = "SequenceExample"
+    facts = {
+        "records": records,
+        "compression": framing.codec_of(path) or "none",
+        "payload": payload_kind,
+    }
+    for key, found in kinds.items():
+        if found and payload_kind != "other":
+            facts[key] = {name: sorted(found[name]) for name in sorted(found)}
+    facts |= label_counts(labels) if surveyed == records else {"features_from_first": surveyed}
+    return facts | {"damage": [item._asdict() for item in damage]}
+
+
+def repair(path: Path, out: IO[bytes], name: str) -> Facts:
+    damage: list[recovery.Damage] = []
+    records = sum(1 for _ in recovery.scan(path, damage))
+    if name.endswith(".gz"):
+        with gzip.GzipFile("", "wb", 6, out, mtime=0) as packed:
+            recovery.copy_intact(path, damage, packed)  # type: ignore[arg-type]
+    else:
+        recovery.copy_intact(path, damage, out)
+    return {"records": records, "lost": [item._asdict() for item in damage]}
+
+
+def samples(path: Path) -> list[Samples]:
+    def read() -> Iterator[Sample]:
+        for number, record in enumerate(read_tfrecord(path), 1):
+            label = f"{path}: record {number:,}"
+            try:
+                labels = next((record[key] for key in _LABELS if key in record), None)
+                image = _image(record, label)
+                yield image, labels[0] if labels is not None and len(labels) == 1 else labels
+            except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as exc:
+                hint = "`dsfetch inspect` shows its features, and dsfetch.read_tfrecord reads them."
+                raise DataError(f"{label} holds no image that dsfetch knows.", hint=hint) from exc
+
+    return [Samples("", read)]
+
+
+def _image(record: dict[str, Any], label: str) -> Array:
+    def number(name: str) -> int:
+        value = record.get(name, record.get(f"image/{name}"))
+        return 0 if value is None else int(value[0])
+
+    named = [
+        value
+        for key, value in record.items()
+        if "image" in key or key in ("x", "features", "pixels", "img_raw")
+    ]
+    data = max((value for value in named if isinstance(value, bytes | np.ndarray)), key=len)
+    shape = tuple(record["shape"]) if "shape" in record else ()
+    if not shape and number("height"):
+        depth = number("depth") or number("channels")
+        shape = (number("height"), number("width"), *[depth] * (depth > 1))
+    if isinstance(data, bytes):
+        if pictures.kind_of(data) and (number("encoding") or "encoding" not in record):
+            return pictures.decode(data, label)
+        dtype = np.dtype(record.get("dtype", b"u1").decode())
+        if dtype.kind not in "buif":
+            raise ValueError(dtype)
+        data = np.frombuffer(data, dtype)
+    if len(shape) == 2 and len(data) == 3 * math.prod(shape):
+        shape += (3,)
+    image: Array = data.reshape(shape or square_shape(len(data)) or -1)
+    return image
+
+
+def write_tfrecord(splits: Splits, folder: Path, name: str) -> None:
+    """With the features that DIGITS uses, and `shape` and `dtype` for what those cannot say."""
+    for split, items in splits.items():
+        height, width, depth = (*items.shape, 1, 1, 1)[:3]
+        numbers = {"height": [height], "width": [width], "depth": [depth], "encoding": [0]}
+        example = protobuf.message_class("SequenceExample")()
+        add = example.context.entries.add
+        for key, values in (numbers | {"shape": list(items.shape)}).items():
+            add(key=key.encode()).value.int64.value.extend(values)
+        add(key=b"dtype").value.bytes.value.append(items.dtype.str.encode())
+        pixels = add(key=b"image_raw").value.bytes.value
+        labels = None if items.labels is None else add(key=b"label").value.int64.value
+        with open(folder / f"{split}.tfrecord", "wb") as out:
+            for image, label in each(items):
+                pixels[:] = [image.tobytes()]
+                if labels is not None:
+                    labels[:] = label.reshape(-1).tolist()
+                out.write(framing.frame(example.SerializeToString()))
