@@ -16,8 +16,8 @@ _HOMES = {
     "convert": "operations.convert",
     "fetch": "operations.fetch",
     "get": "operations.get",
-    "import_files": "operations.ingest",
-    "inspect": "operations.examine",
+    "import_files": "operations.importing.import_files",
+    "inspect": "operations.inspect",
     "load": "operations.load",
     "read_caffe_blob": "formats.caffe.binary",
     "read_caffe_net": "formats.caffe.net",
@@ -26,7 +26,7 @@ _HOMES = {
     "read_idx": "formats.arrays.idx",
     "read_lmdb": "formats.lmdb.datums",
     "read_tfrecord": "formats.tfrecord.examples",
-    "repair": "operations.examine",
+    "repair": "operations.repair",
     "sync": "mirror.sync",
     "verify": "operations.verify",
 }
@@ -67,11 +67,12 @@ if TYPE_CHECKING:
     from dsfetch.formats.tfrecord.examples import read_tfrecord
     from dsfetch.mirror.sync import sync
     from dsfetch.operations.convert import convert
-    from dsfetch.operations.examine import inspect, repair
     from dsfetch.operations.fetch import fetch
     from dsfetch.operations.get import get
-    from dsfetch.operations.ingest import import_files
+    from dsfetch.operations.importing.import_files import import_files
+    from dsfetch.operations.inspect import inspect
     from dsfetch.operations.load import load
+    from dsfetch.operations.repair import repair
     from dsfetch.operations.split import Split
     from dsfetch.operations.verify import verify
 else:

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from dsfetch.catalog.settings import SHIPPED
-from dsfetch.operations.places import variants_of
-from dsfetch.operations.session import Session
 from dsfetch.text import total_size
+from dsfetch.workspace.cache_keys import variants_of
+from dsfetch.workspace.session import Session
 
 PAGE = Path(__file__).parents[1] / "docs/datasets.md"
 INTRODUCTION = """\

@@ -9,7 +9,7 @@ import pytest
 
 import datasets_page
 import dsfetch
-from dsfetch.operations.session import Session
+from dsfetch.workspace.session import Session
 from support.terminal import on_a_terminal
 
 

@@ -11,7 +11,7 @@ from dsfetch.errors import UsageError
 
 if TYPE_CHECKING:
     from dsfetch.catalog.settings import Options
-    from dsfetch.operations.session import Session
+    from dsfetch.workspace.session import Session
 
 
 class Parser(argparse.ArgumentParser):
@@ -113,6 +113,6 @@ def options(args: argparse.Namespace) -> Options:
 
 
 def session(args: argparse.Namespace) -> Session:
-    from dsfetch.operations.session import Session
+    from dsfetch.workspace.session import Session
 
     return Session(options(args))

@@ -7,6 +7,7 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from keyword import iskeyword
 
 from dsfetch import progress
 from dsfetch.cli import flags, terminal
@@ -79,7 +80,7 @@ def build_parser(commands: Sequence[str]) -> argparse.ArgumentParser:
         if name not in commands:
             subparsers.add_parser(name, help=summary)
             continue
-        module = importlib.import_module(f"dsfetch.cli.commands.{name.replace('import', 'ingest')}")
+        module = importlib.import_module(f"dsfetch.cli.commands.{name}{'_' * iskeyword(name)}")
         module.configure(flags.add_command(subparsers, name, summary, module.EXAMPLES, module.run))
     return parser
 

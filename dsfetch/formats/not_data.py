@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from pathlib import Path
 from typing import NamedTuple
 
 from dsfetch.errors import DataError
@@ -45,3 +46,11 @@ def not_a(kind: str, label: object, head: bytes) -> DataError:
 def is_text(head: bytes) -> bool:
     text = head.decode(encoding_of(head), errors="replace")
     return not re.search(r"[\x00-\x08\x0e-\x19]", text) and 4 * text.count("\ufffd") < len(text)
+
+
+def unknown(path: Path) -> DataError:
+    """The error for a path of no known format."""
+    if path.is_dir():
+        return DataError(f"{path} is a folder of no known layout.", hint="Inspect the files in it.")
+    with open(path, "rb") as stream:
+        return not_a("in a format that dsfetch knows", path, stream.read(512))

@@ -11,11 +11,11 @@ from dsfetch import fs, progress
 from dsfetch.catalog.index import INDEX_FILE, SUMS_FILE, Index
 from dsfetch.errors import DataError, UsageError
 from dsfetch.mirror import contents
-from dsfetch.operations import output
-from dsfetch.operations.folders import ensure_blobs
-from dsfetch.operations.session import Session
-from dsfetch.operations.unbundle import INDEX_COPY, OWNER
+from dsfetch.operations.importing.bundles import INDEX_COPY, OWNER
 from dsfetch.store.blobs import Blob
+from dsfetch.workspace import output
+from dsfetch.workspace.folders import ensure_blobs
+from dsfetch.workspace.session import Session
 
 
 def write_bundle(

@@ -9,10 +9,11 @@ from dsfetch import progress
 from dsfetch.catalog.index import Listed
 from dsfetch.errors import UsageError
 from dsfetch.model import Dataset, FileSpec
-from dsfetch.operations.places import cached_files, variants_of
-from dsfetch.operations.session import Session
 from dsfetch.store.blobs import Blob, Held
 from dsfetch.text import some
+from dsfetch.workspace.cache_keys import variants_of
+from dsfetch.workspace.presence import cached_files
+from dsfetch.workspace.session import Session
 
 
 class Share(NamedTuple):

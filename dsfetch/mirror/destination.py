@@ -10,8 +10,8 @@ from typing import IO, NamedTuple, Protocol
 
 from dsfetch import fs, owner
 from dsfetch.errors import DsfetchError, LocalError, UnavailableError, UsageError
-from dsfetch.transfer import buckets
-from dsfetch.transfer.opener import local_path
+from dsfetch.transfer.protocols import buckets
+from dsfetch.transfer.protocols.opener import local_path
 
 
 class Stored(NamedTuple):

@@ -19,9 +19,9 @@ from dsfetch.mirror.contents import Share, named_path
 from dsfetch.mirror.destination import Destination, Stored, is_abandoned_write, open_destination
 from dsfetch.mirror.upload import Outcome, Upload, digest_at, upload, upload_remotely
 from dsfetch.model import FileSpec, loose
-from dsfetch.operations.arguments import as_list
-from dsfetch.operations.folders import ensure_blobs
-from dsfetch.operations.session import Session
+from dsfetch.workspace.arguments import as_list
+from dsfetch.workspace.folders import ensure_blobs
+from dsfetch.workspace.session import Session
 
 
 @dataclass

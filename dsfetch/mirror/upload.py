@@ -14,8 +14,8 @@ from dsfetch.errors import DataError, local_errors
 from dsfetch.mirror.contents import hash_paths, named_path, placements
 from dsfetch.mirror.destination import Destination, open_destination
 from dsfetch.model import Dataset, FileSpec
-from dsfetch.operations.folders import ensure_blobs
-from dsfetch.operations.session import Session
+from dsfetch.workspace.folders import ensure_blobs
+from dsfetch.workspace.session import Session
 
 
 class Upload(NamedTuple):

@@ -16,11 +16,11 @@ from dsfetch.catalog.index import INDEX_FILE, parse_index
 from dsfetch.catalog.settings import PROJECT_FILE
 from dsfetch.errors import UsageError
 from dsfetch.model import Dataset, FileSpec, inner_path, is_dataset_name, loose
-from dsfetch.operations.arguments import existing_path
-from dsfetch.operations.fetch import describe_url, pin_by_download
-from dsfetch.operations.session import Session
 from dsfetch.store.blobs import Blob
 from dsfetch.text import some, without_login
+from dsfetch.workspace.arguments import existing_path
+from dsfetch.workspace.session import Session
+from dsfetch.workspace.urls import file_at, pin_by_download
 
 _CLUTTER = {".git", ".DS_Store", "Thumbs.db", "__MACOSX", "__pycache__", PROJECT_FILE}
 
@@ -97,7 +97,7 @@ def add_own(
 def _from_a_mirror(session: Session, name: str) -> Dataset | None:
     """A dataset that only a named mirror's index knows. Adding it is how the user trusts it."""
     for mirror in (mirror for mirror in session.mirrors.named if mirror.url):
-        file = pin_by_download(session, describe_url([mirror.url + INDEX_FILE], None))
+        file = pin_by_download(session, file_at([mirror.url + INDEX_FILE], None))
         blob = Blob(session.cache.home, file.pin.hex)
         index = parse_index(blob.path.read_bytes(), f"The index of {mirror.id}")
         session.blobs.drop(blob)
@@ -115,7 +115,7 @@ def _in_project(session: Session, name: str) -> Dataset | None:
 def _pin_url(session: Session, url: str) -> FileSpec:
     if url != without_login(url):
         progress.warn("The URL's login is not saved. Put it in ~/.netrc.")
-    return pin_by_download(session, describe_url([url], None))
+    return pin_by_download(session, file_at([url], None))
 
 
 def _pin_paths(session: Session, source: str) -> list[FileSpec]:

@@ -10,10 +10,10 @@ from dsfetch.catalog.settings import Options
 from dsfetch.errors import UsageError, local_errors
 from dsfetch.fs import StrPath
 from dsfetch.model import Dataset, FileSpec
-from dsfetch.operations.arguments import as_list
-from dsfetch.operations.folders import ensure_folder
-from dsfetch.operations.places import packed
-from dsfetch.operations.session import Session
+from dsfetch.workspace.arguments import as_list
+from dsfetch.workspace.cache_keys import packed
+from dsfetch.workspace.folders import ensure_folder
+from dsfetch.workspace.session import Session
 
 
 class Selection(NamedTuple):
@@ -53,7 +53,7 @@ def select(
 ) -> Selection:
     dataset = session.registry.resolve(name)
     if layout:
-        from dsfetch.operations import layouts
+        from dsfetch.workspace import layouts
 
         dataset = layouts.dataset_for(session, dataset, layout)
     elif not unpack:
@@ -73,7 +73,7 @@ def deliver(session: Session, selection: Selection, out: StrPath | None, force: 
         if layout:
             raise UsageError("--layout needs --out.", hint="Give the folder that the script reads.")
         return ensure_folder(session, dataset, files)
-    from dsfetch.operations import layouts
+    from dsfetch.workspace import layouts
 
     folder = Path(out).expanduser().absolute()
     layouts.export(session, dataset, files, folder, layout, force)

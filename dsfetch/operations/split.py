@@ -9,6 +9,11 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 
+from dsfetch.errors import local_errors
+from dsfetch.model import Dataset
+from dsfetch.workspace.arrays import ensure_arrays
+from dsfetch.workspace.session import Session
+
 if TYPE_CHECKING:
     from dsfetch.formats.items import Array
 
@@ -60,6 +65,13 @@ class Split:
         return f"<dsfetch.Split {self.name} {self.split}: {shape} {self.images.dtype}>"
 
 
+@local_errors()
+def load_split(session: Session, dataset: Dataset, split: str) -> Split:
+    folder = ensure_arrays(session, dataset, split)
+    has_labels = (folder / "labels.npy").exists()
+    return Split(folder, dataset.label, split, dataset.classes, has_labels)
+
+
 def previews(split: Split, count: int) -> list[tuple[Array, str]]:
     from dsfetch.formats.images.grid import cells_of
 
@@ -73,7 +85,6 @@ def _reopen(
     try:
         return Split(folder, name, split, classes, has_labels)
     except (OSError, ValueError, EOFError):  # removed or cut since, or this is another machine
-        from dsfetch.operations.load import load
-
         root = folder.parent.parent
-        return load(name, split, cache=root if root.is_dir() else None)
+        session = Session({"cache": root if root.is_dir() else None})
+        return load_split(session, session.registry.resolve(name), split)

@@ -5,26 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, Unpack
+from typing import Unpack
 
 from dsfetch import progress
 from dsfetch.catalog.settings import Options
 from dsfetch.errors import DataError, UnavailableError, local_errors
-from dsfetch.operations.arguments import as_list
-from dsfetch.operations.inventory import Inventory, take_inventory
-from dsfetch.operations.session import Session
-from dsfetch.store import stamps
-from dsfetch.store.blobs import Blob
-from dsfetch.store.trees import Tree, read_manifest
 from dsfetch.text import plural, quoted
+from dsfetch.workspace.arguments import as_list
+from dsfetch.workspace.damage import Damage, check_each
+from dsfetch.workspace.inventory import Inventory, take_inventory
+from dsfetch.workspace.session import Session
 
 _LISTED = 10
-
-
-class Damage(NamedTuple):
-    path: Path
-    problem: str
-    owner: Blob | Tree
 
 
 @dataclass
@@ -55,10 +47,10 @@ def check(session: Session, names: list[str], *, repair: bool) -> VerifyReport:
     report = VerifyReport()
     damage = list(_find_damage(take_inventory(session, names, session.cache.roots), report))
     if repair and damage:
-        from dsfetch.operations.mend import mend
+        from dsfetch.operations.verify_repair import repair_damage
 
         ours = [item for item in damage if item.owner.root == session.cache.home]
-        mend(session, ours)
+        repair_damage(session, ours)
         report.repaired = [item.path for item in ours]
         damage = [item for item in damage if item.owner.root != session.cache.home]
     report.damaged = [(item.path, item.problem) for item in damage]
@@ -79,21 +71,8 @@ def raise_for_damage(session: Session, report: VerifyReport, names: list[str]) -
 
 def _find_damage(inventory: Inventory, report: VerifyReport) -> Iterator[Damage]:
     with progress.bar("Verifying", None, unit=" files") as advance:
-        for item in _check_each(inventory):
+        for item in check_each(inventory):
             report.checked += 1
             advance(1)
             if item.problem:
                 yield item
-
-
-def _check_each(inventory: Inventory) -> Iterator[Damage]:
-    for blob in inventory.blobs:
-        yield Damage(blob.path, blob.damage(), blob)
-    for tree in inventory.trees:
-        for path in tree.manifest_paths():
-            manifest = read_manifest(path)
-            if manifest is None:
-                yield Damage(path, "is not a readable manifest", tree)
-                continue
-            for name, record in manifest.files.items():
-                yield Damage(tree.path / name, stamps.damage(tree.path, name, record), tree)

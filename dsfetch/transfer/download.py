@@ -17,8 +17,8 @@ from dsfetch.model import Route
 from dsfetch.text import human_size
 from dsfetch.transfer.faults import Fault, Kind
 from dsfetch.transfer.planner import SMALL, Planner
+from dsfetch.transfer.policy.source import Source
 from dsfetch.transfer.ranges import Span
-from dsfetch.transfer.source import Source
 from dsfetch.transfer.stream import Context, Stream
 
 _TICK = 0.025

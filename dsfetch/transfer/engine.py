@@ -12,12 +12,12 @@ from dsfetch.digest import Digest, key_of
 from dsfetch.errors import UsageError
 from dsfetch.model import FileSpec, Route
 from dsfetch.text import human_size, some
+from dsfetch.transfer.disk.partial import Partial, find_saved
 from dsfetch.transfer.download import Download, check_space
-from dsfetch.transfer.hosts import Hosts
-from dsfetch.transfer.opener import Opener
-from dsfetch.transfer.pace import Limiter
-from dsfetch.transfer.partial import Partial, find_saved
-from dsfetch.transfer.source import Source
+from dsfetch.transfer.policy.hosts import Hosts
+from dsfetch.transfer.policy.pace import Limiter
+from dsfetch.transfer.policy.source import Source
+from dsfetch.transfer.protocols.opener import Opener
 from dsfetch.transfer.stream import Context
 
 DEFAULT_CONNECTIONS = 8

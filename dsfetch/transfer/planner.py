@@ -7,10 +7,10 @@ import time
 from collections import defaultdict
 
 from dsfetch import progress
-from dsfetch.transfer.pace import WINDOW, Meter
+from dsfetch.transfer.policy.pace import WINDOW, Meter
+from dsfetch.transfer.policy.source import Source
 from dsfetch.transfer.ramp import Ramp
 from dsfetch.transfer.ranges import Span, subtract
-from dsfetch.transfer.source import Source
 from dsfetch.transfer.stream import OPEN_END, Context, Stream
 
 SMALL = 2 << 20  # a file up to this size takes one request

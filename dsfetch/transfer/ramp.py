@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dsfetch.transfer.pace import WINDOW
-from dsfetch.transfer.source import Source
+from dsfetch.transfer.policy.pace import WINDOW
+from dsfetch.transfer.policy.source import Source
 from dsfetch.transfer.stream import Stream
 
 

@@ -9,13 +9,13 @@ from typing import NamedTuple
 from dsfetch.errors import DsfetchError
 from dsfetch.model import FileSpec
 from dsfetch.progress import Advance
-from dsfetch.transfer.body import Body, decoded
+from dsfetch.transfer.disk.partial import Partial
 from dsfetch.transfer.faults import Fault, Kind
-from dsfetch.transfer.opener import Opener
-from dsfetch.transfer.pace import Limiter, Meter
-from dsfetch.transfer.partial import Partial
+from dsfetch.transfer.policy.pace import Limiter, Meter
+from dsfetch.transfer.policy.source import Source
+from dsfetch.transfer.protocols.body import Body, decoded
+from dsfetch.transfer.protocols.opener import Opener
 from dsfetch.transfer.ranges import Span
-from dsfetch.transfer.source import Source
 
 OPEN_END = 1 << 62
 # With no size in the pin or the reply, nothing else would stop a server that never ends.

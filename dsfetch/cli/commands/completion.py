@@ -9,8 +9,8 @@ import argcomplete
 
 from dsfetch.errors import DsfetchError
 from dsfetch.formats.dispatch import WRITERS
-from dsfetch.operations.layouts import LAYOUTS
-from dsfetch.operations.session import Session
+from dsfetch.workspace.layouts import LAYOUTS
+from dsfetch.workspace.session import Session
 
 EXAMPLES = """\
 eval "$(dsfetch completion bash)"    # in ~/.bashrc; likewise for zsh, after compinit

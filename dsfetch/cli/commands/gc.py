@@ -3,7 +3,7 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 from dsfetch.cli import flags, terminal
-from dsfetch.operations import cleanup
+from dsfetch.operations import gc
 from dsfetch.text import human_size
 
 EXAMPLES = "dsfetch gc --dry-run\ndsfetch gc --archives"
@@ -16,7 +16,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    removals = cleanup.collect(flags.session(args), dry_run=args.dry_run, archives=args.archives)
+    removals = gc.collect(flags.session(args), dry_run=args.dry_run, archives=args.archives)
     freed = sum(removal.size for removal in removals)
     if args.json:
         removed = [item._asdict() for item in removals]

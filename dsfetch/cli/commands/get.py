@@ -7,10 +7,11 @@ from dsfetch.catalog.entry import is_url
 from dsfetch.cli import flags, terminal
 from dsfetch.errors import UsageError
 from dsfetch.model import UNREGISTERED, Dataset
-from dsfetch.operations import fetch, get
-from dsfetch.operations.places import cached_files
-from dsfetch.operations.session import Session
+from dsfetch.operations import get
 from dsfetch.text import human_size, plural, total_size
+from dsfetch.workspace import urls
+from dsfetch.workspace.presence import cached_files
+from dsfetch.workspace.session import Session
 
 EXAMPLES = """\
 dsfetch get mnist --mirror cn
@@ -70,9 +71,9 @@ def _select(session: Session, args: Namespace) -> list[get.Selection]:
 def _select_url(session: Session, args: Namespace) -> get.Selection:
     if args.split or args.only or args.layout:
         raise UsageError("--split, --only and --layout are for datasets.", hint="Leave them out.")
-    file = fetch.describe_url(args.names, args.sha256, args.size)
+    file = urls.file_at(args.names, args.sha256, args.size)
     if not args.dry_run:
-        file = fetch.pinned(session, file)
+        file = urls.pinned(session, file)
     return get.Selection(Dataset(UNREGISTERED, (file,)), [file], None)
 
 

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from dsfetch.cli import flags, terminal
-from dsfetch.operations import describe
+from dsfetch.operations import info
 from dsfetch.text import human_size, some
 
 EXAMPLES = """\
@@ -21,9 +21,9 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     session = flags.session(args)
     if args.name:
-        facts = describe.details(session, session.registry.resolve(args.name))
+        facts = info.details(session, session.registry.resolve(args.name))
     else:
-        facts = describe.paths(session)
+        facts = info.paths(session)
     if args.json:
         terminal.show_json(facts)
     elif args.name:

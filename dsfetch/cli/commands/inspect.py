@@ -5,10 +5,10 @@ from typing import Any
 
 from dsfetch.cli import flags, terminal
 from dsfetch.errors import DataError
-from dsfetch.operations import examine
-from dsfetch.operations.arguments import existing_path
-from dsfetch.operations.recognise import Recogniser
+from dsfetch.operations import inspect
+from dsfetch.operations.importing.recognise import Recogniser
 from dsfetch.text import human_size, plural, quoted
+from dsfetch.workspace.arguments import existing_path
 
 EXAMPLES = """\
 dsfetch inspect train-*.tfrecord
@@ -27,7 +27,7 @@ def run(args: Namespace) -> None:
     recogniser = Recogniser(flags.session(args))
     bad = []
     for path in [existing_path(name) for name in args.paths]:
-        facts = examine.describe(recogniser, path)
+        facts = inspect.inspect_path(recogniser, path)
         if args.json:
             terminal.show_json(facts, one_line=True)
         else:

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from dsfetch import progress
 from dsfetch.cli import flags, terminal
 from dsfetch.model import loose
-from dsfetch.operations import describe
+from dsfetch.operations.list import summary
 from dsfetch.text import total_size
 
 EXAMPLES = """\
@@ -22,7 +22,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     session = flags.session(args)
     rows = [
-        describe.summary(session, entry)
+        summary(session, entry)
         for entry in session.registry
         if loose(args.word) in loose(f"{entry.name}\n{entry.description}")
     ]

@@ -63,7 +63,7 @@ def run(args: Namespace) -> None:
 
 
 def _list(args: Namespace) -> None:
-    from dsfetch.operations.survey import list_mirrors
+    from dsfetch.mirror.status import list_mirrors
 
     rows = list_mirrors(flags.session(args))
     if args.json:
@@ -79,7 +79,7 @@ def _list(args: Namespace) -> None:
 
 
 def _test(args: Namespace) -> None:
-    from dsfetch.operations.survey import test_mirrors
+    from dsfetch.mirror.status import test_mirrors
 
     rows = test_mirrors(flags.session(args), args.name, every_url=args.all)
     if args.json:

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from dsfetch.cli import flags, terminal
 from dsfetch.errors import UsageError
-from dsfetch.operations import examine, output
+from dsfetch.operations import preview
+from dsfetch.workspace import output
 
 EXAMPLES = """\
 dsfetch preview fashion-mini --out grid.png
@@ -28,7 +29,7 @@ def run(args: Namespace) -> None:
         raise UsageError(
             "That picture cannot be drawn.", hint="Name it .png; --count is 1 to 1024."
         )
-    picture = examine.draw(
+    picture = preview.draw(
         flags.session(args), args.sources, args.split, args.count, args.channel_order
     )
     with output.one_file(args.out, force=args.force) as stream:

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from dsfetch.cli import flags, terminal
 from dsfetch.cli.commands.inspect import damage_lines
-from dsfetch.operations.examine import repair
+from dsfetch.operations.repair import repair
 from dsfetch.text import plural
 
 EXAMPLES = "dsfetch repair train.tfrecord --out mended.tfrecord"

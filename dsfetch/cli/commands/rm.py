@@ -3,7 +3,7 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 from dsfetch.cli import flags, terminal
-from dsfetch.operations import cleanup
+from dsfetch.operations import rm
 from dsfetch.text import human_size
 
 EXAMPLES = "dsfetch rm mnist kmnist"
@@ -16,7 +16,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     session = flags.session(args)
-    removals = cleanup.remove(session, args.names)
+    removals = rm.remove(session, args.names)
     freed = sum(removal.size for removal in removals)
     if args.json:
         terminal.show_json({"freed": freed, "removed": [item._asdict() for item in removals]})

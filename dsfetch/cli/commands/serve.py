@@ -42,7 +42,7 @@ def run(args: Namespace) -> None:
 async def _serve(args: Namespace) -> None:
     from aiohttp import web
 
-    from dsfetch.mirror.server import Server
+    from dsfetch.mirror.server.app import Server
 
     session = flags.session(args)
     token = args.token or os.environ.get("DSFETCH_SERVE_TOKEN", "")

@@ -1,0 +1,45 @@
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from dsfetch.cli import flags, terminal
+from dsfetch.operations.importing.import_files import ImportReport, import_paths
+from dsfetch.text import plural, some
+
+EXAMPLES = """\
+dsfetch import ./train-images-idx3-ubyte.gz
+dsfetch import ~/Downloads"""
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="a file, a folder or an archive")
+    flags.add_json(parser)
+
+
+def run(args: Namespace) -> None:
+    report = import_paths(flags.session(args), args.paths)
+    if args.json:
+        terminal.show_json(
+            {
+                "imported": [item._asdict() for item in report.imported],
+                "missing": report.missing,
+                "rejected": [{"path": path, "error": e.message} for path, e in report.rejected],
+            }
+        )
+    else:
+        _show(report)
+    report.raise_for_rejected()
+
+
+def _show(report: ImportReport) -> None:
+    for item in report.imported:
+        what = f"content of {item.file}" if item.content_only else item.file
+        terminal.show(f"{item.path}: {item.dataset}, {what}{'' if item.new else ' (had it)'}")
+    for dataset, names in report.missing.items():
+        if names:
+            terminal.show(
+                f"{dataset} still lacks {plural(len(names), 'file')}: {some(names, 12)}.",
+                f"Import what is lacking, or fetch only that: dsfetch get {dataset}",
+            )
+        else:
+            terminal.show(f"{dataset} is complete.")

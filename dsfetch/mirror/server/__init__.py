@@ -1,0 +1,1 @@
+"""`serve`: the cache over HTTP."""

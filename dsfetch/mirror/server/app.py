@@ -1,0 +1,123 @@
+"""`serve`: the cache over HTTP, in a mirror's layout."""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+import hmac
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+
+from aiohttp import web
+
+from dsfetch import progress
+from dsfetch.catalog.index import INDEX_FILE, SUMS_FILE, Index
+from dsfetch.mirror import contents
+from dsfetch.mirror.server import page, relay
+from dsfetch.mirror.server.pulls import Pulls
+from dsfetch.model import Dataset, FileSpec
+from dsfetch.workspace.downloads import tiers_for
+from dsfetch.workspace.session import Session
+
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+_PAGE_POLICY = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'"}
+
+
+class Server:
+    def __init__(self, session: Session, *, include_gated: bool, max_pull: float, token: str):
+        self._session = session
+        self._token = token
+        self._pulls = Pulls(session, max_pull)
+        self._datasets = [entry for entry in session.registry if include_gated or not entry.manual]
+        # A request's path is only ever a key in this table, never a path on disk.
+        self._files: dict[str, tuple[Dataset, FileSpec]] = {}
+        for entry in self._datasets:
+            for file in entry.files:
+                self._files[contents.named_path(entry.name, file)] = entry, file
+                for piece in (file, *file.contents):
+                    for value in piece.hashes.values():
+                        self._files.setdefault(f"by-hash/{value}", (entry, piece))
+
+    def application(self) -> web.Application:
+        app = web.Application(middlewares=[self._gate])
+        app.router.add_get("/", self._page)
+        app.router.add_get("/healthz", self._health)
+        app.router.add_get(f"/{INDEX_FILE}", self._index)
+        app.router.add_get(f"/{SUMS_FILE}", self._index)
+        app.router.add_get("/{path:.+}", self._file)
+        app.on_response_prepare.append(_log)
+        app.cleanup_ctx.append(self._watch_pulls)
+        return app
+
+    async def _watch_pulls(self, app: web.Application) -> AsyncIterator[None]:
+        async def watch() -> None:
+            while True:
+                self._pulls.enforce_cap()
+                await asyncio.sleep(0.1)
+
+        watcher = asyncio.create_task(watch())
+        yield
+        watcher.cancel()
+        self._pulls.stop()
+
+    @web.middleware
+    async def _gate(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if self._token and request.path != "/healthz":
+            scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+            offered = given.encode(errors="replace")
+            if scheme.lower() == "basic":  # for browsers and wget: any name, and the token
+                with suppress(ValueError):
+                    offered = base64.b64decode(offered).partition(b":")[2]
+            if not hmac.compare_digest(offered, self._token.encode()):
+                raise web.HTTPUnauthorized(headers={"WWW-Authenticate": 'Basic realm="dsfetch"'})
+        return await handler(request)
+
+    async def _health(self, request: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def _page(self, request: web.Request) -> web.Response:
+        base = f"{request.scheme}://{request.host}/"
+        html = await asyncio.to_thread(page.render, self._session, self._datasets, base)
+        return web.Response(text=html, content_type="text/html", headers=_PAGE_POLICY)
+
+    async def _index(self, request: web.Request) -> web.Response:
+        index = await asyncio.to_thread(self._make_index)
+        if request.path.endswith(SUMS_FILE):
+            return web.Response(body=index.to_sums(), content_type="text/plain", charset="utf-8")
+        return web.Response(body=index.to_json(), content_type="application/json")
+
+    def _make_index(self) -> Index:
+        index = Index({entry.name: entry for entry in self._datasets})
+        for entry in self._datasets:
+            for held in filter(None, map(self._session.blobs.held, entry.files)):
+                index.files |= {p: listed for p, listed, _ in contents.placements(entry.name, held)}
+        return index
+
+    async def _file(self, request: web.Request) -> web.StreamResponse:
+        if (found := self._files.get(request.match_info["path"])) is None:
+            raise web.HTTPNotFound
+        dataset, file = found
+        blobs = self._session.blobs
+        if blob := await asyncio.to_thread(blobs.find, file.pin):
+            return relay.whole(blob.path)
+        if file not in dataset.files or not tiers_for(self._session, dataset, file):
+            raise web.HTTPNotFound
+        if request.method == "HEAD" and file.size is not None and self._pulls.has_room(file.size):
+            return web.Response(
+                headers={"Content-Length": str(file.size), "Accept-Ranges": "bytes"}
+            )
+        pull = self._pulls.follow(dataset, file)
+        if pull and (response := await relay.follow(request, pull, blobs)) is not None:
+            return response
+        if blobs.has(file):  # only its content; a 404 sends dsfetch to by-hash for that
+            raise web.HTTPNotFound
+        if pull is None:
+            progress.warn(f"Not fetching {file.name} of {dataset.name}: it would pass --max-pull.")
+            raise web.HTTPInsufficientStorage(text="This would pass the server's --max-pull.\n")
+        raise web.HTTPBadGateway(text="The server could not get this file.\n")
+
+
+async def _log(request: web.Request, response: web.StreamResponse) -> None:
+    # The path alone: a query or a header may hold a secret.
+    fields = (request.method, request.rel_url.raw_path, response.status, response.content_length)
+    progress.note(f"{request.remote} " + " ".join("-" if f is None else str(f) for f in fields))

@@ -1,0 +1,132 @@
+"""`mirror list` and `mirror test`: the mirrors, and how they are doing from here."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dsfetch import progress
+from dsfetch.catalog.mirrors import Mirror
+from dsfetch.errors import UnavailableError
+from dsfetch.model import Dataset, FileSpec, Route
+from dsfetch.text import without_login
+from dsfetch.transfer.policy.hosts import Hosts, host_of
+from dsfetch.workspace.session import Session
+
+
+class Trial(NamedTuple):
+    dataset: str
+    file: FileSpec
+    route: Route
+
+
+def list_mirrors(session: Session) -> list[dict[str, Any]]:
+    mirrors = session.mirrors
+    hosts = Hosts(session.cache.home / "hosts.json", 1)
+    urls = {
+        dataset.name: [url for file in dataset.files for url in mirrors.urls(dataset.name, file)]
+        for dataset in session.registry
+    }
+    rows = []
+    for mirror in dict.fromkeys([*mirrors.named, *mirrors.known]):
+        speed, failures = next(filter(None, map(hosts.remembered, mirror.bases)), (None, 0.0))
+        held = [name for name, own in urls.items() if any(map(mirror.claims, own))]
+        rows.append(
+            {
+                "id": mirror.id,
+                "region": mirror.region,
+                "preferred": mirror in mirrors.named,
+                "last_resort": mirror.last_resort,
+                "urls": list(map(without_login, mirror.bases)),
+                "datasets": None if mirror.url else held,
+                "speed": speed and round(speed),
+                "recent_failures": round(failures),
+            }
+        )
+    return rows
+
+
+def test_mirrors(session: Session, name: str | None, *, every_url: bool) -> list[dict[str, Any]]:
+    """Try a dataset's mirrors, some named mirrors, or all: one file each, unless `every_url`."""
+    from dsfetch.transfer.probe import Probe, probe
+
+    trials = list(_trials(session, name, every_url))
+    if session.settings.offline and any(host_of(trial.route.url) for trial in trials):
+        raise UnavailableError("Mirrors cannot be tested offline.", hint="Drop --offline.")
+    by_host = defaultdict(list)
+    for trial in trials:
+        by_host[host_of(trial.route.url)].append(trial)
+    results: dict[str, Probe] = {}
+
+    def try_host(own: list[Trial]) -> None:
+        down = None
+        for _, file, route in own:  # one at a time, to be polite
+            if engine.cancel.is_set():
+                return
+            results[route.url] = result = down or probe(engine, route, file)
+            down = result if result.state in ("unreachable", "silent") else None
+            advance(1)
+
+    with (
+        closing(session.new_engine()) as engine,
+        progress.bar("Testing", len(trials), unit=" URLs") as advance,
+        ThreadPoolExecutor(16) as pool,
+    ):
+        try:
+            list(pool.map(try_host, by_host.values()))
+        finally:
+            engine.cancel.set()
+    return [
+        {
+            "mirror": _label(session, route.url),
+            "dataset": dataset,
+            "file": file.name,
+            "url": without_login(route.url),
+            "ok": results[route.url].state == "ok",
+            **results[route.url]._asdict(),
+        }
+        for dataset, file, route in trials
+    ]
+
+
+def _trials(session: Session, name: str | None, every_url: bool) -> Iterator[Trial]:
+    mirrors = session.mirrors
+    datasets: Iterable[Dataset] = session.registry
+    wanted: list[Mirror] = []
+    is_one_dataset = name is not None and name in session.registry
+    if name and is_one_dataset:
+        datasets = [session.registry.resolve(name)]
+    elif name:
+        wanted = mirrors.lookup(name, Path.cwd())
+        mirrors.named = wanted
+    if session.settings.options.get("mirror") or not mirrors.fallback:
+        wanted = mirrors.named
+    seen = set()
+    for dataset in datasets:
+        for file in sorted(dataset.files, key=lambda file: -(file.size or 0)):
+            for tier in mirrors.tiers(dataset.name, file, fallback=True):
+                for route in tier:
+                    if wanted and not any(mirror.claims(route.url) for mirror in wanted):
+                        continue
+                    trial = Trial(dataset.name, file, route)
+                    if not is_one_dataset:
+                        if route.by_hash:  # it need not hold this dataset, but it has an index
+                            index = route.by_hash.removesuffix("by-hash/") + "index.json"
+                            trial = Trial("", FileSpec("index.json", {}), route._replace(url=index))
+                        elif dataset.manual or not (every_url or mirrors.claimant(route.url)):
+                            continue
+                    key = trial.route.url if every_url else _label(session, route.url)
+                    if key not in seen:
+                        seen.add(key)
+                        yield trial
+
+
+def _label(session: Session, url: str) -> str:
+    mirrors = session.mirrors
+    named = next((mirror for mirror in mirrors.named if mirror.claims(url)), None)
+    mirror = named or mirrors.claimant(url)
+    return mirror.id if mirror else host_of(url) or "this machine"

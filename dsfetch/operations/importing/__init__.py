@@ -1,0 +1,1 @@
+"""`import`: recognising files by their content, and reading bundles."""

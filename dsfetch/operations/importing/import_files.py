@@ -1,0 +1,151 @@
+"""`import`: files that were obtained some other way."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from dsfetch import fs, progress
+from dsfetch.catalog.index import INDEX_FILE, Index, is_index, parse_index
+from dsfetch.errors import DataError, local_errors
+from dsfetch.fs import StrPath
+from dsfetch.model import Dataset, FileSpec
+from dsfetch.operations.importing import bundles
+from dsfetch.operations.importing.pin_index import PinIndex
+from dsfetch.operations.importing.recognise import Find, Recogniser
+from dsfetch.text import some
+from dsfetch.workspace.arguments import as_list, existing_path
+from dsfetch.workspace.cache_keys import variants_of
+from dsfetch.workspace.presence import cached_files
+from dsfetch.workspace.session import Session
+
+_DAMAGE_LISTED = 20
+
+
+class Imported(NamedTuple):
+    path: str
+    dataset: str
+    file: str  # the registered file that it is, or that it is the content of
+    content_only: bool
+    new: bool
+
+
+@dataclass
+class ImportReport:
+    imported: list[Imported] = field(default_factory=list)
+    missing: dict[str, list[str]] = field(default_factory=dict)  # by dataset; empty if complete
+    rejected: list[tuple[str, DataError]] = field(default_factory=list)
+
+    def raise_for_rejected(self) -> None:
+        if self.rejected:
+            errors = [error for _, error in self.rejected]
+            hints = dict.fromkeys(error.hint for error in errors if error.hint)
+            raise DataError("\n".join(error.message for error in errors), hint="\n".join(hints))
+
+
+@local_errors()
+def import_files(
+    paths: StrPath | Iterable[StrPath], *, cache: StrPath | None = None
+) -> ImportReport:
+    """Take in files, folders, archives and bundles, recognised by content.
+
+    Raises DataError if a path holds nothing that is recognised, after taking in the rest.
+    """
+    report = import_paths(Session({"cache": cache}), as_list(paths))
+    report.raise_for_rejected()
+    return report
+
+
+def import_paths(session: Session, names: list[str]) -> ImportReport:
+    paths = [existing_path(name) for name in names]
+    report = ImportReport()
+    recogniser = Recogniser(session)
+    for path in paths:
+        try:
+            if path.is_dir():
+                _import_folder(session, recogniser, path)
+            elif bundles.is_bundle(str(path)):
+                _import_bundle(session, recogniser, str(path))
+            elif not recogniser.take_in(str(path), thorough=True):
+                raise recogniser.why_not(str(path))
+        except DataError as exc:
+            report.rejected.append((str(path), exc))
+    seen: dict[str, tuple[Dataset, list[FileSpec]]] = {}
+    for label, match, is_new in recogniser.finds:
+        report.imported.append(
+            Imported(label, match.dataset.name, match.file.name, match.is_content, is_new)
+        )
+        seen.setdefault(match.dataset.name, (match.dataset, []))[1].append(match.file)
+    for entry, files in seen.values():
+        report.missing |= missing_files(session, entry, {file.name for file in files})
+    return report
+
+
+def missing_files(session: Session, entry: Dataset, names: set[str]) -> dict[str, list[str]]:
+    """What is still lacking of each variant that the files called `names` belong to."""
+    missing = {}
+    for dataset in variants_of(entry):
+        if mine := names.intersection(file.name for file in dataset.files):
+            names = names - mine
+            have = {file.name for file in cached_files(session, dataset)}
+            wanted = [file for file in dataset.files if not file.optional or file.name in mine]
+            missing[dataset.label] = [file.name for file in wanted if file.name not in have]
+    return missing
+
+
+def _adopt(session: Session, recogniser: Recogniser, index: Index) -> None:
+    bundles.adopt_entries(session, index)
+    recogniser.pins = PinIndex(session.registry)
+
+
+def _import_bundle(session: Session, recogniser: Recogniser, bundle: str) -> None:
+    index = bundles.read_index(bundle)
+    _adopt(session, recogniser, index)
+    taken = bundles.take_files(session, bundle, index)
+    for path, (digest, is_new) in taken.items():
+        matches = recogniser.pins.matches(digest)
+        recogniser.finds += [Find(f"{bundle}/{path}", match, is_new) for match in matches]
+    if lost := [path for path in index.files if path not in taken]:
+        raise DataError(
+            f"{bundle} is damaged or cut off. Lost: {some(lost, _DAMAGE_LISTED)}.",
+            hint="Its other files were taken in. Copy it again, or bundle only what was lost.",
+        )
+
+
+def _import_folder(session: Session, recogniser: Recogniser, folder: Path) -> None:
+    found, damage = False, []
+    if (index := folder / INDEX_FILE).is_file() and is_index(data := index.read_bytes()):
+        _adopt(
+            session, recogniser, parse_index(data, str(index))
+        )  # a mirror, or an untarred bundle
+    found_bundles = []
+    staging = str(session.cache.home / "staging")
+    with progress.bar(f"Searching {folder}", None, unit=" files") as advance:
+        for entry in fs.walk(folder):
+            advance(1)
+            if staging in entry.path:
+                continue
+            try:
+                if entry.name.endswith(".tar") and bundles.is_bundle(entry.path):
+                    found_bundles.append(entry.path)
+                elif recogniser.take_in(entry.path, thorough=False):
+                    found = True
+                elif recogniser.pins.same_name(entry.name):
+                    raise recogniser.why_not(entry.path)
+            except DataError as exc:
+                # A broken file that has nothing to do with us is not our business.
+                if recogniser.pins.same_name(entry.name):
+                    damage.append(exc.message)
+            except (PermissionError, FileNotFoundError) as exc:
+                if exc.filename != entry.path:
+                    raise
+                progress.warn(f"Skipped {entry.path}: {exc.strerror}.")
+    for bundle in found_bundles:
+        _import_bundle(session, recogniser, bundle)
+    if not found and not found_bundles:
+        lines = [f"{folder} holds no file of any registered dataset.", *damage[:_DAMAGE_LISTED]]
+        raise DataError("\n".join(lines), hint="If it is your own data: dsfetch add NAME PATH")
+    for message in damage[:_DAMAGE_LISTED]:
+        progress.warn(message)

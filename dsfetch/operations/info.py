@@ -1,0 +1,64 @@
+"""`info`: all about one dataset, or the paths in use. Nothing here hashes, writes or connects."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from dsfetch.model import Dataset, FileSpec
+from dsfetch.store.cache import FORMAT
+from dsfetch.workspace.cache_keys import folder_name
+from dsfetch.workspace.presence import cached_files, state_of
+from dsfetch.workspace.session import Session
+
+
+def details(session: Session, dataset: Dataset) -> dict[str, Any]:
+    have = {file.name for file in cached_files(session, dataset)}
+    folders = (root / folder_name(dataset) for root in session.cache.roots)
+    state = state_of(session, dataset)
+    return {
+        "name": dataset.name,
+        "variant": dataset.variant or None,
+        "variants": list(dataset.variants),
+        "description": dataset.description,
+        "homepage": dataset.homepage,
+        "licence": dataset.licence,
+        "citation": dataset.citation,
+        "notes": dataset.notes,
+        "manual": dataset.manual or None,
+        "splits": list(dataset.splits),
+        "classes": list(dataset.classes),
+        "loadable": bool(dataset.read),
+        "entry": str(session.registry.source(dataset.name)),
+        "cached": state == "complete",
+        "state": state,
+        "folder": next((str(folder) for folder in folders if folder.is_dir()), None),
+        "files": [_file(session, dataset, file, file.name in have) for file in dataset.files],
+    }
+
+
+def paths(session: Session) -> dict[str, Any]:
+    settings = session.settings
+    return {
+        "cache": str(session.cache.home),
+        "cache_format": FORMAT,
+        "shared_caches": [str(path) for path in settings.shared_caches],
+        "project_file": str(settings.project_file) if settings.project_file else None,
+        "user_file": str(settings.user_file),
+        "site_file": str(settings.site_file),
+        "registry_folders": [str(path) for path in settings.registry_folders],
+    }
+
+
+def _file(session: Session, dataset: Dataset, file: FileSpec, cached: bool) -> dict[str, Any]:
+    blobs = session.blobs
+    return {
+        "name": file.name,
+        "size": file.size,
+        **file.hashes,
+        "pinned_by": file.pin.algorithm,
+        "splits": list(file.splits),
+        "optional": file.optional,
+        "cached": cached,
+        "content_only": blobs.has(file) and not any(blobs.candidates(file.pin)),
+        "urls": session.mirrors.urls(dataset.name, file),
+    }

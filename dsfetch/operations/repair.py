@@ -1,0 +1,44 @@
+"""`repair`: saving what is intact in a damaged file."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from dsfetch.errors import DataError, UsageError, local_errors
+from dsfetch.formats import not_data
+from dsfetch.formats.detect import detect
+from dsfetch.formats.dispatch import FORMATS, resolve
+from dsfetch.fs import StrPath
+from dsfetch.workspace import output
+from dsfetch.workspace.arguments import existing_path
+
+
+@local_errors()
+def repair(path: StrPath, *, out: StrPath, force: bool = False) -> dict[str, Any]:
+    """Write the intact records of a TFRecord or IDX file to `out`. The original is only read.
+
+    Returns the count of `records` kept, and what was `lost`.
+    """
+    source, target = existing_path(path), Path(out).expanduser()
+    if target.exists() and target.samefile(source):
+        raise UsageError(f"{target} is the file being repaired.", hint="Give --out another name.")
+    name = detect(source)
+    if name == "unknown":  # its one header may be the damage
+        name = "tfrecord"
+    if name not in FORMATS:
+        raise not_data.unknown(source)
+    if not FORMATS[name].repair:
+        raise DataError(
+            f"{source} is {name}, which cannot be repaired.",
+            hint="Only TFRecord and IDX files can.",
+        )
+    with output.one_file(target, force=force) as stream:
+        report: dict[str, Any] = resolve(FORMATS[name].repair)(source, stream, target.name)
+        if (
+            not report["records"]
+            and detect(source) == "unknown"
+            and source.stat().st_size > 1 << 16
+        ):
+            raise not_data.unknown(source)
+    return {"path": str(target), "format": name, **report}

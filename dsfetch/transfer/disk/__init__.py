@@ -1,0 +1,1 @@
+"""Unfinished downloads on disk."""

@@ -1,0 +1,1 @@
+"""Decisions: which source is asked for which bytes, and when."""

@@ -1,0 +1,1 @@
+"""From a URL to bytes: HTTP, folders and object stores."""

@@ -1,0 +1,73 @@
+"""Signing in to the Cityscapes site.
+
+The address is fixed here, and no entry can change it, so the password can go nowhere else.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+from collections.abc import Callable, Mapping
+
+from dsfetch.digest import CHUNK
+from dsfetch.transfer.faults import Fault, Kind
+from dsfetch.transfer.protocols.body import check_status
+from dsfetch.transfer.protocols.client import Reply
+
+HOST = "www.cityscapes-dataset.com"
+BASE = f"https://{HOST}/"
+Send = Callable[[str, Mapping[str, str] | None], Reply]
+
+
+def login_from_environment() -> tuple[str, str] | None:
+    user, password = (os.environ.get(f"CITYSCAPES_{key}") for key in ("USERNAME", "PASSWORD"))
+    return (user, password) if user and password else None
+
+
+class Account:
+    def __init__(self, send: Send, login: tuple[str, str] | None) -> None:
+        self._send = send
+        self._login = login
+        self._lock = threading.Lock()
+        self._packages: dict[str, str] | None = None
+        self._refusal = "" if login else "needs CITYSCAPES_USERNAME and CITYSCAPES_PASSWORD"
+
+    def url_of(self, name: str) -> str:
+        """Sign in, once, and find a package by its name."""
+        with self._lock:
+            if self._packages is None and not self._refusal:
+                self._sign_in()
+        if self._packages is None:
+            raise Fault(Kind.REFUSED, self._refusal)
+        if name not in self._packages:
+            raise Fault(Kind.REFUSED, "this account may not download that package")
+        return f"{BASE}file-handling/?packageID={self._packages[name]}"
+
+    def _sign_in(self) -> None:
+        assert self._login
+        self._read("login")
+        form = {"username": self._login[0], "password": self._login[1], "submit": "Login"}
+        if self._read("login", form) is not None:  # the form again, where success redirects
+            self._refusal = "the login failed: wrong user name or password"
+            return
+        try:
+            listing = json.loads(self._read("downloads/?list") or "")
+            self._packages = {item["name"]: str(int(item["packageID"])) for item in listing}
+        except (ValueError, LookupError, TypeError) as exc:
+            raise Fault(Kind.REFUSED, "its list of packages cannot be read") from exc
+
+    def _read(self, path: str, form: Mapping[str, str] | None = None) -> bytes | None:
+        """A page, or None for a redirect."""
+        reply = self._send(BASE + path, form)
+        try:
+            if 300 <= reply.status < 400:
+                return None
+            check_status(reply, asked_range=False)
+            page = b""
+            for chunk in reply.read(CHUNK):
+                if len(page := page + chunk) > CHUNK:
+                    break
+            return page
+        finally:
+            reply.close()

@@ -1,0 +1,213 @@
+"""Downloading files into the store: several at once, and each once among processes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
+from functools import partial
+
+from dsfetch import progress
+from dsfetch.digest import Digest
+from dsfetch.errors import DataError, DsfetchError, UnavailableError
+from dsfetch.model import UNREGISTERED, Dataset, FileSpec, Route
+from dsfetch.store.locks import locked
+from dsfetch.text import human_size, plural, some, total_size, without_login
+from dsfetch.transfer.engine import Engine, partial_key
+from dsfetch.transfer.protocols.credentials import Credentials
+from dsfetch.workspace.session import Session
+
+_FILES_AT_ONCE = 8
+_FILES_LISTED = 12
+
+
+def download(
+    session: Session,
+    dataset: Dataset,
+    files: Sequence[FileSpec],
+    *,
+    engine: Engine | None = None,
+) -> dict[str, Digest]:
+    """Put `files` in the store, and return the digest of each one that was downloaded.
+
+    Where a file's contents are pinned, a dsfetch mirror's unpacked copy will do.
+    """
+    plan = _plan(session, dataset, files)
+    with closing(engine or session.new_engine()) as engine:
+        unpacked = sum(part.size or 0 for file in files if file.unpack for part in file.contents)
+        engine.check_space(files, unpacked)
+        sizes = [file.size for file in files]
+        progress.confirm_download(dataset.label, sum(filter(None, sizes)))
+        if len(files) > 1:
+            progress.note(f"{dataset.label}: getting {len(files):,} files, {total_size(sizes)}.")
+        total = None if None in sizes else sum(filter(None, sizes))
+        with progress.bar(dataset.label if len(files) > 1 else files[0].name, total) as advance:
+            fetcher = _Fetcher(session, engine, advance)
+            failures = _in_parallel(engine, lambda file: fetcher.get(file, plan[file.name]), files)
+    if failures:
+        raise _explain(dataset, failures)
+    return fetcher.digests
+
+
+def tiers_for(session: Session, dataset: Dataset, file: FileSpec) -> list[list[Route]]:
+    """The routes that may be used now."""
+    mirrors = session.mirrors
+    name = "" if dataset.name == UNREGISTERED else dataset.name
+    tiers = mirrors.tiers(name, file, fallback=mirrors.fallback)
+    if session.settings.offline:
+        tiers = [[route for route in tier if route.url.startswith("file:")] for tier in tiers]
+    elif dataset.manual:  # its own site is no use without a login
+        credentials = Credentials()
+        tiers = [
+            [r for r in tier if r.by_hash or r.url.startswith("file:") or credentials.can_log_in(r)]
+            for tier in tiers
+        ]
+    return list(filter(None, tiers))
+
+
+def _plan(
+    session: Session, dataset: Dataset, files: Sequence[FileSpec]
+) -> dict[str, list[list[Route]]]:
+    plan = {file.name: tiers_for(session, dataset, file) for file in files}
+    named = session.mirrors.named
+    firsts = [tiers[0][0].url for tiers in plan.values() if tiers]
+    elsewhere = [url for url in firsts if not any(mirror.claims(url) for mirror in named)]
+    if (
+        named
+        and dataset.name != UNREGISTERED
+        and not all(url.startswith("file:") for url in elsewhere)
+    ):
+        part = "" if len(elsewhere) == len(files) else f"{plural(len(elsewhere), 'file')} of "
+        progress.warn(f"{_asked_for(session)} has no copy of {part}{dataset.label}; falling back.")
+    if stranded := [file for file in files if not plan[file.name]]:
+        raise _out_of_reach(session, dataset, stranded)
+    return plan
+
+
+class _Fetcher:
+    def __init__(self, session: Session, engine: Engine, advance: progress.Advance) -> None:
+        self._session = session
+        self._engine = engine
+        self._advance = advance
+        self.digests: dict[str, Digest] = {}
+
+    def get(self, file: FileSpec, tiers: list[list[Route]]) -> None:
+        blobs = self._session.blobs
+        what = f"downloading {file.name}"
+        with locked(self._session.cache, partial_key(file), what, self._engine.cancel):
+            if file.hashes and blobs.held(file):
+                self._advance(file.size or 0)
+                return
+            instead = partial(self._get_contents, file) if file.contents else None
+            if digest := self._engine.download(file, tiers, blobs.commit, self._advance, instead):
+                self.digests[file.name] = digest
+
+    def _get_contents(self, file: FileSpec, mirror: Route) -> bool:
+        """Take a file's unpacked content from a dsfetch mirror that has only that."""
+        try:
+            for part in file.contents:
+                self.get(part, [[mirror._replace(url=mirror.by_hash + part.pin.hex)]])
+        except (UnavailableError, DataError) as exc:
+            progress.detail(exc.message)
+            return False
+        return True
+
+
+def _in_parallel(
+    engine: Engine, get: Callable[[FileSpec], None], files: Sequence[FileSpec]
+) -> list[tuple[FileSpec, DsfetchError]]:
+    """Get every file that can be had. Only a local failure or Ctrl-C stops the others."""
+    failures: dict[str, DsfetchError] = {}
+    fatal: list[BaseException] = []
+
+    def attempt(file: FileSpec) -> None:
+        try:
+            if not engine.cancel.is_set():
+                get(file)
+        except (UnavailableError, DataError) as exc:
+            failures[file.name] = exc
+        except BaseException as exc:
+            fatal.append(exc)
+            engine.cancel.set()
+
+    with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+        try:
+            pending = {pool.submit(attempt, file) for file in files}
+            while pending:  # on Windows, Ctrl-C does not end a wait with no timeout
+                pending = wait(pending, timeout=0.25).not_done
+        except BaseException:
+            engine.cancel.set()
+            raise
+    if fatal:
+        raise fatal[0]
+    return [(file, failures[file.name]) for file in files if file.name in failures]
+
+
+def _explain(dataset: Dataset, failures: list[tuple[FileSpec, DsfetchError]]) -> DsfetchError:
+    file, worst = max(failures, key=lambda failure: failure[1].exit_code)
+    others = [other.name for other, _ in failures if other is not file]
+    message = worst.message + (f"\nAlso not got: {some(others)}." if others else "")
+    if isinstance(worst, DataError):
+        hint = (
+            "If a proxy or a login page is in the way, try another network or --mirror. If the "
+            "file has changed at its source and you trust that, pin the new hash."
+        )
+        return DataError(message, hint=hint)
+    if dataset.manual:
+        return UnavailableError(message, hint=_manual_steps(dataset, [f for f, _ in failures]))
+    if "no such file or directory" in message:
+        message += f"\nA folder that is a mirror holds {dataset.name}/FILE."
+    by_hand = (
+        ""
+        if dataset.name == UNREGISTERED
+        else (
+            f"\nOr get the files another way (`dsfetch info {dataset.label}` has the URLs), then "
+            "run: dsfetch import PATH"
+        )
+    )
+    return UnavailableError(
+        message, hint=f"Run the same command to resume, or try --mirror.{by_hand}"
+    )
+
+
+def _out_of_reach(session: Session, dataset: Dataset, files: list[FileSpec]) -> UnavailableError:
+    """The error for files that have no usable URL: what they are, and where to get them."""
+    offline = session.settings.offline
+    if dataset.manual and (offline or session.mirrors.fallback):
+        message = f"{dataset.label} needs a login, and is not in the cache."
+        return UnavailableError(message, hint=_manual_steps(dataset, files))
+    if not any(file.urls for file in files):
+        reason = "its entry gives no URL"
+    else:
+        reason = "you are offline" if offline else f"{_asked_for(session)} has no copy"
+    lines = [f"{dataset.label} lacks {plural(len(files), 'file')}, and {reason}:"]
+    for file in files[:_FILES_LISTED]:
+        lines.append(f"  {file.name} ({human_size(file.size)})")
+        lines += [f"    {url}" for url in session.mirrors.urls(dataset.name, file)[:3]]
+    if len(files) > _FILES_LISTED:
+        lines.append(f"  and {len(files) - _FILES_LISTED:,} more: dsfetch info {dataset.label}")
+    if dataset.name == UNREGISTERED:
+        hint = "Run the command with a network, or with --mirror FOLDER."
+    elif not any(file.urls for file in files):
+        hint = (
+            "Get the files or a bundle (`dsfetch bundle`) from someone who has them, then run: "
+            "dsfetch import PATH\nOr use their mirror (`dsfetch serve`, `dsfetch mirror sync`) "
+            "with --mirror URL."
+        )
+    else:
+        start = "Get them on any machine" if offline else "Drop --no-fallback, or get them yourself"
+        hint = f"{start}, then run: dsfetch import PATH  (the files, or their folder)"
+    return UnavailableError("\n".join(lines), hint=hint)
+
+
+def _manual_steps(dataset: Dataset, files: list[FileSpec]) -> str:
+    listing = "".join(f"\n     {file.name} ({human_size(file.size)})" for file in files)
+    return (
+        f"1. Sign in at {dataset.manual}\n2. Save these files:{listing}\n"
+        "3. Run: dsfetch import PATH  (the files, or their folder)\n"
+        f"{dataset.notes}".rstrip()
+    )
+
+
+def _asked_for(session: Session) -> str:
+    return "--mirror " + ", ".join(without_login(name) for name, _ in session.settings.preferred)
