@@ -35,7 +35,7 @@ def is_running(name: str) -> bool | None:
     return True
 
 
-def describe_self() -> str:
+def this_process() -> str:
     import platform
 
     user = os.environ.get("USER") or os.environ.get("USERNAME")

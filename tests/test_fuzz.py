@@ -20,6 +20,7 @@ from dsfetch.catalog.index import Index, parse_index
 from dsfetch.formats import sources
 from dsfetch.formats.arrays import safe_pickle
 from dsfetch.formats.lmdb import lmdb_file
+from dsfetch.formats.samples import ReadOptions
 from dsfetch.formats.tfrecord import framing
 from support.files import idx_bytes, pixels, tar_bytes, write, zip_bytes
 
@@ -58,7 +59,7 @@ def seed(request, tmp_path):
 
 
 def convert(path):
-    for source in sources.find([path], "bgr").values():
+    for source in sources.find([path], ReadOptions()).values():
         list(sources.as_items(source, path).read())
 
 
@@ -142,3 +143,16 @@ def test_a_header_that_claims_terabytes_allocates_nothing(tmp_path, data, pack):
 def test_cntk_labels_that_are_sparse_but_not_one_hot_are_refused(tmp_path, text):
     with pytest.raises(dsfetch.DataError, match="line 1: sparse labels"):
         convert(write(tmp_path / "a", text))
+
+
+def test_a_pickle_cannot_claim_memory_with_a_memo_index(tmp_path):
+    path = write(tmp_path / "a", b"\x80\2}r\xff\xff\xff\x7f.")
+
+    with pytest.raises(dsfetch.DataError, match="memo index"):
+        safe_pickle.load_dict(path)
+
+
+def test_a_text_pickle_from_python_2_may_hold_any_bytes(tmp_path):
+    path = write(tmp_path / "a", b"(dp0\nS'data'\np1\nS'\\xff\\x00'\np2\ns.")
+
+    assert safe_pickle.load_dict(path) == {"data": "\xff\0"}

@@ -97,6 +97,21 @@ def test_netrc_logs_in_to_its_own_host_only(mirror, proxy, fetch, encoding):
     assert [seen.headers["Authorization"] for seen in server.requests] == [BASIC, None]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# mine\nmachine 127.0.0.1 # the lab\n  user ada\n  password\n  s3cret\n",
+        'machine a login b password #c\nmachine 127.0.0.1 login "ada" password s3\\cret',
+        "macdef init\ncd /pub\n\nmachine 127.0.0.1 account x login ada password s3cret\n\n",
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_netrc_is_read_as_people_write_it(mirror, text, encoding):
+    write(Path.home() / ".netrc", text.encode(encoding))
+
+    assert dsfetch.fetch(mirror(FILES, authorization=BASIC).url + "data.bin").read_bytes() == DATA
+
+
 def test_a_token_goes_to_its_mirror_and_nowhere_else(cli, mirror, register, cache):
     cdn = mirror(FILES)
     lab = mirror(authorization="Bearer s3cret", redirect=cdn.url)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import io
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, Literal
 
+from dsfetch.digest import CHUNK
 from dsfetch.errors import DataError
 from dsfetch.extras import require
 from dsfetch.fs import StrPath
@@ -16,8 +17,10 @@ from dsfetch.fs import StrPath
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
+Codec = Literal["gzip", "bzip2", "xz", "zstd"]
 SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
 HEAD = 512
+GZIP = 16 + zlib.MAX_WBITS  # how zlib is told to expect a gzip header
 COPY_AGAIN = "The copy or download was probably interrupted. Get the file again."
 _MOST_LAYERS = 4
 _BUFFER = 1 << 17
@@ -27,8 +30,7 @@ class CutOffError(DataError):
     """A file ends before its own format says that it should."""
 
 
-def codec_of(head: bytes) -> str:
-    """`gzip`, `bzip2`, `xz`, `zstd`, or nothing."""
+def codec_of(head: bytes) -> Codec | None:
     if head.startswith(b"\x1f\x8b\x08"):
         return "gzip"
     if head.startswith(b"BZh") and head[4:10] in (b"1AY&SY", b"\x17rE8P\x90"):
@@ -36,7 +38,7 @@ def codec_of(head: bytes) -> str:
     if head.startswith(b"\xfd7zXZ\0"):
         return "xz"
     # pzstd starts with a skippable frame.
-    return "zstd" if head.startswith((b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")) else ""
+    return "zstd" if head.startswith((b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")) else None
 
 
 def fast_zlib() -> Any:
@@ -86,19 +88,38 @@ def decompress(stream: IO[bytes], codec: str, label: object) -> io.BufferedReade
     return buffered(chunks())
 
 
+def inflate(
+    chunks: Iterable[bytes], wbits: int, *, joined: bool = False, library: Any = zlib
+) -> Iterator[bytes]:
+    """Deflate data, in pieces of bounded size. With `joined`, more streams may follow the first.
+
+    Raises EOFError if the data is cut off, and the library's own error if it is damaged.
+    """
+    inflater = library.decompressobj(wbits)
+    for data in chunks:
+        while data:
+            if inflater.eof:
+                inflater = library.decompressobj(wbits)
+            while not inflater.eof and (output := inflater.decompress(data, CHUNK)):
+                yield output
+                data = inflater.unconsumed_tail
+            if inflater.eof and not joined:
+                return
+            data = inflater.unused_data if inflater.eof else b""
+    if not inflater.eof:
+        raise EOFError
+
+
 def inflate_exactly(stream: IO[bytes], codec: str, label: object) -> Iterator[bytes]:
     """gzip or zlib in small steps, so that all which lies before any damage is given out."""
-    inflater = None
+    steps = iter(lambda: stream.read(1 << 14), b"")
     try:
-        while data := stream.read(1 << 14):
-            while data:
-                inflater = inflater or zlib.decompressobj(31 if codec == "gzip" else 15)
-                yield inflater.decompress(data)
-                data, inflater = (inflater.unused_data, None) if inflater.eof else (b"", inflater)
+        yield from inflate(steps, GZIP if codec == "gzip" else zlib.MAX_WBITS, joined=True)
     except zlib.error as exc:
         raise DataError(f"{label} is damaged: its {codec} stream is not valid ({exc}).") from exc
-    if inflater:
-        raise CutOffError(f"{label} is cut off: its {codec} stream ends early.", hint=COPY_AGAIN)
+    except EOFError as exc:
+        message = f"{label} is cut off: its {codec} stream ends early."
+        raise CutOffError(message, hint=COPY_AGAIN) from exc
 
 
 def peel(stream: io.BufferedReader, label: object) -> io.BufferedReader:

@@ -48,7 +48,7 @@ def unpack(path: Path, name: str, folder: Path) -> dict[str, str] | None:
             writer = _Writer(folder, name, limit)
             writer.check_size(zip_members.declared_size(path, name))
             return writer.write_all(zip_members.members(path, name))
-        codec = "" if is_tar(head) else codec_of(head)
+        codec = None if is_tar(head) else codec_of(head)
         content = decompress(stream, codec, name) if codec else stream
         is_empty_tar = name.lower().endswith(_TAR_SUFFIXES) and head_of(content) == bytes(512)
         if is_empty_tar or is_tar(head_of(content)):

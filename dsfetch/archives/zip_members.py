@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from dsfetch.archives.compression import COPY_AGAIN, CutOffError, fast_zlib
+from dsfetch.archives.compression import COPY_AGAIN, CutOffError, fast_zlib, inflate
 from dsfetch.archives.members import Member
 from dsfetch.digest import CHUNK
 from dsfetch.errors import DataError
@@ -66,7 +66,7 @@ def _chunks(
         raise DataError(f"{info.filename} needs a password.", hint="Unpack the zip by hand.")
     size = crc = 0
     try:
-        for chunk in _inflate(archive, stream, info):
+        for chunk in _content(archive, stream, info):
             size += len(chunk)
             if size > info.file_size:
                 break
@@ -82,18 +82,13 @@ def _chunks(
         raise DataError(f"{damaged} fails its CRC.", hint="Get the file again.")
 
 
-def _inflate(archive: zipfile.ZipFile, stream: IO[bytes], info: zipfile.ZipInfo) -> Iterator[bytes]:
+def _content(archive: zipfile.ZipFile, stream: IO[bytes], info: zipfile.ZipInfo) -> Iterator[bytes]:
     method = info.compress_type
     if method == zipfile.ZIP_STORED:
         yield from _stored(stream, info, CHUNK)
     elif method == zipfile.ZIP_DEFLATED:
-        inflater = _zlib.decompressobj(-zlib.MAX_WBITS)
-        for chunk in _stored(stream, info, CHUNK):
-            yield inflater.decompress(chunk, CHUNK)
-            while not inflater.eof and (
-                more := inflater.decompress(inflater.unconsumed_tail, CHUNK)
-            ):
-                yield more
+        with suppress(EOFError):  # the size and the CRC decide whether it is whole
+            yield from inflate(_stored(stream, info, CHUNK), -zlib.MAX_WBITS, library=_zlib)
     elif method == _DEFLATE64:
         inflater = require("inflate64", extra="archives", purpose="This zip (Deflate64)").Inflater()
         # It has no limit on its output, so small inputs keep memory bounded.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypedDict
@@ -37,11 +37,17 @@ class Options(TypedDict, total=False):
     client: Any
 
 
+def check_keywords(given: Iterable[str], others: Iterable[str] = ()) -> None:
+    """Refuse a keyword that is neither an option nor one of `others`."""
+    allowed = [*Options.__annotations__, *others]
+    for key in given:
+        if key not in allowed:
+            raise TypeError(f"Unexpected keyword argument {key!r}. {nearest(key, allowed)}".strip())
+
+
 class Settings:
     def __init__(self, options: Options) -> None:
-        for key in options.keys() - Options.__annotations__.keys():
-            hint = nearest(key, Options.__annotations__)
-            raise TypeError(f"Unexpected keyword argument {key!r}. {hint}".strip())
+        check_keywords(options)
         self.options = options
 
     @cached_property

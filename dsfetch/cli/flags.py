@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 class Parser(argparse.ArgumentParser):
     _is_parsing = False
+    _has_commands = False
 
     def __init__(self, **keywords: Any) -> None:
         # An abbreviation that works today would break when a similar flag is added.
@@ -23,9 +24,13 @@ class Parser(argparse.ArgumentParser):
             **keywords, allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter
         )
 
+    def add_subparsers(self, **keywords: Any) -> Any:
+        self._has_commands = True
+        return super().add_subparsers(**keywords)
+
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         """Let flags stand between positional arguments, where there are no subcommands."""
-        if self._subparsers or self._is_parsing:
+        if self._has_commands or self._is_parsing:
             return super().parse_known_args(args, namespace)
         self._is_parsing = True  # older Pythons call back here
         try:

@@ -16,7 +16,7 @@ from dsfetch.text import human_size, printable
 _ASK_ABOVE = 5e9
 
 
-class _Handler(logging.Handler):
+class _LogPrinter(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = _coloured("warning: ", 33) if record.levelno >= logging.WARNING else ""
         say(prefix + record.getMessage())
@@ -27,7 +27,7 @@ def set_up(*, quiet: bool, verbose: bool) -> None:
         if isinstance(stream, io.TextIOWrapper) and stream.errors == "strict":
             stream.reconfigure(errors="backslashreplace")  # a legacy console cannot show every name
     logger = progress.logger()
-    logger.handlers, logger.propagate = [_Handler()], False
+    logger.handlers, logger.propagate = [_LogPrinter()], False
     logger.setLevel(logging.ERROR if quiet else logging.DEBUG if verbose else logging.INFO)
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
-from dsfetch.archives.compression import HEAD, codec_of, head_of, open_content
+from dsfetch.archives.compression import HEAD, Codec, codec_of, head_of, open_content
 from dsfetch.archives.members import is_tar, is_zip
 from dsfetch.errors import DataError, LocalError
 from dsfetch.formats import not_data
@@ -17,9 +18,18 @@ from dsfetch.formats.lmdb import datums, lmdb_file
 from dsfetch.formats.tfrecord import framing, recovery
 from dsfetch.text import encoding_of
 
+FormatName = Literal[
+    Codec,
+    pictures.PictureKind,
+    not_data.WrongKind,
+    "idx", "npy", "npz", "ctf", "cntk_legacy", "csv", "tfrecord", "tfrecord_index", "lmdb",
+    "images", "cityscapes", "prototxt", "caffemodel", "binaryproto", "tar", "zip", "text",
+    "folder", "unknown",
+]  # fmt: skip
 
-def detect(path: Path) -> str:
-    """A key of `table.FORMATS`, an impostor's name, `folder` or `unknown`."""
+
+def detect(path: Path) -> FormatName:
+    """The order of the rules matters: a plain TFRecord file can start like a gzip file."""
     if path.is_dir():
         return _folder(path)
     with open(path, "rb") as stream:
@@ -27,15 +37,15 @@ def detect(path: Path) -> str:
     is_named_tfrecord = "tfrecord" in path.name.lower()
     if framing.is_header(raw) or (is_named_tfrecord and len(raw) < framing.HEADER.size):
         return "tfrecord"
-    if impostor := not_data.identify(raw):
-        return impostor.format
+    if wrong := not_data.identify(raw):
+        return wrong.format
     if lmdb_file.matches(raw):
         return "lmdb"
     if is_zip(raw):
         name_size = int.from_bytes(raw[26:28], "little")
         return "npz" if raw[30 : 30 + name_size].endswith(b".npy") else "zip"
     with suppress(DataError):
-        if framing.codec_of(path):
+        if framing.compression_of(path):
             with framing.open_records(path) as stream:
                 if framing.is_header(head_of(stream)) or (
                     is_named_tfrecord and not head_of(stream)
@@ -47,7 +57,7 @@ def detect(path: Path) -> str:
     return pictures.kind_of(raw) or _by_elimination(path, raw, is_named_tfrecord)
 
 
-def _folder(path: Path) -> str:
+def _folder(path: Path) -> FormatName:
     if datums.databases_in(path):
         return "lmdb"
     if (path / "leftImg8bit").is_dir():
@@ -55,7 +65,7 @@ def _folder(path: Path) -> str:
     return "images" if any(pictures.images_in(path)) else "folder"
 
 
-def _content(head: bytes, start: bytes) -> str:
+def _content(head: bytes, start: bytes) -> FormatName | None:
     if is_tar(head):
         return "tar"
     if idx.matches(head):
@@ -63,7 +73,7 @@ def _content(head: bytes, start: bytes) -> str:
     if head.startswith(npy.MAGIC):
         return "npy"
     if not not_data.is_text(head):
-        return ""
+        return None
     text = start.decode(encoding_of(head), errors="replace")
     lines = [line.strip() for line in text.splitlines() if line.strip()][:30]
     code = [line for line in lines if not line.startswith("#")]
@@ -84,16 +94,17 @@ def _content(head: bytes, start: bytes) -> str:
     return "text"
 
 
-def _by_elimination(path: Path, raw: bytes, is_named_tfrecord: bool) -> str:
+def _by_elimination(path: Path, raw: bytes, is_named_tfrecord: bool) -> FormatName:
     """Formats with no magic number, and a TFRecord whose first header is damaged."""
     with suppress(LocalError):
         if is_named_tfrecord or recovery.holds_a_record(path):
             return "tfrecord"
-    for name, suffix, resembles, inspect in (
-        ("caffemodel", ".caffemodel", binary.is_net, binary.parse_net),
-        ("binaryproto", ".binaryproto", binary.is_blob, binary.read_caffe_blob),
-    ):
-        with suppress(DataError):
-            if resembles(raw) and (path.suffix == suffix or len(inspect(path))):
-                return name
+    with suppress(DataError):
+        if binary.is_net(raw) and (path.suffix == ".caffemodel" or binary.parse_net(path)):
+            return "caffemodel"
+    with suppress(DataError):
+        if binary.is_blob(raw) and (
+            path.suffix == ".binaryproto" or len(binary.read_caffe_blob(path))
+        ):
+            return "binaryproto"
     return codec_of(raw) or "unknown"

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from dsfetch.errors import DataError
 from dsfetch.text import encoding_of, looks_like_html
 
+WrongKind = Literal["empty", "lfs_pointer", "html"]
 
-class Impostor(NamedTuple):
-    format: str
+
+class WrongFile(NamedTuple):
+    format: WrongKind
     what: str
     hint: str
 
@@ -19,24 +21,24 @@ class Impostor(NamedTuple):
         return DataError(f"{label} is {self.what}.", hint=self.hint)
 
 
-def identify(head: bytes) -> Impostor | None:
+def identify(head: bytes) -> WrongFile | None:
     if not head:
-        return Impostor("empty", "empty", "Get the file again.")
+        return WrongFile("empty", "empty", "Get the file again.")
     if head.startswith(b"version https://git-lfs"):
         hint = "Run `git lfs pull` in its repository, or download the file itself."
-        return Impostor("lfs_pointer", "a Git LFS pointer, not the data", hint)
+        return WrongFile("lfs_pointer", "a Git LFS pointer, not the data", hint)
     if looks_like_html(head):
         hint = (
             "A server sent an error or login page in its place. Open it in a browser to see which."
         )
-        return Impostor("html", "an HTML page, not the data", hint)
+        return WrongFile("html", "an HTML page, not the data", hint)
     return None
 
 
 def not_a(kind: str, label: object, head: bytes) -> DataError:
     """The error for a file that does not start as a `kind` does."""
-    if impostor := identify(head):
-        return impostor.error(label)
+    if wrong := identify(head):
+        return wrong.error(label)
     return DataError(
         f"{label} is not {kind}: it starts with {head[:8].hex(' ')}.",
         hint="Check that it is the file you meant.",

@@ -21,6 +21,12 @@ Sample = tuple[Array, Any]  # an image, and its label or None
 _MOST_LABELS_COUNTED = 1000
 
 
+class ReadOptions(NamedTuple):
+    """What the user says about files, where the files themselves cannot say it."""
+
+    channel_order: str = "bgr"
+
+
 class Samples(NamedTuple):
     split: str  # empty if the source does not say
     read: Callable[[], Iterator[Sample]]
@@ -91,7 +97,7 @@ def label_counts(labels: Iterable[Any]) -> Facts:
     return {"label_counts": {str(k): counts[k] for k in sorted(counts)}} if is_useful else {}
 
 
-def describe(samples: Iterable[Sample]) -> Facts:
+def sample_facts(samples: Iterable[Sample]) -> Facts:
     """Read every sample, and report their count, shape and labels."""
     shapes: Counter[tuple[int, ...]] = Counter()
 
@@ -106,7 +112,7 @@ def describe(samples: Iterable[Sample]) -> Facts:
     return {"records": shapes.total(), "shapes": [list(s) for s in sorted(shapes)[:8]], **facts}
 
 
-def describe_array(items: Items) -> Facts:
+def array_facts(items: Items) -> Facts:
     facts = {
         "records": items.count,
         "shape": [items.count, *items.shape],

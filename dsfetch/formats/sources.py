@@ -12,16 +12,16 @@ from typing import NamedTuple
 from dsfetch import progress
 from dsfetch.errors import DataError, UsageError
 from dsfetch.formats import not_data
-from dsfetch.formats.detect import detect
-from dsfetch.formats.dispatch import FORMATS, resolve
+from dsfetch.formats.detect import FormatName, detect
+from dsfetch.formats.dispatch import FORMATS
 from dsfetch.formats.images.pictures import SUFFIXES
 from dsfetch.formats.items import Items
-from dsfetch.formats.samples import Sample, Samples, gather
+from dsfetch.formats.samples import ReadOptions, Sample, Samples, gather
 from dsfetch.fs import children
 from dsfetch.model import is_dataset_name
 from dsfetch.text import some
 
-Source = Items | Samples
+SplitData = Items | Samples
 _SPLIT_WORDS = {
     "train": "train|training",
     "test": "test|testing|t10k",
@@ -31,7 +31,7 @@ _SPLIT_WORDS = {
 }
 
 
-class Loose(NamedTuple):
+class NamedArray(NamedTuple):
     """An array that may be images or labels."""
 
     name: str
@@ -44,21 +44,22 @@ class Loose(NamedTuple):
         return self.array.shape in ((), (1,)) or (len(self.array.shape) == 1 and bool(is_named))
 
 
-def find(paths: Sequence[Path], channel_order: str) -> dict[str, Source]:
+def find(paths: Sequence[Path], options: ReadOptions) -> dict[str, SplitData]:
     """The splits in some files and folders. Shards of one split are joined in the order given."""
-    arrays: list[Loose] = []
+    arrays: list[NamedArray] = []
     shards: dict[str, dict[Path, Samples]] = {}
     for path, name in _readable(paths):
         format = FORMATS[name]
         if format.arrays:
-            for key, array in resolve(format.arrays)(path).items():
+            for key, array in format.arrays(path).items():
                 label = str(path) if key == path.name else f"{path}:{key}"
-                arrays.append(Loose(key if split_in(key) else f"{path.name} {key}", label, array))
-            continue
-        for part in resolve(format.samples)(path, *[channel_order] * (name == "lmdb")):
+                arrays.append(
+                    NamedArray(key if split_in(key) else f"{path.name} {key}", label, array)
+                )
+        for part in format.samples(path, options) if format.samples else ():
             where = path.parent.name if path.name == "data.mdb" else path.name
             shards.setdefault(part.split or split_in(where) or "train", {})[path] = part
-    splits: dict[str, Source] = dict(pair(arrays))
+    splits: dict[str, SplitData] = dict(pair(arrays))
     for split, by_path in shards.items():
         parts = list(by_path.values())
         if len(parts) > 1:
@@ -71,7 +72,7 @@ def find(paths: Sequence[Path], channel_order: str) -> dict[str, Source]:
     return splits
 
 
-def as_items(source: Source, label: object) -> Items:
+def as_items(source: SplitData, label: object) -> Items:
     return gather(source.read(), source.classes, label) if isinstance(source, Samples) else source
 
 
@@ -80,7 +81,7 @@ def _chained(parts: Sequence[Samples]) -> Iterator[Sample]:
         yield from part.read()
 
 
-def _readable(paths: Sequence[Path]) -> Iterator[tuple[Path, str]]:
+def _readable(paths: Sequence[Path]) -> Iterator[tuple[Path, FormatName]]:
     """Each source with its format. A plain folder stands for the sources in it."""
     for path in dict.fromkeys(paths):
         name = detect(path)
@@ -100,13 +101,13 @@ def _readable(paths: Sequence[Path]) -> Iterator[tuple[Path, str]]:
             raise _not_a_source(path, name)
 
 
-def _sources_in(folder: Path) -> list[tuple[Path, str]]:
+def _sources_in(folder: Path) -> list[tuple[Path, FormatName]]:
     found = []
     for path in children(folder):
         is_data_folder = path.is_dir() and (path / "data.mdb").exists()
         if path.name.startswith(".") or path.suffix.lower() in SUFFIXES:
             continue
-        name = detect(path) if path.is_file() or is_data_folder else "folder"
+        name: FormatName = detect(path) if path.is_file() or is_data_folder else "folder"
         if _has_images(name):
             found.append((path, name))
         elif path.is_file() and split_in(path.name) and name != "text":
@@ -114,14 +115,14 @@ def _sources_in(folder: Path) -> list[tuple[Path, str]]:
     return found
 
 
-def _has_images(name: str) -> bool:
+def _has_images(name: FormatName) -> bool:
     return name in FORMATS and bool(FORMATS[name].samples or FORMATS[name].arrays)
 
 
 def _not_a_source(path: Path, name: str) -> DataError:
     with suppress(OSError), open(path, "rb") as stream:
-        if impostor := not_data.identify(stream.read(512)):
-            return impostor.error(path)
+        if wrong := not_data.identify(stream.read(512)):
+            return wrong.error(path)
     hint = "Unpack it first." if name in ("tar", "zip") else "`dsfetch inspect` shows what it is."
     return DataError(f"{path} ({name}) is not a source of labelled images.", hint=hint)
 
@@ -134,7 +135,7 @@ def split_in(name: str) -> str:
     return ""
 
 
-def pair(arrays: Sequence[Loose]) -> dict[str, Items]:
+def pair(arrays: Sequence[NamedArray]) -> dict[str, Items]:
     """Give each array of images its labels: by the split in their names, or else by count."""
     images = [array for array in arrays if not array.is_labels]
     labels = [array for array in arrays if array.is_labels]
@@ -162,7 +163,7 @@ def pair(arrays: Sequence[Loose]) -> dict[str, Items]:
     return splits
 
 
-def choose_splits(splits: dict[str, Source], wanted: Sequence[str]) -> dict[str, Source]:
+def choose_splits(splits: dict[str, SplitData], wanted: Sequence[str]) -> dict[str, SplitData]:
     """Apply --split: it picks among several splits, and names a lone one."""
     if len(splits) == len(wanted) == 1:
         if not is_dataset_name(wanted[0]):

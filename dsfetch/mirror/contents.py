@@ -11,8 +11,7 @@ from dsfetch.errors import UsageError
 from dsfetch.model import Dataset, FileSpec
 from dsfetch.store.blobs import Blob, Held
 from dsfetch.text import some
-from dsfetch.workspace.cache_keys import variants_of
-from dsfetch.workspace.presence import cached_files
+from dsfetch.workspace.presence import Presence, presence
 from dsfetch.workspace.session import Session
 
 
@@ -29,11 +28,10 @@ def choose(session: Session, names: Sequence[str], *, include_gated: bool) -> li
     shares = []
     for entry in map(session.registry.entry, wanted) if names else session.registry:
         usual = wanted.get(entry.name, ())
-        files = [file for file in entry.files if file.name in usual or session.blobs.has(file)]
-        unpacked = {
-            f.name for dataset in variants_of(entry) for f in cached_files(session, dataset)
-        }
-        if not names and (dropped := sorted(unpacked - {file.name for file in files})):
+        levels = presence(session, entry)
+        files = [f for f in entry.files if f.name in usual or levels[f.name] >= Presence.CONTENT]
+        dropped = sorted(name for name, level in levels.items() if level is Presence.UNPACKED)
+        if dropped and not names:
             progress.warn(
                 f"Only the unpacked {some(dropped)} is here; name {entry.name} to fetch it."
             )

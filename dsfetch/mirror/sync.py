@@ -21,6 +21,7 @@ from dsfetch.mirror.upload import Outcome, Upload, digest_at, upload, upload_rem
 from dsfetch.model import FileSpec, loose
 from dsfetch.workspace.arguments import as_list
 from dsfetch.workspace.folders import ensure_blobs
+from dsfetch.workspace.presence import can_share
 from dsfetch.workspace.session import Session
 
 
@@ -136,8 +137,8 @@ def _run(session: Session, uploads: list[Upload], executor: Executor | None) -> 
                         is_lost = isinstance(exc, BrokenExecutor) or not isinstance(
                             exc, DsfetchError
                         )
-                        only_here = isinstance(exc, UnavailableError) and session.blobs.has(
-                            task.file
+                        only_here = isinstance(exc, UnavailableError) and can_share(
+                            session, task.entry, [task.file]
                         )
                         if not (is_lost or only_here):
                             raise

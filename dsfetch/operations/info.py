@@ -7,14 +7,14 @@ from typing import Any
 from dsfetch.model import Dataset, FileSpec
 from dsfetch.store.cache import FORMAT
 from dsfetch.workspace.cache_keys import folder_name
-from dsfetch.workspace.presence import cached_files, state_of
+from dsfetch.workspace.presence import Presence, presence, state_of
 from dsfetch.workspace.session import Session
 
 
 def details(session: Session, dataset: Dataset) -> dict[str, Any]:
-    have = {file.name for file in cached_files(session, dataset)}
+    levels = presence(session, dataset)
     folders = (root / folder_name(dataset) for root in session.cache.roots)
-    state = state_of(session, dataset)
+    state = state_of(dataset, levels)
     return {
         "name": dataset.name,
         "variant": dataset.variant or None,
@@ -32,7 +32,7 @@ def details(session: Session, dataset: Dataset) -> dict[str, Any]:
         "cached": state == "complete",
         "state": state,
         "folder": next((str(folder) for folder in folders if folder.is_dir()), None),
-        "files": [_file(session, dataset, file, file.name in have) for file in dataset.files],
+        "files": [_file(session, dataset, file, levels[file.name]) for file in dataset.files],
     }
 
 
@@ -49,8 +49,7 @@ def paths(session: Session) -> dict[str, Any]:
     }
 
 
-def _file(session: Session, dataset: Dataset, file: FileSpec, cached: bool) -> dict[str, Any]:
-    blobs = session.blobs
+def _file(session: Session, dataset: Dataset, file: FileSpec, level: Presence) -> dict[str, Any]:
     return {
         "name": file.name,
         "size": file.size,
@@ -58,7 +57,7 @@ def _file(session: Session, dataset: Dataset, file: FileSpec, cached: bool) -> d
         "pinned_by": file.pin.algorithm,
         "splits": list(file.splits),
         "optional": file.optional,
-        "cached": cached,
-        "content_only": blobs.has(file) and not any(blobs.candidates(file.pin)),
+        "cached": bool(level),
+        "content_only": level is Presence.CONTENT,
         "urls": session.mirrors.urls(dataset.name, file),
     }

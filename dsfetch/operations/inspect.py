@@ -9,7 +9,7 @@ from typing import Any
 from dsfetch.errors import DataError, local_errors
 from dsfetch.formats import not_data
 from dsfetch.formats.detect import detect
-from dsfetch.formats.dispatch import FORMATS, resolve
+from dsfetch.formats.dispatch import FORMATS
 from dsfetch.fs import StrPath, children
 from dsfetch.operations.importing.recognise import Recogniser
 from dsfetch.workspace.arguments import existing_path
@@ -35,7 +35,7 @@ def inspect_path(recogniser: Recogniser, path: Path) -> dict[str, Any]:
                 facts["registered"] = registered
     try:
         if name in FORMATS:
-            facts |= resolve(FORMATS[name].inspect)(path)
+            facts |= FORMATS[name].inspect(path)
         elif name == "folder":
             facts |= _inspect_files(recogniser, path)
         elif "registered" not in facts:

@@ -6,13 +6,13 @@ from typing import Any
 
 from dsfetch.model import Dataset
 from dsfetch.workspace.cache_keys import variants_of
-from dsfetch.workspace.presence import state_of
+from dsfetch.workspace.presence import presence, state_of
 from dsfetch.workspace.session import Session
 
 
 def summary(session: Session, entry: Dataset) -> dict[str, Any]:
     """A dataset's line in a listing. Its size is that of a plain `get`."""
-    states = [state_of(session, dataset) for dataset in variants_of(entry)]
+    states = [state_of(dataset, presence(session, dataset)) for dataset in variants_of(entry)]
     files = entry.choose().select()
     return {
         "name": entry.name,

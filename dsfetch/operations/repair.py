@@ -8,7 +8,7 @@ from typing import Any
 from dsfetch.errors import DataError, UsageError, local_errors
 from dsfetch.formats import not_data
 from dsfetch.formats.detect import detect
-from dsfetch.formats.dispatch import FORMATS, resolve
+from dsfetch.formats.dispatch import FORMATS
 from dsfetch.fs import StrPath
 from dsfetch.workspace import output
 from dsfetch.workspace.arguments import existing_path
@@ -28,13 +28,13 @@ def repair(path: StrPath, *, out: StrPath, force: bool = False) -> dict[str, Any
         name = "tfrecord"
     if name not in FORMATS:
         raise not_data.unknown(source)
-    if not FORMATS[name].repair:
+    if not (copy_intact := FORMATS[name].repair):
         raise DataError(
             f"{source} is {name}, which cannot be repaired.",
             hint="Only TFRecord and IDX files can.",
         )
     with output.one_file(target, force=force) as stream:
-        report: dict[str, Any] = resolve(FORMATS[name].repair)(source, stream, target.name)
+        report = copy_intact(source, stream, target.name)
         if (
             not report["records"]
             and detect(source) == "unknown"

@@ -6,6 +6,7 @@ from dsfetch.model import loose
 from dsfetch.store import trees
 from dsfetch.store.locks import locked
 from dsfetch.workspace.inventory import Removal, freed_by, pinned_blobs, sources_of, take_inventory
+from dsfetch.workspace.presence import can_share
 from dsfetch.workspace.session import Session
 
 
@@ -20,7 +21,7 @@ def remove(session: Session, names: list[str]) -> list[Removal]:
     named = {loose(name.partition(":")[0]) for name in names}
     for dataset in session.registry:
         # An imported file has no folder yet, and may be the only copy there is.
-        if loose(dataset.name) not in named and all(map(session.blobs.has, dataset.select())):
+        if loose(dataset.name) not in named and can_share(session, dataset, dataset.select()):
             shared |= pinned_blobs(session, dataset) - sources_of(doomed.trees)
     removals = []
     for tree in doomed.trees:

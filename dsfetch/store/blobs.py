@@ -108,12 +108,6 @@ class Blobs:
             pieces.append((part, blob))
         return Held(pieces, content_only=True) if pieces else None
 
-    def has(self, file: FileSpec) -> bool:
-        """Like `held`, but it only looks for names: it never hashes or writes."""
-        return any(self.candidates(file.pin)) or (
-            bool(file.contents) and all(any(self.candidates(part.pin)) for part in file.contents)
-        )
-
     def everything(self, root: Path) -> Iterator[Blob]:
         for entry in fs.walk(root / "blobs"):
             if is_hex(entry.name, "sha256"):

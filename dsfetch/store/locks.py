@@ -34,7 +34,7 @@ def locked(
                 progress.note(f"Waiting for {holder}, which is {what}.")
             if (cancel or threading.Event()).wait(_POLL_SECONDS):
                 raise KeyboardInterrupt
-        _sign(descriptor, owner.describe_self())
+        _sign(descriptor, owner.this_process())
         try:
             yield
         finally:

@@ -36,16 +36,19 @@ def ensure_arrays(session: Session, dataset: Dataset, split: str) -> Path:
 def _build_arrays(session: Session, dataset: Dataset, split: str, name: str) -> trees.Tree:
     from dsfetch.digest import digest_file
     from dsfetch.formats.arrays import npy, published
+    from dsfetch.formats.dispatch import READERS, ArrayReader, lookup
     from dsfetch.store.locks import locked
     from dsfetch.workspace.folders import ensure_folder
 
+    readers = {key: value for key, value in READERS.items() if isinstance(value, ArrayReader)}
+    read = lookup(readers, dataset.read.get("reader", ""), "reader").read
     source = ensure_folder(session, dataset, dataset.select([split]))
     tree = trees.Tree(session.cache, session.cache.home, name)
     with locked(session.cache, name, f"converting {dataset.name}"):
         if not tree.has(ARRAYS_PART):
             with session.cache.scratch() as scratch:
                 (built := scratch / "tree").mkdir()
-                items = published.read_split(source, split, dataset.read, dataset.variant)
+                items = published.read_split(read, source, split, dataset.read, dataset.variant)
                 npy.write_pair(items, built)
                 hashes = {}
                 for path in built.iterdir():

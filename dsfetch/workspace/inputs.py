@@ -10,6 +10,7 @@ from dsfetch import progress
 from dsfetch.errors import UsageError
 from dsfetch.formats.arrays import npy
 from dsfetch.formats.items import Items
+from dsfetch.formats.samples import ReadOptions
 from dsfetch.fs import StrPath
 from dsfetch.model import Dataset, is_dataset_name
 from dsfetch.store import trees
@@ -49,7 +50,7 @@ def open_source(
     paths = [existing_path(path) for path in as_list(source)]
     if not paths:
         raise UsageError("There is nothing to read.", hint="Give a dataset's name, or files.")
-    chosen = sources.choose_splits(sources.find(paths, channel_order), wanted)
+    chosen = sources.choose_splits(sources.find(paths, ReadOptions(channel_order)), wanted)
     if classes := next(iter(chosen.values())).classes if chosen else ():
         progress.note(f"Labels: {some([f'{n} is {name}' for n, name in enumerate(classes)], 20)}.")
     where = some(list(map(str, paths)), 2)

@@ -17,6 +17,7 @@ from dsfetch.text import nearest, some
 from dsfetch.workspace import output
 from dsfetch.workspace.cache_keys import folder_name, packed
 from dsfetch.workspace.folders import ensure_folder
+from dsfetch.workspace.presence import Presence, can_share, presence
 from dsfetch.workspace.session import Session
 
 
@@ -89,7 +90,7 @@ def export(
             sources = _published(session, dataset, files, layout)
             placement = placement._replace(form="published")
         except UnavailableError:
-            if placement.form == "published" or not all(map(session.blobs.has, files)):
+            if placement.form == "published" or not can_share(session, dataset, files):
                 raise
             progress.warn(
                 "Only the content is here, so it is gzipped again. Some versions of "
@@ -126,9 +127,8 @@ def _published(
     try:
         return _cached(session, whole, whole.select(only=[file.name for file in files]))
     except UnavailableError as exc:
-        stand_ins = [
-            f.name for f in files if session.blobs.has(f) and not session.blobs.find(f.pin)
-        ]
+        levels = presence(session, dataset, files)
+        stand_ins = [name for name, level in levels.items() if level is Presence.CONTENT]
         reason = "which no other copy of the same data can meet"
         if stand_ins:
             reason = f"and the cache has only the content of {some(stand_ins, 4)}"

@@ -1,26 +1,56 @@
-"""What is cached, judged by names alone: nothing is hashed or written."""
+"""Is it cached? Judged by names alone: nothing is hashed or written."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
+from enum import IntEnum
+from typing import Literal
+
 from dsfetch.model import Dataset, FileSpec
 from dsfetch.store.trees import Tree
-from dsfetch.workspace.cache_keys import folder_name
+from dsfetch.workspace.cache_keys import folder_name, variants_of
 from dsfetch.workspace.session import Session
 
 
-def cached_files(session: Session, dataset: Dataset) -> list[FileSpec]:
-    """The files that need no download, judged by names alone: nothing is hashed or written."""
-    name = folder_name(dataset)
-    trees = [Tree(session.cache, root, name) for root in session.cache.roots]
-    return [
-        file
-        for file in dataset.files
-        if session.blobs.has(file) or any(tree.manifest_path(file.name).exists() for tree in trees)
-    ]
+class Presence(IntEnum):
+    """How much of a file is cached. Each level allows all that the levels below it allow."""
+
+    ABSENT = 0
+    UNPACKED = 1  # only in the dataset's folder: `get` needs no download
+    CONTENT = 2  # its unpacked content is in the store: it can be shared
+    PUBLISHED = 3  # the pinned file itself is in the store
 
 
-def state_of(session: Session, dataset: Dataset) -> str:
-    have = {file.name for file in cached_files(session, dataset)}
-    if not have:
+def presence(
+    session: Session, dataset: Dataset, files: Iterable[FileSpec] | None = None
+) -> dict[str, Presence]:
+    """By name, for `files` or for all of the dataset's files."""
+    names = map(folder_name, [dataset] if dataset.variant else variants_of(dataset))
+    trees = [Tree(session.cache, root, name) for name in names for root in session.cache.roots]
+
+    def is_stored(file: FileSpec) -> bool:
+        return any(session.blobs.candidates(file.pin))
+
+    def level(file: FileSpec) -> Presence:
+        if is_stored(file):
+            return Presence.PUBLISHED
+        if file.contents and all(map(is_stored, file.contents)):
+            return Presence.CONTENT
+        is_unpacked = any(tree.manifest_path(file.name).exists() for tree in trees)
+        return Presence.UNPACKED if is_unpacked else Presence.ABSENT
+
+    return {file.name: level(file) for file in (dataset.files if files is None else files)}
+
+
+def can_share(session: Session, dataset: Dataset, files: Iterable[FileSpec]) -> bool:
+    """Whether the store has each of `files`, or its content."""
+    return all(level >= Presence.CONTENT for level in presence(session, dataset, files).values())
+
+
+def state_of(
+    dataset: Dataset, levels: Mapping[str, Presence]
+) -> Literal["complete", "partial", "absent"]:
+    """A dataset is complete when a plain `get` needs no download."""
+    if not any(levels.values()):
         return "absent"
-    return "complete" if have.issuperset(file.name for file in dataset.select()) else "partial"
+    return "complete" if all(levels[file.name] for file in dataset.select()) else "partial"

@@ -27,8 +27,7 @@ def run(args: Namespace) -> None:
 
 def answer_shell(parser: ArgumentParser) -> None:
     """Give the shell its candidates, and exit."""
-    _attach(parser)
-    argcomplete.autocomplete(parser, always_complete_options=False)
+    argcomplete.autocomplete(parser, always_complete_options=False, default_completer=_Completer())
 
 
 def _datasets(prefix: str) -> Iterable[str]:
@@ -54,20 +53,9 @@ _BY_METAVAR: dict[Any, Callable[[str], Iterable[str]]] = {
 }
 
 
-def _attach(parser: ArgumentParser) -> None:
-    for action in parser._actions:
-        if isinstance(action, argparse._SubParsersAction):
-            for inner in action.choices.values():
-                _attach(inner)
-        elif action.metavar in _BY_METAVAR:
-            action.completer = _quietly(_BY_METAVAR[action.metavar])  # type: ignore[attr-defined]
-
-
-def _quietly(candidates: Callable[[str], Iterable[str]]) -> Callable[..., list[str]]:
-    def complete(prefix: str, **_: object) -> list[str]:
+class _Completer(argcomplete.completers.BaseCompleter):
+    def __call__(self, *, prefix: str, action: argparse.Action, **_: Any) -> list[str]:
         try:
-            return list(candidates(prefix))
+            return list(_BY_METAVAR.get(action.metavar, argcomplete.FilesCompleter())(prefix))
         except DsfetchError:  # the command will report it, at a better moment
             return []
-
-    return complete

@@ -10,7 +10,7 @@ from dsfetch.model import UNREGISTERED, Dataset
 from dsfetch.operations import get
 from dsfetch.text import human_size, plural, total_size
 from dsfetch.workspace import urls
-from dsfetch.workspace.presence import cached_files
+from dsfetch.workspace.presence import presence
 from dsfetch.workspace.session import Session
 
 EXAMPLES = """\
@@ -79,7 +79,8 @@ def _select_url(session: Session, args: Namespace) -> get.Selection:
 
 def _dry_run(session: Session, selection: get.Selection, *, quietly: bool) -> dict[str, Any]:
     dataset, files, _ = selection
-    have = {file.name for file in cached_files(session, dataset)} if files[0].hashes else set()
+    levels = presence(session, dataset) if files[0].hashes else {}
+    have = {name for name, level in levels.items() if level}
     sizes = [file.size for file in files if file.name not in have]
     if not quietly:
         rows = [(f.name, human_size(f.size), "cached" if f.name in have else "") for f in files]

@@ -26,7 +26,7 @@ from dsfetch.formats.items import (
     from_array,
     read_batches,
 )
-from dsfetch.formats.samples import Facts, describe_array
+from dsfetch.formats.samples import Facts, array_facts
 from dsfetch.fs import StrPath
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -95,7 +95,7 @@ def arrays(path: Path) -> dict[str, Items]:
 
 
 def inspect(path: Path) -> Facts:
-    return describe_array(open_array(path))
+    return array_facts(open_array(path))
 
 
 def repair(path: Path, out: IO[bytes], name: str) -> Facts:

@@ -26,7 +26,7 @@ from dsfetch.formats.items import (
     from_array,
     read_batches,
 )
-from dsfetch.formats.samples import Facts, describe_array
+from dsfetch.formats.samples import Facts, array_facts
 
 MAGIC = b"\x93NUMPY"
 
@@ -58,11 +58,11 @@ def arrays(path: Path) -> dict[str, Items]:
 
 
 def inspect_npy(path: Path) -> Facts:
-    return describe_array(open_array(path))
+    return array_facts(open_array(path))
 
 
 def inspect_npz(path: Path) -> Facts:
-    return {"arrays": {name: describe_array(array) for name, array in open_arrays(path).items()}}
+    return {"arrays": {name: array_facts(array) for name, array in open_arrays(path).items()}}
 
 
 def _open(opener: Callable[[], AbstractContextManager[io.BufferedReader]], label: object) -> Items:

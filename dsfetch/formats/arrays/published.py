@@ -12,29 +12,31 @@ import numpy as np
 from dsfetch.errors import DataError
 from dsfetch.extras import require
 from dsfetch.formats.arrays import idx, npy
-from dsfetch.formats.dispatch import DATASET_READERS, lookup
 from dsfetch.formats.items import Array, Items, from_array, read_batches
 
 
-class Request(NamedTuple):
+class SplitFiles(NamedTuple):
     images: list[Path]
     labels: Path | None
     options: Mapping[str, Any]
 
 
-def read_split(folder: Path, split: str, options: Mapping[str, Any], variant: str) -> Items:
-    """One split, with the quirks that the options name put right."""
+def read_split(
+    reader: Callable[[SplitFiles], Items],
+    folder: Path,
+    split: str,
+    options: Mapping[str, Any],
+    variant: str,
+) -> Items:
+    """One split, with the corrections that the options ask for."""
 
     def paths(key: str) -> list[Path]:
         value = options["splits"][split].get(key, [])
         names = [value] if isinstance(value, str) else value
         return [folder / name.replace("{variant}", variant) for name in names]
 
-    reader: Callable[[Request], Items] = lookup(
-        DATASET_READERS, options.get("reader", ""), "reader"
-    )
     try:
-        items = reader(Request(paths("images"), next(iter(paths("labels")), None), options))
+        items = reader(SplitFiles(paths("images"), next(iter(paths("labels")), None), options))
     except FileNotFoundError as exc:
         raise DataError(
             f"The dataset has no file {exc.filename}.", hint="Check the entry's `read.splits`."
@@ -49,11 +51,11 @@ def read_split(folder: Path, split: str, options: Mapping[str, Any], variant: st
     return items.with_labels(labels - options.get("label_offset", 0), folder)
 
 
-def read_idx(request: Request) -> Items:
-    return _labelled(idx.open_array(request.images[0]), request, idx.read_idx)
+def read_idx_split(files: SplitFiles) -> Items:
+    return _labelled(idx.open_array(files.images[0]), files, idx.read_idx)
 
 
-def read_npz(request: Request) -> Items:
+def read_npz(files: SplitFiles) -> Items:
     """Paths are `FILE:KEY`, or FILE alone for its first array."""
 
     def array(path: Path) -> Items:
@@ -63,40 +65,40 @@ def read_npz(request: Request) -> Items:
             raise DataError(f"{path.with_name(name)} has no array {key!r}, only {list(arrays)}.")
         return found
 
-    return _labelled(array(request.images[0]), request, lambda path: array(path).whole())
+    return _labelled(array(files.images[0]), files, lambda path: array(path).whole())
 
 
-def read_cifar_python(request: Request) -> Items:
+def read_cifar_python(files: SplitFiles) -> Items:
     from dsfetch.formats.arrays.safe_pickle import load_dict
 
     images, labels = [], []
-    for path in request.images:
+    for path in files.images:
         batch = load_dict(path)
         try:
             images.append(batch["data"].reshape(-1, 3, 32, 32))
-            labels.append(np.array(batch[request.options.get("label_key", "labels")], np.int64))
+            labels.append(np.array(batch[files.options.get("label_key", "labels")], np.int64))
         except (LookupError, ValueError, TypeError, AttributeError, OverflowError) as exc:
             raise DataError(f"{path} is not a CIFAR batch ({exc!r}).") from exc
     items = from_array(np.concatenate(images).transpose(0, 2, 3, 1))
-    return items.with_labels(np.concatenate(labels), request.images[0])
+    return items.with_labels(np.concatenate(labels), files.images[0])
 
 
-def read_cifar_binary(request: Request) -> Items:
+def read_cifar_binary(files: SplitFiles) -> Items:
     """Each record is its label bytes, the wanted one last, and then three planes."""
-    width = max(0, request.options.get("label_column", 0)) + 1
-    rows = np.concatenate([_records(path, (width + 3072,)).whole() for path in request.images])
+    width = max(0, files.options.get("label_column", 0)) + 1
+    rows = np.concatenate([_records(path, (width + 3072,)).whole() for path in files.images])
     images = rows[:, width:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
-    return from_array(images).with_labels(rows[:, :width], request.images[0])
+    return from_array(images).with_labels(rows[:, :width], files.images[0])
 
 
-def read_stl10(request: Request) -> Items:
-    planes = _records(request.images[0], (3, 96, 96))  # each is column-major
+def read_stl10(files: SplitFiles) -> Items:
+    planes = _records(files.images[0], (3, 96, 96))  # each is column-major
     images = planes.mapped(lambda batch: batch.transpose(0, 3, 2, 1))
-    return _labelled(images, request, lambda path: _records(path, ()).whole())
+    return _labelled(images, files, lambda path: _records(path, ()).whole())
 
 
-def read_svhn(request: Request) -> Items:
-    path = request.images[0]
+def read_svhn(files: SplitFiles) -> Items:
+    path = files.images[0]
     scipy_io = require("scipy.io", extra="svhn", purpose="Reading SVHN")
     with open(path, "rb") as stream:
         try:
@@ -107,9 +109,9 @@ def read_svhn(request: Request) -> Items:
     return from_array(images).with_labels(labels % 10, path)  # the digit zero is stored as 10
 
 
-def read_usps(request: Request) -> Items:
+def read_usps(files: SplitFiles) -> Items:
     """LIBSVM text: a label, then `index:value` pairs counted from 1. Absent values are zero."""
-    path = request.images[0]
+    path = files.images[0]
     lines = [line.split() for line in path.read_bytes().splitlines() if line.strip()]
     images, labels = np.zeros((len(lines), 256), np.float32), np.zeros(len(lines))
     for row, (label, *pairs) in enumerate(lines):
@@ -135,5 +137,5 @@ def _records(path: Path, shape: tuple[int, ...]) -> Items:
     return Items(count, shape, np.dtype(np.uint8), read)
 
 
-def _labelled(images: Items, request: Request, read: Callable[[Path], Array]) -> Items:
-    return images.with_labels(read(request.labels), request.labels) if request.labels else images
+def _labelled(images: Items, files: SplitFiles, read: Callable[[Path], Array]) -> Items:
+    return images.with_labels(read(files.labels), files.labels) if files.labels else images

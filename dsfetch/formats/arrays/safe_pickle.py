@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import io
 import pickle
+import pickletools
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +19,10 @@ def load_dict(path: Path) -> dict[str, Any]:
     """A pickled dict, from Python 2 or 3, with text keys."""
     data = path.read_bytes()
     try:
+        _check_memo(data)
         loaded = _Unpickler(io.BytesIO(data), encoding="latin1").load()
         return {
-            _text(key): value.build() if isinstance(value, _Array) else value
+            _text(key): value.build() if isinstance(value, _ArrayStub) else value
             for key, value in loaded.items()
         }
     except Exception as exc:  # a damaged pickle can raise nearly anything
@@ -39,7 +42,7 @@ def _bytes(value: str | bytes, encoding: str = "latin1") -> bytes:
 
 # Stand-ins that only record their arguments. NumPy's own constructors can be made to treat a
 # file's bytes as pointers.
-class _Dtype:
+class _DtypeStub:
     def __init__(self, code: str, *_: object) -> None:
         self.code, self.order = code, "="
 
@@ -47,7 +50,7 @@ class _Dtype:
         self.order = state[1]
 
 
-class _Array:
+class _ArrayStub:
     def __init__(self, *_: object) -> None:
         self.state: tuple[Any, ...] = ()
 
@@ -62,23 +65,34 @@ class _Array:
         return np.frombuffer(_bytes(data), dtype).reshape(shape, order="F" if is_fortran else "C")
 
 
-def _from_buffer(data: bytes, kind: _Dtype, shape: tuple[int, ...], order: str) -> _Array:
-    array = _Array()
+def _from_buffer(data: bytes, kind: _DtypeStub, shape: tuple[int, ...], order: str) -> _ArrayStub:
+    array = _ArrayStub()
     array.state = (shape, kind, order == "F", data)
     return array
 
 
 _ALLOWED = {
-    "numpy.dtype": _Dtype,
-    "numpy.ndarray": _Array,
-    "numpy.core.multiarray._reconstruct": _Array,
+    "numpy.dtype": _DtypeStub,
+    "numpy.ndarray": _ArrayStub,
+    "numpy.core.multiarray._reconstruct": _ArrayStub,
     "numpy.core.numeric._frombuffer": _from_buffer,
     "_codecs.encode": _bytes,
 }
 
 
-# The C unpickler allocates whatever a memo index claims.
-class _Unpickler(pickle._Unpickler):
+def _check_memo(data: bytes) -> None:
+    """The unpickler would allocate as much memory as a memo index claims."""
+    stream = io.BytesIO(data)
+    while True:
+        # genops stops after a Python 2 string that is not ASCII. It can go on from there.
+        with suppress(UnicodeDecodeError):
+            for opcode, argument, _ in pickletools.genops(stream):
+                if opcode.name.endswith("PUT") and int(argument or 0) > len(data):
+                    raise pickle.UnpicklingError("a memo index is too large")
+            return
+
+
+class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         allowed: Any = _ALLOWED.get(f"{module}.{name}".replace("numpy._core", "numpy.core"))
         if allowed is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from dsfetch.formats.caffe.prototxt import Tree
+from dsfetch.formats.caffe.prototxt import Fields
 
 Shape = list[int]
 _SAME_SHAPE = {
@@ -15,19 +15,19 @@ _SAME_SHAPE = {
 }
 
 
-def last(tree: Tree, name: str, default: Any) -> Any:
+def last(fields: Fields, name: str, default: Any) -> Any:
     """A single field's value: if it is given twice, the last wins."""
-    return tree[name][-1] if tree.get(name) else default
+    return fields[name][-1] if fields.get(name) else default
 
 
-def numbers(tree: Tree, name: str) -> list[int]:
-    values = tree.get(name, [])
+def numbers(fields: Fields, name: str) -> list[int]:
+    values = fields.get(name, [])
     if not all(isinstance(value, int) for value in values):
         raise ValueError(f"{name} is not a whole number")
     return values
 
 
-def outputs(layer: Tree, facts: dict[str, Any], bottoms: list[Shape | None]) -> list[Shape]:
+def outputs(layer: Fields, facts: dict[str, Any], bottoms: list[Shape | None]) -> list[Shape]:
     kind = facts["type"]
     if kind == "Input":
         shapes = [numbers(s, "dim") for s in last(layer, "input_param", {}).get("shape", [])]
@@ -64,7 +64,7 @@ def _slid(shape: Shape, facts: dict[str, Any]) -> Shape | None:
     return result
 
 
-def _rearranged(layer: Tree, kind: str, bottoms: list[Shape]) -> Shape | None:
+def _rearranged(layer: Fields, kind: str, bottoms: list[Shape]) -> Shape | None:
     shape = bottoms[0]
     block = last(
         layer, "inner_product_param" if kind == "InnerProduct" else f"{kind.lower()}_param", {}

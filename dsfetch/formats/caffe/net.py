@@ -9,7 +9,7 @@ from dsfetch.errors import DataError, local_errors
 from dsfetch.formats import not_data
 from dsfetch.formats.caffe import binary, layer_shapes, prototxt
 from dsfetch.formats.caffe.layer_shapes import Shape, last, numbers
-from dsfetch.formats.caffe.prototxt import Tree
+from dsfetch.formats.caffe.prototxt import Fields
 from dsfetch.formats.samples import Facts
 from dsfetch.fs import StrPath
 
@@ -45,8 +45,8 @@ def read_caffe_net(path: StrPath) -> list[dict[str, Any]]:
 def inspect(path: Path) -> Facts:
     with open(path, "rb") as stream:
         head = stream.read(512)
-    if impostor := not_data.identify(head):
-        raise impostor.error(path)
+    if wrong := not_data.identify(head):
+        raise wrong.error(path)
     is_binary = binary.is_net(head) and not not_data.is_text(head)
     net = binary.parse_net(path) if is_binary else prototxt.parse(path)
     name = "the inputs"
@@ -55,7 +55,7 @@ def inspect(path: Path) -> Facts:
         inputs, layers = dict(shapes), []
         for layer in map(_modern, net.get("layer", []) + net.get("layers", [])):
             name = f"the layer {last(layer, 'name', '')!r}"
-            layers.append(_describe(layer, shapes))
+            layers.append(_layer_facts(layer, shapes))
             if layers[-1]["type"] == "Input":
                 inputs |= {top: shapes[top] for top in layer.get("top", [])}
     except (ValueError, TypeError, AttributeError, LookupError) as exc:
@@ -65,14 +65,14 @@ def inspect(path: Path) -> Facts:
     return facts | ({} if layers else {"warnings": ["it has no layers: a solver or a label map?"]})
 
 
-def _inputs(net: Tree) -> dict[str, Shape]:
+def _inputs(net: Fields) -> dict[str, Shape]:
     flat = numbers(net, "input_dim")
     shapes = [numbers(shape, "dim") for shape in net.get("input_shape", [])]
     shapes = shapes or [flat[at : at + 4] for at in range(0, len(flat), 4)]
     return dict(zip(net.get("input", []), shapes, strict=False))
 
 
-def _modern(layer: Tree) -> Tree:
+def _modern(layer: Fields) -> Fields:
     """A layer of any generation, as the current one spells it."""
     is_old = False
     if oldest := last(layer, "layer", None):
@@ -87,7 +87,7 @@ def _modern(layer: Tree) -> Tree:
     return layer | {"type": [str(kind)]}
 
 
-def _describe(layer: Tree, shapes: dict[str, Shape | None]) -> dict[str, Any]:
+def _layer_facts(layer: Fields, shapes: dict[str, Shape | None]) -> dict[str, Any]:
     kind = layer["type"][0]
     facts: dict[str, Any] = {"name": str(last(layer, "name", "")), "type": kind}
     facts |= dict.fromkeys(("kernel", "stride", "pad", "dilation"))
@@ -114,7 +114,7 @@ def _describe(layer: Tree, shapes: dict[str, Shape | None]) -> dict[str, Any]:
     return facts | {"shape": outputs[0] if outputs else None}
 
 
-def _window(block: Tree, *, needs_kernel: bool) -> dict[str, list[int] | None]:
+def _window(block: Fields, *, needs_kernel: bool) -> dict[str, list[int] | None]:
     window: dict[str, list[int] | None] = {}
     axes = max(2, *(len(block.get(key, [])) for key in ("kernel_size", "stride", "pad")))
     for name, default in (("kernel", None), ("stride", 1), ("pad", 0), ("dilation", 1)):

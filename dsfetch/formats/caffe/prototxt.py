@@ -11,14 +11,14 @@ from typing import Any
 from dsfetch.errors import DataError
 from dsfetch.formats.text.lines import bad_line, read_lines
 
-Tree = dict[str, list[Any]]  # each field's values: text, numbers, or trees
+Fields = dict[str, list[Any]]  # each field's values: text, numbers, or more fields
 _LARGEST = 16 << 20
 _DEEPEST = 50
 _TOKEN = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|[-+.\w]+|\S""")
 _CLOSERS = {"{": "}", "<": ">"}
 
 
-def parse(path: Path) -> Tree:
+def parse(path: Path) -> Fields:
     tokens: list[tuple[str, int]] = []
     size = 0
     for number, line in enumerate(read_lines(path), 1):
@@ -29,29 +29,29 @@ def parse(path: Path) -> Tree:
                 raise bad_line(path, number, "a quote is not closed")
             if found[0][0] != "#":
                 tokens.append((found[0], number))
-    parser = _Parser(tokens)
+    parser = _TokenReader(tokens)
     try:
         return parser.message("", 0)
     except ValueError as exc:
         raise bad_line(path, parser.line, exc) from exc
 
 
-class _Parser:
+class _TokenReader:
     def __init__(self, tokens: list[tuple[str, int]]) -> None:
         self._tokens = tokens[::-1]
         self.line = 1
 
-    def message(self, closer: str, depth: int) -> Tree:
+    def message(self, closer: str, depth: int) -> Fields:
         if depth > _DEEPEST:
             raise ValueError("blocks are nested too deeply")
-        tree: Tree = {}
+        fields: Fields = {}
         while (name := self._take()) != closer:
             if not re.fullmatch(r"[A-Za-z_]\w*", name):
                 raise ValueError(
                     f"{name!r} is not a field's name" if name else f"a {closer} is missing"
                 )
             has_colon = self._skip(":")
-            values = tree.setdefault(name, [])
+            values = fields.setdefault(name, [])
             if self._skip("["):
                 while not self._skip("]"):
                     values.append(self._value(name, True, depth))
@@ -59,7 +59,7 @@ class _Parser:
             else:
                 values.append(self._value(name, has_colon, depth))
             _ = self._skip(",") or self._skip(";")
-        return tree
+        return fields
 
     def _value(self, name: str, has_colon: bool, depth: int) -> Any:
         token = self._take()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, SupportsIndex
 
@@ -21,6 +21,7 @@ from dsfetch.text import plural, some
 
 Transform = Callable[[Array, Array], Any]
 IMAGES = "leftImg8bit"
+KEYWORDS = ("target", "coarse", "size", "transform")
 _TARGETS = ("train_ids", "label_ids", "instances")
 _TRAIN_IDS = np.array([train_id for _, train_id, _ in LABELS] + [IGNORED], np.int64)
 _COLOURS = np.array([colour for _, _, colour in LABELS] + [(0, 0, 0)], np.uint8)
@@ -147,6 +148,16 @@ def _pair(
                 else:
                     missing.append(image.name)
     return pairs, missing
+
+
+def optional_files(keywords: Mapping[str, Any]) -> list[str]:
+    return ["gtCoarse.zip"] if keywords.get("coarse") else []
+
+
+def preview(root: Path, split: str | None, count: int) -> list[tuple[Array, str]]:
+    found = splits_in(root)
+    usual = "train" if "train" in found else "".join(found[:1])
+    return read_cityscapes(root, split or usual).previews(count)
 
 
 def inspect(root: Path) -> Facts:

@@ -28,7 +28,7 @@ def read_cntk(path: StrPath) -> Iterator[dict[str, Array | list[dict[int, float]
     sparse stream is a list with an {index: value} dict a sample.
     """
     with local_errors():
-        for sequence in Parser(Path(path)).sequences():
+        for sequence in SequenceReader(Path(path)).sequences():
             yield {name: _joined(samples, path) for name, samples in sequence.items()}
 
 
@@ -44,7 +44,7 @@ def _joined(samples: list[Values], path: object) -> Array | list[dict[int, float
     return rows
 
 
-class Parser:
+class SequenceReader:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.line = 0

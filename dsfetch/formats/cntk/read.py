@@ -16,11 +16,12 @@ from dsfetch.formats.cntk.write import is_colour
 from dsfetch.formats.items import Array
 from dsfetch.formats.samples import (
     Facts,
+    ReadOptions,
     Sample,
     Samples,
-    describe,
     label_counts,
     narrowed,
+    sample_facts,
     square_shape,
 )
 from dsfetch.formats.text.lines import bad_line, read_lines
@@ -30,7 +31,7 @@ _LABEL_NAMES = ("labels", "label", "l", "y")
 
 
 def inspect_text(path: Path) -> Facts:
-    parser = ctf.Parser(path)
+    parser = ctf.SequenceReader(path)
     streams: dict[str, Facts] = {}
     labels, count = [], 0
     short_at = 0  # the last sequence with a dense sample that is shorter than earlier ones
@@ -56,11 +57,11 @@ def inspect_text(path: Path) -> Facts:
     return facts | label_counts(labels)
 
 
-def text_samples(path: Path) -> list[Samples]:
+def text_samples(path: Path, options: ReadOptions) -> list[Samples]:
     def read() -> Iterator[Sample]:
-        parser, width = ctf.Parser(path), None
+        parser, width = ctf.SequenceReader(path), None
         # One row cannot tell one-hot labels from several labels of which one is set.
-        first_rows = itertools.islice(_pairs(ctf.Parser(path)), 200)
+        first_rows = itertools.islice(_pairs(ctf.SequenceReader(path)), 200)
         is_one_hot = all(_is_one_hot(row) for _, row in first_rows)
         for pixels, label in _pairs(parser):
             width = width or len(pixels)
@@ -73,7 +74,7 @@ def text_samples(path: Path) -> list[Samples]:
     return [Samples("", read)]
 
 
-def _pairs(parser: ctf.Parser) -> Iterator[tuple[Any, Any]]:
+def _pairs(parser: ctf.SequenceReader) -> Iterator[tuple[Any, Any]]:
     for sequence in parser.sequences():
         names = sorted(
             sequence, key=lambda name: (name.lower() in _LABEL_NAMES, -len(sequence[name][0]))
@@ -98,10 +99,10 @@ def _hot_index(values: ctf.Values | None) -> Any:
 
 
 def inspect_legacy(path: Path) -> Facts:
-    return describe(legacy_samples(path)[0].read())
+    return sample_facts(legacy_samples(path, ReadOptions())[0].read())
 
 
-def legacy_samples(path: Path) -> list[Samples]:
+def legacy_samples(path: Path, options: ReadOptions) -> list[Samples]:
     def read() -> Iterator[Sample]:
         width = None
         for number, line in enumerate(read_lines(path), 1):

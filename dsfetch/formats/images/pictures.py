@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,8 +15,9 @@ from dsfetch import fs
 from dsfetch.errors import DataError, UsageError
 from dsfetch.extras import require
 from dsfetch.formats.items import Array, Items, Splits
-from dsfetch.formats.samples import Facts, Sample, Samples, describe, each
+from dsfetch.formats.samples import Facts, ReadOptions, Sample, Samples, each, sample_facts
 
+PictureKind = Literal["png", "jpeg", "webp"]
 SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".pgm", ".ppm")
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
 _SPLITS = ("train", "val", "valid", "validation", "test", "extra", "nist")
@@ -26,12 +27,12 @@ def pillow(module: str = "Image") -> Any:
     return require(f"PIL.{module}", extra="images", purpose="Working with image files")
 
 
-def kind_of(head: bytes) -> str:
+def kind_of(head: bytes) -> PictureKind | None:
     if head.startswith(b"\x89PNG\r\n"):
         return "png"
     if head.startswith(b"\xff\xd8\xff"):
         return "jpeg"
-    return "webp" if head[:4] == b"RIFF" and head[8:12] == b"WEBP" else ""
+    return "webp" if head[:4] == b"RIFF" and head[8:12] == b"WEBP" else None
 
 
 def decode(data: bytes, label: object, *, as_stored: bool = False) -> Array:
@@ -58,13 +59,13 @@ def inspect_file(path: Path) -> Facts:
 
 def inspect_folder(path: Path) -> Facts:
     found = {
-        part.split or "train": describe(part.read()) | {"classes": list(part.classes)}
-        for part in folder_samples(path)
+        part.split or "train": sample_facts(part.read()) | {"classes": list(part.classes)}
+        for part in folder_samples(path, ReadOptions())
     }
     return {"records": sum(facts["records"] for facts in found.values()), "splits": found}
 
 
-def folder_samples(folder: Path) -> list[Samples]:
+def folder_samples(folder: Path, options: ReadOptions) -> list[Samples]:
     """CLASS/IMAGE, or SPLIT/CLASS/IMAGE. Classes that are numbers keep them as their labels."""
     inner = _folders_in(folder)
     roots = {p.name: p for p in inner if p.name in (*_SPLITS, "unlabeled")} or {"": folder}

@@ -19,7 +19,7 @@ from dsfetch.formats import protobuf
 from dsfetch.formats.images import pictures
 from dsfetch.formats.items import Array, Splits
 from dsfetch.formats.lmdb import lmdb_file
-from dsfetch.formats.samples import Facts, Sample, Samples, describe, each
+from dsfetch.formats.samples import Facts, ReadOptions, Sample, Samples, each, sample_facts
 from dsfetch.formats.text.lines import read_lines
 from dsfetch.fs import StrPath
 
@@ -155,21 +155,22 @@ class LmdbImages:
         return self._pixels(values.reshape(shape)), label
 
 
-def samples(path: Path, channel_order: str = "bgr") -> list[Samples]:
+def samples(path: Path, options: ReadOptions) -> list[Samples]:
     def read(images: LmdbImages) -> Iterator[Sample]:
         return ((image, None if label == -1 else label) for image, label in images)
 
     found = {
-        name: read_lmdb(path, name, channel_order=channel_order) for name in databases_in(path)
+        name: read_lmdb(path, name, channel_order=options.channel_order)
+        for name in databases_in(path)
     }
     return [Samples(name, partial(read, db), tuple(db.classes)) for name, db in found.items()]
 
 
 def inspect(path: Path) -> Facts:
     found: dict[str, Facts] = {}
-    for split, read, classes in samples(path):
+    for split, read, classes in samples(path, ReadOptions()):
         try:
-            found[split] = describe(read()) | ({"classes": list(classes)} if classes else {})
+            found[split] = sample_facts(read()) | ({"classes": list(classes)} if classes else {})
         except NotAnImageError:
             database = read_lmdb(path, split)
             if _starts_with_a_datum(database):

@@ -15,7 +15,15 @@ import numpy as np
 from dsfetch import progress
 from dsfetch.errors import UsageError
 from dsfetch.formats.items import Splits
-from dsfetch.formats.samples import Facts, Sample, Samples, describe, narrowed, square_shape
+from dsfetch.formats.samples import (
+    Facts,
+    ReadOptions,
+    Sample,
+    Samples,
+    narrowed,
+    sample_facts,
+    square_shape,
+)
 from dsfetch.formats.text.lines import bad_line, read_lines
 from dsfetch.formats.text.numbers import parse_numbers, write_rows
 
@@ -54,10 +62,10 @@ def write_csv(splits: Splits, folder: Path, name: str) -> None:
 
 
 def inspect(path: Path) -> Facts:
-    return describe(_read(path))
+    return sample_facts(_read(path))
 
 
-def samples(path: Path) -> list[Samples]:
+def samples(path: Path, options: ReadOptions) -> list[Samples]:
     return [Samples("", lambda: _read(path))]
 
 

@@ -16,7 +16,15 @@ from dsfetch.errors import DataError, local_errors
 from dsfetch.formats import protobuf
 from dsfetch.formats.images import pictures
 from dsfetch.formats.items import Array, Splits
-from dsfetch.formats.samples import Facts, Sample, Samples, each, label_counts, square_shape
+from dsfetch.formats.samples import (
+    Facts,
+    ReadOptions,
+    Sample,
+    Samples,
+    each,
+    label_counts,
+    square_shape,
+)
 from dsfetch.formats.tfrecord import framing, recovery
 from dsfetch.fs import StrPath
 from dsfetch.text import quoted
@@ -24,7 +32,7 @@ from dsfetch.text import quoted
 _LABELS = ("label", "labels", "image/class/label", "image_class", "class", "target", "y")
 _LARGEST = 2 << 30  # protobuf's own limit
 # Features are read from the start of a file only, so that checking runs at the disk's speed.
-_SURVEY_RECORDS, _SURVEY_BYTES = 5000, 4 << 20
+_SAMPLE_RECORDS, _SAMPLE_BYTES = 5000, 4 << 20
 
 
 def read_tfrecord(path: StrPath, *, raw: bool = False) -> Iterator[Any]:
@@ -84,15 +92,15 @@ def _value(feature: Any) -> Any:
 
 
 def inspect(path: Path) -> Facts:
-    damage: list[recovery.Damage] = []
+    damage: list[recovery.LostRange] = []
     payloads = recovery.scan(path, damage)
     kinds: dict[str, defaultdict[str, set[str]]] = {
         "features": defaultdict(set),
         "feature_lists": defaultdict(set),
     }
-    labels, surveyed, size, payload_kind = [], 0, 0, "Example"
-    for payload in itertools.islice(payloads, _SURVEY_RECORDS):
-        surveyed += 1
+    labels, sampled, size, payload_kind = [], 0, 0, "Example"
+    for payload in itertools.islice(payloads, _SAMPLE_RECORDS):
+        sampled += 1
         if payload and (example := _parse(payload)) is None:
             payload_kind = "other"
         elif payload:
@@ -102,25 +110,25 @@ def inspect(path: Path) -> Facts:
                     labels.append(entry.value.int64.value[0])
             for entry in example.lists.entries:
                 kinds["feature_lists"][_name(entry)].update(map(_kind, entry.value.steps))
-        if (size := size + len(payload or b"")) > _SURVEY_BYTES:
+        if (size := size + len(payload or b"")) > _SAMPLE_BYTES:
             break
-    records = surveyed + sum(1 for _ in payloads)
+    records = sampled + sum(1 for _ in payloads)
     if payload_kind != "other" and kinds["feature_lists"]:
         payload_kind = "SequenceExample"
     facts = {
         "records": records,
-        "compression": framing.codec_of(path) or "none",
+        "compression": framing.compression_of(path) or "none",
         "payload": payload_kind,
     }
     for key, found in kinds.items():
         if found and payload_kind != "other":
             facts[key] = {name: sorted(found[name]) for name in sorted(found)}
-    facts |= label_counts(labels) if surveyed == records else {"features_from_first": surveyed}
+    facts |= label_counts(labels) if sampled == records else {"features_from_first": sampled}
     return facts | {"damage": [item._asdict() for item in damage]}
 
 
 def repair(path: Path, out: IO[bytes], name: str) -> Facts:
-    damage: list[recovery.Damage] = []
+    damage: list[recovery.LostRange] = []
     records = sum(1 for _ in recovery.scan(path, damage))
     if name.endswith(".gz"):
         with gzip.GzipFile("", "wb", 6, out, mtime=0) as packed:
@@ -130,7 +138,7 @@ def repair(path: Path, out: IO[bytes], name: str) -> Facts:
     return {"records": records, "lost": [item._asdict() for item in damage]}
 
 
-def samples(path: Path) -> list[Samples]:
+def samples(path: Path, options: ReadOptions) -> list[Samples]:
     def read() -> Iterator[Sample]:
         for number, record in enumerate(read_tfrecord(path), 1):
             label = f"{path}: record {number:,}"

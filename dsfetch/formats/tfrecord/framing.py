@@ -51,7 +51,7 @@ def frame(payload: bytes) -> bytes:
     return b"".join(parts)
 
 
-def codec_of(path: Path) -> str:
+def compression_of(path: Path) -> str:
     """`gzip`, `zlib` or nothing. A plain file can start like either, so its CRC is tried first."""
     with open(path, "rb") as stream:
         head = stream.read(4096)
@@ -65,7 +65,7 @@ def codec_of(path: Path) -> str:
 
 @contextmanager
 def open_records(path: Path) -> Iterator[io.BufferedReader]:
-    codec = codec_of(path)
+    codec = compression_of(path)
     with open(path, "rb", buffering=1 << 16) as stream:
         assert isinstance(stream, io.BufferedReader)
         yield (

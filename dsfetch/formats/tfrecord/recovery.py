@@ -29,7 +29,7 @@ from dsfetch.formats.tfrecord.framing import (
 _WINDOW = 1 << 16
 
 
-class Damage(NamedTuple):
+class LostRange(NamedTuple):
     """Offsets are in the uncompressed stream, as in TensorFlow's errors."""
 
     start: int
@@ -37,7 +37,7 @@ class Damage(NamedTuple):
     problem: str
 
 
-def scan(path: Path, damage: list[Damage]) -> Iterator[bytes | None]:
+def scan(path: Path, damage: list[LostRange]) -> Iterator[bytes | None]:
     """Yield each intact payload, or None for a large one, and add what is lost to `damage`."""
     with ExitStack() as stack:
         stream: IO[bytes] = stack.enter_context(open_records(path))
@@ -47,7 +47,7 @@ def scan(path: Path, damage: list[Damage]) -> Iterator[bytes | None]:
                 yield from reader.records(CHUNK)
             except DataError as exc:
                 damage.append(
-                    Damage(reader.offset, None, exc.message.removeprefix(f"{path} is ")[:-1])
+                    LostRange(reader.offset, None, exc.message.removeprefix(f"{path} is ")[:-1])
                 )
                 return
             if not reader.problem:
@@ -57,11 +57,11 @@ def scan(path: Path, damage: list[Damage]) -> Iterator[bytes | None]:
                 with open_records(path) as again, suppress(DataError):
                     stream.writelines(iter(again.read1, b""))
             stop = _next_record(stream, reader.offset, reader.problem)
-            damage.append(Damage(reader.offset, stop, reader.problem))
+            damage.append(LostRange(reader.offset, stop, reader.problem))
             reader = Reader(stream, stream.seek(stop))
 
 
-def copy_intact(path: Path, damage: list[Damage], out: IO[bytes]) -> None:
+def copy_intact(path: Path, damage: list[LostRange], out: IO[bytes]) -> None:
     with open_records(path) as stream:
         at = 0
         for start, stop, _ in damage:

@@ -17,6 +17,7 @@ from dsfetch.mirror.server import page, relay
 from dsfetch.mirror.server.pulls import Pulls
 from dsfetch.model import Dataset, FileSpec
 from dsfetch.workspace.downloads import tiers_for
+from dsfetch.workspace.presence import can_share
 from dsfetch.workspace.session import Session
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
@@ -109,7 +110,8 @@ class Server:
         pull = self._pulls.follow(dataset, file)
         if pull and (response := await relay.follow(request, pull, blobs)) is not None:
             return response
-        if blobs.has(file):  # only its content; a 404 sends dsfetch to by-hash for that
+        # Only its content is here. A 404 sends dsfetch to by-hash for that.
+        if can_share(self._session, dataset, [file]):
             raise web.HTTPNotFound
         if pull is None:
             progress.warn(f"Not fetching {file.name} of {dataset.name}: it would pass --max-pull.")

@@ -9,6 +9,7 @@ from dsfetch.catalog.settings import SHIPPED
 from dsfetch.model import Dataset
 from dsfetch.operations.list import summary
 from dsfetch.text import quoted, total_size
+from dsfetch.workspace.presence import Presence, presence
 from dsfetch.workspace.session import Session
 
 _STYLE = """
@@ -33,7 +34,7 @@ def render(session: Session, datasets: Sequence[Dataset], base: str) -> str:
     here: list[str] = []
     on_request: list[str] = []
     for entry in datasets:
-        rows = here if any(map(session.blobs.has, entry.files)) else on_request
+        rows = here if max(presence(session, entry).values()) >= Presence.CONTENT else on_request
         rows.append(_row(session, entry))
     sections = _section("On this server", here)
     if not session.settings.offline:

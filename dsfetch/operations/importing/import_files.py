@@ -18,7 +18,7 @@ from dsfetch.operations.importing.recognise import Find, Recogniser
 from dsfetch.text import some
 from dsfetch.workspace.arguments import as_list, existing_path
 from dsfetch.workspace.cache_keys import variants_of
-from dsfetch.workspace.presence import cached_files
+from dsfetch.workspace.presence import presence
 from dsfetch.workspace.session import Session
 
 _DAMAGE_LISTED = 20
@@ -89,9 +89,9 @@ def missing_files(session: Session, entry: Dataset, names: set[str]) -> dict[str
     for dataset in variants_of(entry):
         if mine := names.intersection(file.name for file in dataset.files):
             names = names - mine
-            have = {file.name for file in cached_files(session, dataset)}
+            levels = presence(session, dataset)
             wanted = [file for file in dataset.files if not file.optional or file.name in mine]
-            missing[dataset.label] = [file.name for file in wanted if file.name not in have]
+            missing[dataset.label] = [file.name for file in wanted if not levels[file.name]]
     return missing
 
 

@@ -81,8 +81,8 @@ class Recogniser:
         name, size = os.path.basename(path), os.path.getsize(path)
         with open(path, "rb") as stream:
             head = stream.read(HEAD)
-        if impostor := not_data.identify(head):
-            return impostor.error(path)
+        if wrong := not_data.identify(head):
+            return wrong.error(path)
         same_name = self.pins.same_name(name)
         sizes = [match.piece.size or 0 for match in same_name]
         if (
@@ -113,8 +113,8 @@ class Recogniser:
         if idx.matches(head) and size < (whole := idx.parse_header(head, file.label).file_size):
             message = f"{file.label} is cut off: it has {size:,} of {whole:,} bytes."
             raise CutOffError(message, hint=COPY_AGAIN)
-        if file.depth and (impostor := not_data.identify(head)) and file.thorough:
-            raise impostor.error(file.label)
+        if file.depth and (wrong := not_data.identify(head)) and file.thorough:
+            raise wrong.error(file.label)
         if file.depth >= _MOST_LAYERS:
             return
         if is_zip(head):

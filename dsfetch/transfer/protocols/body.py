@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from dsfetch.digest import CHUNK
+from dsfetch.archives.compression import GZIP, inflate
 from dsfetch.transfer.faults import Fault, Kind
 from dsfetch.transfer.protocols.client import Reply
 
@@ -81,20 +81,15 @@ def body_of(reply: Reply, chunks: Iterator[bytes], asked_range: bool) -> Body:
 def decoded(body: Body) -> Body:
     """The file in a reply that was compressed on the way."""
 
-    def inflate() -> Iterator[bytes]:
-        inflater = zlib.decompressobj(wbits=31)
+    def chunks() -> Iterator[bytes]:
         try:
-            for chunk in body.chunks:
-                while output := inflater.decompress(chunk, CHUNK):
-                    yield output
-                    chunk = inflater.unconsumed_tail
-                if inflater.eof:
-                    return
+            yield from inflate(body.chunks, GZIP)
         except zlib.error as exc:
             raise Fault(Kind.WRONG, "sent damaged gzip data") from exc
-        raise Fault(Kind.HICCUP, "the connection was cut")
+        except EOFError as exc:
+            raise Fault(Kind.HICCUP, "the connection was cut") from exc
 
-    return body._replace(chunks=inflate(), stop=None, total=None)
+    return body._replace(chunks=chunks(), stop=None, total=None)
 
 
 def _retry_after(value: str | None) -> float:

@@ -1,37 +1,27 @@
-"""Signing in to the Cityscapes site.
-
-The address is fixed here, and no entry can change it, so the password can go nowhere else.
-"""
+"""Signing in to the Cityscapes site."""
 
 from __future__ import annotations
 
 import json
-import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from dsfetch.digest import CHUNK
 from dsfetch.transfer.faults import Fault, Kind
 from dsfetch.transfer.protocols.body import check_status
-from dsfetch.transfer.protocols.client import Reply
+from dsfetch.transfer.protocols.client import Send
 
 HOST = "www.cityscapes-dataset.com"
 BASE = f"https://{HOST}/"
-Send = Callable[[str, Mapping[str, str] | None], Reply]
 
 
-def login_from_environment() -> tuple[str, str] | None:
-    user, password = (os.environ.get(f"CITYSCAPES_{key}") for key in ("USERNAME", "PASSWORD"))
-    return (user, password) if user and password else None
-
-
-class Account:
-    def __init__(self, send: Send, login: tuple[str, str] | None) -> None:
+class CityscapesAccount:
+    def __init__(self, send: Send, login: tuple[str, str]) -> None:
         self._send = send
         self._login = login
         self._lock = threading.Lock()
         self._packages: dict[str, str] | None = None
-        self._refusal = "" if login else "needs CITYSCAPES_USERNAME and CITYSCAPES_PASSWORD"
+        self._refusal = ""
 
     def url_of(self, name: str) -> str:
         """Sign in, once, and find a package by its name."""
@@ -45,7 +35,6 @@ class Account:
         return f"{BASE}file-handling/?packageID={self._packages[name]}"
 
     def _sign_in(self) -> None:
-        assert self._login
         self._read("login")
         form = {"username": self._login[0], "password": self._login[1], "submit": "Login"}
         if self._read("login", form) is not None:  # the form again, where success redirects

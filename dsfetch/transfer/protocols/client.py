@@ -27,6 +27,9 @@ class Reply(NamedTuple):
     interrupt: Callable[[], None]  # wakes a read that is blocked in another thread
 
 
+Send = Callable[[str, Mapping[str, str] | None], Reply]  # takes a URL, and a form to post
+
+
 class Client(Protocol):
     def send(self, request: Request) -> Reply:
         """Make one request and follow no redirect. Network trouble raises a Fault."""

@@ -17,10 +17,11 @@ from dsfetch.model import FileSpec, Route
 from dsfetch.text import looks_like_html, without_login
 from dsfetch.transfer.faults import Fault, Kind
 from dsfetch.transfer.policy.hosts import host_of
-from dsfetch.transfer.protocols import buckets, cityscapes
+from dsfetch.transfer.protocols import buckets
 from dsfetch.transfer.protocols.body import Body, body_of, check_status
 from dsfetch.transfer.protocols.client import Client, Reply, Request
 from dsfetch.transfer.protocols.credentials import Credentials
+from dsfetch.transfer.protocols.logins import SITE_LOGINS, Account
 from dsfetch.transfer.ranges import Span
 from dsfetch.version import __version__
 
@@ -35,7 +36,7 @@ class Opener:
         self._client: Client | None = None
         self._lock = threading.Lock()
         self._credentials = Credentials()
-        self._account: cityscapes.Account | None = None
+        self._accounts: dict[str, Account] = {}
 
     def prepare(self, url: str) -> None:
         """Load what `url` needs, so that the time this takes is not held against a mirror."""
@@ -67,8 +68,8 @@ class Opener:
 
     def _open_http(self, route: Route, file: FileSpec, span: Span | None) -> Body:
         url = without_login(route.url)
-        if url.startswith(cityscapes.BASE):
-            url = self._cityscapes().url_of(file.name)
+        if url.startswith("https:") and (site := urlsplit(url).netloc) in SITE_LOGINS:
+            url = self._account(site).url_of(file.name)
         for _ in range(_MOST_HOPS):
             reply = self.client().send(self._request(route, url, span))
             with ExitStack() as cleanup:
@@ -91,14 +92,16 @@ class Opener:
                 return body._replace(chunks=chunks)
         raise Fault(Kind.REFUSED, "redirects without end")
 
-    def _cityscapes(self) -> cityscapes.Account:
+    def _account(self, site: str) -> Account:
         def send(url: str, form: Mapping[str, str] | None) -> Reply:
             return self.client().send(self._request(Route(url), url, None)._replace(form=form))
 
         with self._lock:
-            login = self._credentials.login_for(cityscapes.HOST)
-            self._account = self._account or cityscapes.Account(send, login)
-            return self._account
+            if site not in self._accounts:
+                if not (login := self._credentials.login_for(site)):
+                    raise Fault(Kind.REFUSED, f"needs {' and '.join(SITE_LOGINS[site].variables)}")
+                self._accounts[site] = SITE_LOGINS[site].account(send, login)
+            return self._accounts[site]
 
     def _request(self, route: Route, url: str, span: Span | None) -> Request:
         is_drive = (urlsplit(url).hostname or "").endswith(".google.com")

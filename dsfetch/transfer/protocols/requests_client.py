@@ -21,7 +21,7 @@ _ERRORS = (OSError, ValueError, urllib3.exceptions.HTTPError)
 class RequestsClient:
     def __init__(self, session: requests.Session | None) -> None:
         self._ours = session is None
-        self._session = session or _Session()
+        self._session = session or _RawSession()
 
     def send(self, request: Request) -> Reply:
         headers: dict[str, Any] = dict(request.headers)
@@ -64,7 +64,7 @@ def _no_auth(request: requests.PreparedRequest) -> requests.PreparedRequest:
     return request
 
 
-class _Session(requests.Session):
+class _RawSession(requests.Session):
     def __init__(self) -> None:
         super().__init__()
         for scheme in ("http://", "https://"):
