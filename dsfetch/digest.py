@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from dsfetch.windows import long_path
+
 HEX_LENGTHS = {"sha256": 64, "sha1": 40, "md5": 32}  # strongest first
 CHUNK = 1 << 20
 
@@ -59,7 +61,7 @@ class Hasher:
 
 def digest_file(path: Path | str, algorithms: Iterable[str] = ()) -> Digest:
     hasher = Hasher(algorithms)
-    with open(path, "rb", buffering=0) as stream:
+    with open(long_path(path), "rb", buffering=0) as stream:
         while chunk := stream.read(CHUNK):
             hasher.update(chunk)
     return hasher.digest()

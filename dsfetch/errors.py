@@ -10,8 +10,13 @@ DsfetchError
 from __future__ import annotations
 
 import errno
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from dsfetch.windows import LONGEST_PATH
+
+_IN_USE = (32, 33, 1224)  # Windows: the file is open, locked or mapped
 
 
 class DsfetchError(Exception):
@@ -70,6 +75,10 @@ def _hint_for(exc: OSError) -> str:
             "Free some space (`dsfetch gc`, `dsfetch rm NAME`) or choose another disk with "
             "--cache, then run the same command: downloads resume."
         )
+    if getattr(exc, "winerror", None) in _IN_USE:
+        return "Close the program that has this file open, then run the same command."
+    if sys.platform == "win32" and len(str(exc.filename)) >= LONGEST_PATH:
+        return "The path is too long. Choose a shorter folder, or turn on long paths in Windows."
     if exc.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
         return (
             "Check its permissions, or choose a place that you can write to. A cache that you "

@@ -7,17 +7,20 @@ import os
 import shutil
 import stat
 import sys
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, BinaryIO
 
 from dsfetch import owner
 from dsfetch.digest import CHUNK, Digest, Hasher
+from dsfetch.windows import long_path
 
 StrPath = str | os.PathLike[str]
 BINARY = getattr(os, "O_BINARY", 0)
 _FICLONE = 0x40049409
+_PAUSES = (0, 0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6)  # seconds
 
 
 def temporary_name(target: Path) -> Path:
@@ -59,38 +62,53 @@ def staging_folder(parent: Path) -> Iterator[Path]:
         remove(folder)
 
 
-def replace(source: Path, target: Path) -> None:
-    try:
-        os.replace(source, target)
-    except PermissionError:
-        if sys.platform != "win32" or not target.is_file():
-            raise
-        target.chmod(stat.S_IWRITE)  # Windows will not replace a read-only file
-        os.replace(source, target)
+def replace(source: StrPath, target: StrPath) -> None:
+    """Rename a file over another, or a folder to a name that is free."""
+    _patiently(lambda: os.replace(long_path(source), long_path(target)), target)
 
 
-def remove(path: Path) -> None:
+def remove(path: StrPath) -> None:
     """Delete a file or a tree, read-only or not. One that is already gone is fine."""
+    path = long_path(path)
     with suppress(FileNotFoundError, NotADirectoryError):
-        if path.is_dir() and not path.is_symlink():
-            for child in path.iterdir():
-                remove(child)
-            path.rmdir()
+        if stat.S_ISDIR(os.lstat(path).st_mode) and not _is_junction(path):
+            for name in os.listdir(path):
+                remove(os.path.join(path, name))
+            _patiently(lambda: os.rmdir(path), path)
         else:
-            if sys.platform == "win32":
-                path.chmod(stat.S_IWRITE)
-            path.unlink()
+            _patiently(lambda: os.unlink(path), path)
 
 
-def make_read_only(path: Path) -> None:
+def _is_junction(path: str) -> bool:
+    """A Windows link to a folder, which lstat does not report as a link."""
+    if sys.platform == "win32":
+        return os.lstat(path).st_reparse_tag == stat.IO_REPARSE_TAG_MOUNT_POINT
+    return False
+
+
+def _patiently(change: Callable[[], None], target: StrPath) -> None:
+    """Windows refuses to change a read-only file, or one that a virus scanner has open."""
+    for pause in _PAUSES if sys.platform == "win32" else ():
+        try:
+            return change()
+        except OSError as exc:
+            if exc.errno not in (errno.EACCES, errno.ENOTEMPTY):
+                raise
+        with suppress(OSError):
+            os.chmod(long_path(target), stat.S_IWRITE)
+        time.sleep(pause)
+    return change()
+
+
+def make_read_only(path: StrPath) -> None:
     with suppress(PermissionError):  # some mounts (SMB, FAT) have no modes
-        path.chmod(stat.S_IMODE(path.stat().st_mode) & ~0o222)
+        os.chmod(long_path(path), stat.S_IMODE(os.stat(long_path(path)).st_mode) & ~0o222)
 
 
-def sync_file(path: Path | str) -> None:
-    # Windows flushes only a handle that may write, and opens no folder.
-    with suppress(PermissionError):
-        descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+def sync_file(path: StrPath) -> None:
+    """Flush a file or a folder to the disk."""
+    with suppress(PermissionError):  # Windows opens no folder
+        descriptor = _open_to_sync(long_path(path))
         try:
             os.fsync(descriptor)
         except OSError as exc:
@@ -98,6 +116,17 @@ def sync_file(path: Path | str) -> None:
                 raise
         finally:
             os.close(descriptor)
+
+
+def _open_to_sync(path: str) -> int:
+    if sys.platform != "win32":
+        return os.open(path, os.O_RDONLY)
+    mode = os.stat(path).st_mode
+    os.chmod(path, stat.S_IWRITE)  # Windows flushes only a handle that may write
+    try:
+        return os.open(path, os.O_RDWR)
+    finally:
+        os.chmod(path, mode)
 
 
 def clone(source: Path, target: Path) -> None:
@@ -108,7 +137,7 @@ def clone(source: Path, target: Path) -> None:
         with suppress(OSError), open(source, "rb") as reader, open(target, "wb") as writer:
             fcntl.ioctl(writer, _FICLONE, reader.fileno())
             return
-    shutil.copyfile(source, target)
+    shutil.copyfile(long_path(source), long_path(target))
 
 
 def chunks_of(stream: IO[bytes]) -> Iterator[bytes]:

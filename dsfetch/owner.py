@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from dsfetch import windows
 from dsfetch.digest import key_of
 
 
@@ -21,9 +22,10 @@ def is_running(name: str) -> bool | None:
     found = re.search(r"([0-9a-f]{8})-(\d+)-[0-9a-f]{8}", name)
     if found is None:
         return False
-    # On Windows, os.kill ends the process whatever the signal.
-    if found[1] != _machine() or sys.platform == "win32":
+    if found[1] != _machine():
         return None
+    if sys.platform == "win32":
+        return windows.process_runs(int(found[2]))
     try:
         os.kill(int(found[2]), 0)
     except (ProcessLookupError, OverflowError):

@@ -5,8 +5,9 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
+from dsfetch import windows
 from dsfetch.text import printable
 
 if TYPE_CHECKING:
@@ -37,13 +38,17 @@ def warn(message: str) -> None:
     logger().warning("%s", printable(message))
 
 
+def is_terminal(stream: TextIO | None) -> bool:
+    return stream is not None and stream.isatty() and not windows.is_null_device(stream.fileno())
+
+
 @contextmanager
 def bar(label: str, total: int | None, *, unit: str = "B") -> Iterator[Advance]:
     """Yield a function that advances a progress bar. Any thread may call it."""
     import logging
     import threading
 
-    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    watched = "ipykernel" in sys.modules or is_terminal(sys.stderr)
     if not watched or not logger().isEnabledFor(logging.WARNING):
         yield lambda count: None
         return

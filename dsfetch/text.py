@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import os
 import re
+import sys
 from collections.abc import Iterable, Sequence
 
 from dsfetch.errors import UsageError
@@ -78,7 +79,10 @@ def quoted(argument: str | os.PathLike[str]) -> str:
     """An argument as it must be typed in a command that we suggest."""
     import shlex
 
-    return shlex.quote(os.fspath(argument))
+    text = os.fspath(argument)
+    if sys.platform == "win32":  # cmd.exe knows only double quotes, and PowerShell takes them too
+        return text if re.fullmatch(r"[\w+:./\\-]+", text) else f'"{text}"'
+    return shlex.quote(text)
 
 
 def without_login(url: str) -> str:

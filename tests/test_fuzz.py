@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 import dsfetch
 from dsfetch.archives import unpack
+from dsfetch.archives.safe_names import SafeNames
 from dsfetch.catalog.checksums import read_checksums
 from dsfetch.catalog.index import Index, parse_index
 from dsfetch.formats import sources
@@ -66,7 +67,7 @@ def convert(path):
 def unpacked(path):
     shutil.rmtree("out", ignore_errors=True)
     (folder := path.with_name("out")).mkdir()
-    unpack.unpack(path, "fuzzed.zip", folder)
+    unpack.unpack(path, "fuzzed.zip", folder, SafeNames(folder))
 
 
 READERS = [

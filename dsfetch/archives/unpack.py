@@ -5,8 +5,9 @@ from __future__ import annotations
 import hashlib
 import os
 import posixpath
+import re
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from dsfetch import fs, progress
@@ -16,6 +17,7 @@ from dsfetch.archives.members import Member, is_tar, is_zip
 from dsfetch.errors import DataError
 from dsfetch.model import inner_path
 from dsfetch.text import human_size
+from dsfetch.windows import long_path
 
 MOST_MEMBERS = 5_000_000
 _TAR_SUFFIXES = (".tar", ".tgz", ".tbz", ".tbz2", ".txz", ".tzst", *(f".tar{s}" for s in SUFFIXES))
@@ -39,36 +41,49 @@ def unpacked_name(name: str) -> str:
     return stem if suffix.lower() in SUFFIXES else name
 
 
-def unpack(path: Path, name: str, folder: Path) -> dict[str, str] | None:
-    """Unpack the file called `name`. Return each file's sha256 by path, or None if it is plain."""
-    limit = size_limit(path.stat().st_size)
+def unpack(
+    path: Path, name: str, folder: Path, place: Callable[[str], str]
+) -> dict[str, str] | None:
+    """Unpack the file called `name`. Return each file's sha256 by path, or None if it is plain.
+
+    `place` gives each member's path under `folder`.
+    """
+    writer = _Writer(folder, place, name, size_limit(path.stat().st_size))
     with open(path, "rb") as stream:
         head = head_of(stream)
         if is_zip(head):
-            writer = _Writer(folder, name, limit)
             writer.check_size(zip_members.declared_size(path, name))
             return writer.write_all(zip_members.members(path, name))
         codec = None if is_tar(head) else codec_of(head)
         content = decompress(stream, codec, name) if codec else stream
         is_empty_tar = name.lower().endswith(_TAR_SUFFIXES) and head_of(content) == bytes(512)
         if is_empty_tar or is_tar(head_of(content)):
-            return _Writer(folder, name, limit).write_all(tar_members.members(content, name))
+            return writer.write_all(tar_members.members(content, name))
         if not codec:
             return None
         lone = Member(unpacked_name(name), "file", 0, lambda: fs.chunks_of(content))
-        return _Writer(folder, name, limit).write_all([lone])
+        return writer.write_all([lone])
+
+
+def _member_path(name: str) -> str | None:
+    """Like `inner_path`, but `a:b` is a name. Only `a:/b` is on another drive."""
+    if re.match(r"[A-Za-z]:[/\\]|[/\\]", name):
+        return None
+    path = inner_path(f"_/{name}")
+    return path and path[2:]
 
 
 class _Writer:
     """Makes only plain files and folders, so no later member can be led outside by a link."""
 
-    def __init__(self, folder: Path, archive: str, limit: int) -> None:
+    def __init__(self, folder: Path, place: Callable[[str], str], archive: str, limit: int) -> None:
         self._base = os.path.join(folder, "")
+        self._place = place
         self._archive = archive
         self._limit = limit
         self._written = 0
         self._count = 0
-        self._folders = {""}
+        self._folders: set[str] = set()
         self._hashes: dict[str, str] = {}
         self._links: dict[str, str] = {}
 
@@ -77,17 +92,20 @@ class _Writer:
             for member in members:
                 self._write(member)
             self._copy_links()
-        return self._hashes
+        return {self._place(name): sha256 for name, sha256 in self._hashes.items()}
 
     def check_size(self, more: int) -> None:
         if self._written + more > self._limit:
             raise self._refusal(f"it expands past the limit of {human_size(self._limit)}")
 
+    def _path(self, name: str) -> str:
+        return long_path(self._base + self._place(name))
+
     def _refusal(self, reason: str) -> DataError:
         return DataError(f"Refusing to unpack {self._archive}: {reason}.", hint=_BY_HAND)
 
     def _write(self, member: Member) -> None:
-        name = inner_path(member.name)
+        name = _member_path(member.name)
         if name is None or (not name and member.kind != "folder"):
             raise self._refusal(f"the path {member.name!r} leaves its folder")
         if member.kind == "device":
@@ -104,7 +122,7 @@ class _Writer:
             else:
                 start = posixpath.dirname(name) if member.kind == "symlink" else ""
                 joined = posixpath.join(start, member.target.replace("\\", "/"))
-                target = inner_path(posixpath.normpath(joined))
+                target = _member_path(posixpath.normpath(joined))
                 if target is None:
                     raise self._refusal(f"the link {name} points outside, to {member.target}")
                 self._links[name] = target
@@ -115,7 +133,7 @@ class _Writer:
         if name not in self._folders:
             if name.count("/") > 200:
                 raise self._refusal("its folders are nested too deeply")
-            os.makedirs(self._base + name, exist_ok=True)
+            os.makedirs(self._path(name), exist_ok=True)
             self._folders.add(name)
 
     def _write_file(self, name: str, chunks: Iterable[bytes], executable: bool) -> None:
@@ -124,7 +142,7 @@ class _Writer:
         state = hashlib.sha256()
         flags = os.O_WRONLY | fs.BINARY | (0 if is_repeat else os.O_CREAT | os.O_EXCL)
         mode = 0o555 if executable else 0o444
-        descriptor = os.open(os.devnull if is_repeat else self._base + name, flags, mode)
+        descriptor = os.open(os.devnull if is_repeat else self._path(name), flags, mode)
         try:
             for chunk in chunks:
                 self.check_size(len(chunk))
@@ -146,7 +164,7 @@ class _Writer:
                 target = self._links.pop(link)
                 first, last = (bisect_left(names, target + mark) for mark in "/0")
                 for name in [target] if target in self._hashes else names[first:last]:
-                    with open(self._base + name, "rb") as source:
+                    with open(self._path(name), "rb") as source:
                         chunks = fs.chunks_of(source)
                         self._write(Member(link + name[len(target) :], "file", 0, chunks.__iter__))
         for link in self._links:
@@ -158,6 +176,6 @@ class _Writer:
 
         def is_ready(target: str) -> bool:
             holds_links = bisect_left(pending, target + "/") < bisect_left(pending, target + "0")
-            return bool(target) and not holds_links and os.path.exists(self._base + target)
+            return bool(target) and not holds_links and os.path.exists(self._path(target))
 
         return [link for link in pending if is_ready(self._links[link])]

@@ -81,7 +81,7 @@ class Registry:
         """The dataset that NAME or NAME:VARIANT means."""
         if not isinstance(name, str):
             raise TypeError(f"A dataset's name is a str, not a {type(name).__name__}.")
-        name, _, variant = name.partition(":")
+        name, _, variant = (name, "", "") if os.path.isabs(name) else name.partition(":")
         return self.entry(name).choose(variant)
 
 

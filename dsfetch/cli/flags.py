@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import glob
+import os
+import sys
 import textwrap
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -102,6 +105,17 @@ def add_download(parser: argparse.ArgumentParser) -> None:
         action="store_false",
         help="start even if the disk seems too small",
     )
+
+
+class Paths(argparse.Action):
+    """Stores positional paths. Windows shells leave it to the program to expand `*.tfrecord`."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        paths = []
+        for word in values:
+            is_pattern = sys.platform == "win32" and "*" in word and "://" not in word
+            paths += (is_pattern and sorted(glob.glob(os.path.expanduser(word)))) or [word]
+        setattr(namespace, self.dest, paths)
 
 
 def count(text: str) -> int:

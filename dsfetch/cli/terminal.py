@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 
 from dsfetch import progress
 from dsfetch.errors import DsfetchError, UsageError
+from dsfetch.progress import is_terminal
 from dsfetch.text import human_size, printable
 
 _ASK_ABOVE = 5e9
@@ -24,7 +25,7 @@ class _LogPrinter(logging.Handler):
 
 def set_up(*, quiet: bool, verbose: bool) -> None:
     for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper) and stream.errors == "strict":
+        if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a legacy console cannot show every name
     logger = progress.logger()
     logger.handlers, logger.propagate = [_LogPrinter()], False
@@ -55,7 +56,7 @@ def show_table(rows: Iterable[Sequence[object]], *, right: Sequence[int] = ()) -
     """Columns in line. On a terminal, the last is cut to fit."""
     cells = [[printable(" ".join(str(cell).split("\n"))) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    room = os.get_terminal_size().columns if sys.stdout.isatty() else 0
+    room = os.get_terminal_size().columns if is_terminal(sys.stdout) else 0
     for row in cells:
         padded = [
             cell.rjust(width) if index in right else cell.ljust(width)
@@ -67,7 +68,7 @@ def show_table(rows: Iterable[Sequence[object]], *, right: Sequence[int] = ()) -
 
 
 def confirm_download(label: str, size: int) -> None:
-    if size > _ASK_ABOVE and sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty():
+    if size > _ASK_ABOVE and is_terminal(sys.stdin) and is_terminal(sys.stderr):
         sys.stderr.write(printable(f"Download {human_size(size)} for {label}? [y/N] "))
         sys.stderr.flush()
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
@@ -77,4 +78,4 @@ def confirm_download(label: str, size: int) -> None:
 
 def _coloured(text: str, colour: int) -> str:
     is_plain = os.environ.get("NO_COLOR") or os.environ.get("TERM", "dumb") == "dumb"
-    return text if is_plain or not sys.stderr.isatty() else f"\033[1;{colour}m{text}\033[0m"
+    return text if is_plain or not is_terminal(sys.stderr) else f"\033[1;{colour}m{text}\033[0m"

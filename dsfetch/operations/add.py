@@ -136,6 +136,7 @@ def _pin_paths(session: Session, source: str) -> list[FileSpec]:
 def _files_under(path: Path) -> Iterator[tuple[str, Path]]:
     if not path.is_dir():
         yield path.name, path
+        return
     for entry in fs.walk(path):
         parts = os.path.relpath(entry, path).split(os.sep)
         if _CLUTTER.isdisjoint(parts):

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from dsfetch import progress
 from dsfetch.store import leftovers, stamps, trees
 from dsfetch.store.blobs import Blob
-from dsfetch.workspace.inventory import Removal, freed_by
+from dsfetch.workspace.inventory import Removal, file_in_use, freed_by
 from dsfetch.workspace.session import Session
 
 
 def collect(session: Session, *, dry_run: bool, archives: bool) -> list[Removal]:
     """Delete leftovers that no running job is using and, if asked, archives that are unpacked."""
-    removals = [*_leftovers(session), *(_unpacked_archives(session) if archives else ())]
-    if not dry_run:
-        for removal in removals:
+    removals = []
+    for removal in [*_leftovers(session), *(_unpacked_archives(session) if archives else ())]:
+        if busy := file_in_use([removal.path]):
+            progress.warn(f"Kept {busy}, because a program is using it.")
+            continue
+        removals.append(removal)
+        if not dry_run:
             session.cache.discard(removal.path)
     return removals
 

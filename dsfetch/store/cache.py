@@ -46,7 +46,8 @@ class Cache:
     def discard(self, path: Path) -> None:
         """Remove a tree in one step, so that no reader finds half of it."""
         try:
-            path = path.rename(fs.temporary_name(self.folder("staging") / "discarded"))
+            fs.replace(path, aside := fs.temporary_name(self.folder("staging") / "discarded"))
+            path = aside
         except FileNotFoundError:
             return
         except OSError as exc:  # freeing space must work on a disk too full for a rename

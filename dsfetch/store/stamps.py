@@ -12,6 +12,7 @@ from typing import NamedTuple
 from dsfetch import fs
 from dsfetch.digest import digest_file, key_of
 from dsfetch.store.cache import Cache
+from dsfetch.windows import long_path
 
 
 class Record(NamedTuple):
@@ -29,7 +30,7 @@ def looks_intact(cache: Cache, root: Path, folder: str, records: Mapping[str, Re
     renewed = False
     for name, record in records.items():
         try:
-            status = os.stat(base + name)
+            status = os.stat(long_path(base + name))
             seen = [status.st_size, status.st_mtime_ns]
             if seen == [record.size, record.mtime_ns]:
                 continue

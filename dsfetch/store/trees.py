@@ -19,6 +19,7 @@ from dsfetch.errors import DataError
 from dsfetch.store import stamps
 from dsfetch.store.cache import Cache
 from dsfetch.store.stamps import Record
+from dsfetch.windows import long_path
 
 KINDS = ("datasets", "arrays")
 
@@ -76,7 +77,7 @@ class Tree(NamedTuple):
         """Move in the folder `built`, whose files have these sha256 hashes."""
         files = {}
         for name, sha256 in hashes.items():
-            status = os.stat(path := os.path.join(built, name))
+            status = os.stat(path := long_path(os.path.join(built, name)))
             files[name] = Record(sha256, status.st_size, status.st_mtime_ns)
             # A sync for each small file would take most of the time of unpacking. If a power
             # cut empties one, its size no longer matches.
@@ -111,6 +112,7 @@ class Tree(NamedTuple):
             return
         others = [manifest for manifest in self.manifests() if manifest.part != part]
         owners = {name: other for other in others for name in other.files}
+        folded = {name.casefold(): other for name, other in owners.items()}
         folders = {str(up): other for name, other in owners.items() for up in _parents(name)}
         for name in taken:
             owner = owners.get(name)
@@ -120,7 +122,11 @@ class Tree(NamedTuple):
                 fs.remove(built / name)
                 del files[name]
                 continue
-            blockers = [owner, folders.get(name), *map(owners.get, _parents(name))]
+            blockers = [
+                folded.get(name.casefold()),
+                folders.get(name),
+                *map(owners.get, _parents(name)),
+            ]
             if rival := next(filter(None, blockers), None):
                 raise DataError(
                     f"{part} and {rival.part} hold different files at {name}.",
@@ -170,8 +176,9 @@ def _merge(source: Path, target: Path) -> None:
     if target.is_file():
         fs.remove(target)
     with suppress(OSError):
-        source.rename(target)
-        return
+        if not target.exists():
+            fs.replace(source, target)
+            return
     target.mkdir(exist_ok=True)
     for child in source.iterdir():
         _merge(child, target / child.name)

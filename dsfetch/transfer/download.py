@@ -277,7 +277,7 @@ class Download:
             self._drop(stream, time.monotonic())
 
     def _record_hosts(self) -> None:
-        elapsed = time.monotonic() - self._started_at
+        elapsed = max(time.monotonic() - self._started_at, 0.01)  # a clock may tick slowly
         for source in self._sources:
             if source.strikes and not source.dead:
                 source.host.record_failure()

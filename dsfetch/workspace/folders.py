@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import posixpath
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dsfetch import fs, progress
 from dsfetch.errors import LocalError
@@ -14,10 +16,14 @@ from dsfetch.store import trees
 from dsfetch.store.blobs import Blob, Held
 from dsfetch.store.locks import locked
 from dsfetch.store.trees import Tree
+from dsfetch.windows import long_path
 from dsfetch.workspace.cache_keys import folder_name
 from dsfetch.workspace.session import Session
 
-# A smaller file is copied, so that either copy can mend the other.
+if TYPE_CHECKING:
+    from dsfetch.archives.safe_names import SafeNames
+
+# A smaller file is copied, so that either copy can repair the other.
 _LINK_FROM = 64 << 20
 
 
@@ -32,7 +38,9 @@ def ensure_folder(session: Session, dataset: Dataset, files: Sequence[FileSpec])
         files = [file for file in files if not tree.has(file.name)]
         ensure_blobs(session, dataset, files)
         with locked(session.cache, name, f"unpacking {dataset.name}"):
-            files = [file for file in files if not _add(session, tree, dataset, file)]
+            names = _names_for(session, dataset)
+            files = [file for file in files if not _add(session, tree, dataset, file, names)]
+            names.report(dataset.label)
         if not files:
             return tree.path
     raise LocalError(
@@ -58,44 +66,55 @@ def _without_stand_in(file: FileSpec) -> FileSpec:
     return file if file.unpack else file._replace(contents=())
 
 
-def _add(session: Session, tree: Tree, dataset: Dataset, file: FileSpec) -> bool:
+def _names_for(session: Session, dataset: Dataset) -> SafeNames:
+    from dsfetch.archives.safe_names import SafeNames
+
+    with session.cache.scratch() as scratch:
+        names = SafeNames(scratch)
+    for file in dataset.files:  # so that a file's name does not depend on which are asked for
+        names(posixpath.join(file.subfolder, file.name))
+    return names
+
+
+def _add(session: Session, tree: Tree, dataset: Dataset, file: FileSpec, names: SafeNames) -> bool:
     if tree.has(file.name):
         return True
     held = held_for_use(session, file, rehash=True)
     if held is None:
         return False
     with session.cache.scratch() as scratch:
-        built = scratch / "tree"
-        target = built / file.subfolder
-        target.mkdir(parents=True)
+        (built := scratch / "tree").mkdir()
         try:
-            hashes = _unpack(session, file, held, target)
+            hashes = _unpack(session, file, held, built, names)
         except FileNotFoundError:
             if all(blob.path.exists() for _, blob in held.pieces):
                 raise
             return False
-        prefix = f"{file.subfolder}/" if file.subfolder else ""
-        hashes = {prefix + name: sha256 for name, sha256 in hashes.items()}
         sources = [blob.sha256 for _, blob in held.pieces]
         tree.add(file.name, built, hashes, sources, dataset.keep_first)
     return True
 
 
-def _unpack(session: Session, file: FileSpec, held: Held, target: Path) -> dict[str, str]:
+def _unpack(
+    session: Session, file: FileSpec, held: Held, built: Path, names: SafeNames
+) -> dict[str, str]:
+    def place(name: str) -> str:
+        return names(f"{file.subfolder}/{name}".strip("/"))
+
     if file.unpack and not held.content_only:
         from dsfetch.archives import unpack
 
         if unpack.may_be_packed(file.name):
-            hashes = unpack.unpack(held.pieces[0][1].path, file.name, target)
+            hashes = unpack.unpack(held.pieces[0][1].path, file.name, built, place)
             if hashes is not None:
                 progress.note(f"Unpacked {file.name}.")
                 return hashes
     for piece, blob in held.pieces:
-        _place(session, blob, target / piece.name)
-    return {piece.name: blob.sha256 for piece, blob in held.pieces}
+        _copy(session, blob, Path(long_path(built / place(piece.name))))
+    return {place(piece.name): blob.sha256 for piece, blob in held.pieces}
 
 
-def _place(session: Session, blob: Blob, target: Path) -> None:
+def _copy(session: Session, blob: Blob, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     if blob.root == session.cache.home and blob.path.stat().st_size >= _LINK_FROM:
         with suppress(OSError):

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+import sys
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from dsfetch import fs
+from dsfetch import fs, windows
 from dsfetch.model import Dataset, loose
 from dsfetch.store import trees
 from dsfetch.store.blobs import Blob
@@ -62,7 +64,17 @@ class Removal(NamedTuple):
 def freed_by(path: Path) -> int:
     """The size of what is under `path`, less any files that also have another name."""
     try:
-        stats = [entry.stat() for entry in fs.walk(path)] if path.is_dir() else [path.stat()]
+        stats = list(map(os.stat, _files_at(path)))
     except FileNotFoundError:
         return 0
     return sum(status.st_size for status in stats if status.st_nlink <= 1)
+
+
+def file_in_use(paths: Iterable[Path]) -> str | None:
+    """A file under `paths` that cannot be deleted now. Only Windows has such files."""
+    files = (file for path in paths for file in _files_at(path))
+    return next(filter(windows.is_in_use, files), None) if sys.platform == "win32" else None
+
+
+def _files_at(path: Path) -> list[str]:
+    return [entry.path for entry in fs.walk(path)] if path.is_dir() else [str(path)]

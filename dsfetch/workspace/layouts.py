@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from dsfetch import fs, progress
 from dsfetch.archives.compression import open_content
+from dsfetch.archives.safe_names import SafeNames
 from dsfetch.errors import UnavailableError, UsageError
 from dsfetch.model import Dataset, FileSpec
 from dsfetch.store.trees import Tree
@@ -102,7 +103,9 @@ def export(
     with output.staging_in(out) as staging:
         if placement.form in ("gzipped", "flat"):
             sources = _recode(sources, placement.form == "gzipped", staging / "recoded")
-        wanted = {posixpath.join(placement.folder, name): path for name, path in sources.items()}
+        names = SafeNames(staging)
+        wanted = {names(posixpath.join(placement.folder, key)): sources[key] for key in sources}
+        names.report(str(out))
         copies = staging / "copies"
         for name, source in output.changed_files(wanted, out, force=force).items():
             (copies / name).parent.mkdir(parents=True, exist_ok=True)

@@ -44,6 +44,27 @@ def break_flock(how):
     fcntl.flock = flock
 
 
+def coarsen_clock():
+    """Tick every 15.6 ms, as Python before 3.13 does on Windows."""
+    import time
+
+    fine = time.monotonic
+    time.monotonic = lambda: fine() // 0.0156 * 0.0156
+
+
+def break_certificate_store():
+    import ssl
+
+    def load_default_certs(self, *arguments):
+        raise ssl.SSLError("[ASN1] nested asn1 error")
+
+    ssl.SSLContext.load_default_certs = load_default_certs
+
+
 sys.addaudithook(guard)
+if os.environ.get("GUARD_COARSE_CLOCK"):
+    coarsen_clock()
+if os.environ.get("GUARD_BAD_CERTIFICATE_STORE"):
+    break_certificate_store()
 if os.environ.get("GUARD_FLOCK"):
     break_flock(os.environ["GUARD_FLOCK"])

@@ -17,7 +17,9 @@ dsfetch add scans --from SHA256SUMS --base-url https://data.example/scans/"""
 def configure(parser: ArgumentParser) -> None:
     argument = parser.add_argument
     argument("name", metavar="NAME", help="a registered dataset, or a name for your own")
-    argument("sources", nargs="*", metavar="URL|PATH", help="your files or folders")
+    argument(
+        "sources", nargs="*", action=flags.Paths, metavar="URL|PATH", help="your files or folders"
+    )
     argument("--from", dest="listing", metavar="FILE", help="a Pooch registry or a sha256sum list")
     argument("--base-url", metavar="URL", help="where the files without a URL can be downloaded")
     argument(

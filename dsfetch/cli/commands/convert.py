@@ -13,7 +13,13 @@ dsfetch convert ./photos_by_class --to tfrecord --out records"""
 
 def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("sources", nargs="+", metavar="SOURCE", help="a dataset, or files of images and labels")
+    add(
+        "sources",
+        nargs="+",
+        action=flags.Paths,
+        metavar="SOURCE",
+        help="a dataset, or files of images and labels",
+    )
     add("--to", required=True, metavar="FORMAT", help=", ".join(WRITERS))
     add("--out", required=True, metavar="DIR", help="the folder to write to")
     add("--split", action="append", metavar="S", help="only this split; names a lone one")

@@ -12,7 +12,13 @@ dsfetch import ~/Downloads"""
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", metavar="PATH", help="a file, a folder or an archive")
+    parser.add_argument(
+        "paths",
+        nargs="+",
+        action=flags.Paths,
+        metavar="PATH",
+        help="a file, a folder or an archive",
+    )
     flags.add_json(parser)
 
 

@@ -19,7 +19,9 @@ _MOST_LISTED = 20
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", metavar="PATH", help="a file or a folder")
+    parser.add_argument(
+        "paths", nargs="+", action=flags.Paths, metavar="PATH", help="a file or a folder"
+    )
     flags.add_json(parser)
 
 

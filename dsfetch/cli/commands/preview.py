@@ -15,7 +15,13 @@ dsfetch preview ./cityscapes --split val --out masks.png"""
 
 def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("sources", nargs="+", metavar="SOURCE", help="a dataset, or what `convert` reads")
+    add(
+        "sources",
+        nargs="+",
+        action=flags.Paths,
+        metavar="SOURCE",
+        help="a dataset, or what `convert` reads",
+    )
     add("--out", required=True, type=Path, metavar="FILE.png", help="the picture to write")
     add("--split", metavar="S", help="by default, train")
     add("--count", type=flags.count, default=32, metavar="N", help="how many images (default: 32)")

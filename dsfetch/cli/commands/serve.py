@@ -73,7 +73,10 @@ async def _serve(args: Namespace) -> None:
 def _announce(host: str, port: int, has_token: bool) -> None:
     progress.note(f"Serving on http://{host}:{port}/ until Ctrl-C. Clients paste this line:")
     if has_token:
-        terminal.show(f"export DSFETCH_MIRROR=http://guest:TOKEN@{host}:{port}/")
+        url = f"http://guest:TOKEN@{host}:{port}/"
+        terminal.show(f"export DSFETCH_MIRROR={url}")
+        progress.note(f'In PowerShell: $env:DSFETCH_MIRROR = "{url}"')
+        progress.note(f"In cmd.exe: set DSFETCH_MIRROR={url}")
     else:
         terminal.show(f"dsfetch mirror use http://{host}:{port}/")
     sys.stdout.flush()

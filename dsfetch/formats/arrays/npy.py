@@ -135,6 +135,8 @@ def write_npz(splits: Splits, folder: Path, name: str) -> None:
             if items.labels is not None:
                 arrays[f"y_{split}"] = from_array(compact_labels(items.labels))
             for key, array in arrays.items():
-                # A bare ZipInfo has a fixed date, so the same data gives the same bytes.
-                with archive.open(zipfile.ZipInfo(f"{key}.npy"), "w", force_zip64=True) as out:
+                # With a fixed date and system, the same data gives the same bytes everywhere.
+                member = zipfile.ZipInfo(f"{key}.npy")
+                member.create_system = 3
+                with archive.open(member, "w", force_zip64=True) as out:
                     write_array(array, out)

@@ -191,23 +191,18 @@ def write_lmdb(splits: Splits, folder: Path, name: str) -> None:
     """Raw Datums in BGR, as Caffe's convert_imageset writes them."""
     for split, items in splits.items():
         pictures.check_writable(items, split, "lmdb", (np.uint8, np.float32))
-        room = (1 << 24) + 3 * items.count * (64 + math.prod(items.shape) * 5)
-        with lmdb_file.library().open(
-            str(folder / f"{split}_lmdb"), map_size=room, lock=False, sync=False, mode=0o777
-        ) as environment:
-            transaction = environment.begin(write=True)
-            for index, (image, label) in enumerate(each(items)):
-                planes = image[None] if image.ndim == 2 else image.transpose(2, 0, 1)[::-1]
-                channels, height, width = planes.shape
-                datum = protobuf.message_class("Datum")(
-                    channels=channels, height=height, width=width, label=label
-                )
-                if items.dtype == np.uint8:
-                    datum.data = planes.tobytes()
-                else:
-                    datum.float_data.extend(planes.ravel().tolist())
-                transaction.put(b"%08d" % index, datum.SerializeToString(), append=True)
-                if index % 1000 == 999:  # a transaction is held in memory
-                    transaction.commit()
-                    transaction = environment.begin(write=True)
-            transaction.commit()
+        lmdb_file.write(folder / f"{split}_lmdb", map(_datum, each(items)))
+
+
+def _datum(sample: Sample) -> bytes:
+    image, label = sample
+    planes = image[None] if image.ndim == 2 else image.transpose(2, 0, 1)[::-1]
+    channels, height, width = planes.shape
+    datum = protobuf.message_class("Datum")(
+        channels=channels, height=height, width=width, label=label
+    )
+    if image.dtype == np.uint8:
+        datum.data = planes.tobytes()
+    else:
+        datum.float_data.extend(planes.ravel().tolist())
+    return bytes(datum.SerializeToString())

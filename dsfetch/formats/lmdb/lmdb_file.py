@@ -1,10 +1,11 @@
-"""Opening an LMDB database safely."""
+"""Opening an LMDB database safely, and writing one."""
 
 from __future__ import annotations
 
 import os
 import struct
 import weakref
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from dsfetch.formats import not_data
 
 _MAGIC = struct.pack("<I", 0xBEEFC0DE)
 _META = struct.Struct("<16x4s20xI84xQQQ")  # magic, page size, root page, last page, transaction
+_BATCH = 4 << 20  # bytes; a transaction is held in memory
+_SPARE = 1 << 20
 # The library refuses to open one database twice in a process.
 _open: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
 
@@ -63,3 +66,33 @@ def environment(path: Path) -> Any:
         except lmdb.Error as exc:
             raise DataError(f"{path} cannot be opened: {exc}.") from exc
     return opened
+
+
+def write(folder: Path, values: Iterable[bytes]) -> None:
+    """A new database, whose keys count from 00000000."""
+    with library().open(str(folder), lock=False, sync=False, mode=0o777) as database:
+
+        def used() -> int:
+            return int((database.info()["last_pgno"] + 1) * database.stat()["psize"])
+
+        count = 0
+        for batch in _batches(values):
+            # On Windows the file is as large as the map, so the map grows only as needed.
+            database.set_mapsize(used() + _SPARE + 3 * sum(64 + len(value) for value in batch))
+            with database.begin(write=True) as transaction:
+                for value in batch:
+                    transaction.put(b"%08d" % count, value, append=True)
+                    count += 1
+        size = used()
+    os.truncate(folder / "data.mdb", size)
+
+
+def _batches(values: Iterable[bytes]) -> Iterator[list[bytes]]:
+    batch: list[bytes] = []
+    size = 0
+    for value in values:
+        batch.append(value)
+        if (size := size + len(value)) >= _BATCH:
+            yield batch
+            batch, size = [], 0
+    yield batch

@@ -6,11 +6,19 @@ from typing import IO, Any
 from urllib.parse import unquote
 
 from dsfetch.errors import LocalError
-from dsfetch.extras import require
+from dsfetch.extras import install_hint, require
 from dsfetch.transfer.faults import Fault, Kind
 
 # fsspec has many more protocols, which a stranger's entry should not be able to reach.
-SCHEMES = ("s3", "gs", "gcs", "az", "abfs", "oss")
+# Each has the package that it needs.
+SCHEMES = {
+    "s3": "s3fs",
+    "gs": "gcsfs",
+    "gcs": "gcsfs",
+    "az": "adlfs",
+    "abfs": "adlfs",
+    "oss": "ossfs",
+}
 
 
 def filesystem(url: str) -> tuple[Any, str]:
@@ -19,7 +27,7 @@ def filesystem(url: str) -> tuple[Any, str]:
     try:
         found: tuple[Any, str] = fsspec.core.url_to_fs(url, use_listings_cache=False)
     except ImportError as exc:
-        hint = "For s3://, run in dsfetch's source folder: pip install '.[s3]'"
+        hint = install_hint(SCHEMES[url.partition(":")[0].lower()])
         raise LocalError(f"{url} cannot be opened: {exc}.", hint=hint) from exc
     return found
 

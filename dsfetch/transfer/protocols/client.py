@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import ssl
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import NamedTuple, Protocol
 
 from dsfetch.errors import UsageError
@@ -53,6 +54,7 @@ def tls_context() -> ssl.SSLContext:
     if not named:
         import certifi
 
-        context.load_default_certs()
+        with suppress(OSError):  # one bad certificate in the Windows store makes this fail
+            context.load_default_certs()
         context.load_verify_locations(certifi.where())
     return context
