@@ -55,7 +55,7 @@ def load():
             "Pooch and gunzip": POOCH.format(pins=pins, folder=str(source)),
         }
         costs = race({name: [PYTHON, "-c", script] for name, script in scripts.items()}, 31)
-    target("ratio", costs["dsfetch.load"].seconds / costs["numpy.load"].seconds, at_most=1.4)
+    target("ratio", costs["dsfetch.load"].seconds / costs["numpy.load"].seconds, at_most=1.3)
 
 
 if __name__ == "__main__":

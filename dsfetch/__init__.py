@@ -1,4 +1,4 @@
-"""Datasets by checksum: from any mirror or any folder, verified, unpacked and loaded.
+"""Download, verify, unpack and load datasets, from any mirror or folder.
 
 >>> train = dsfetch.load("mnist", "train")
 >>> image, label = train[0]

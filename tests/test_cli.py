@@ -3,12 +3,15 @@ import re
 import socket
 import subprocess
 import sys
+import tomllib
 
 import pytest
+from packaging.requirements import Requirement
 
 import dsfetch
 from dsfetch.cli.main import COMMANDS
-from support.files import noise, sha256
+from dsfetch.extras import PACKAGES
+from support.files import ROOT, noise, sha256
 from support.terminal import on_a_terminal
 
 
@@ -94,3 +97,14 @@ def test_the_suite_refuses_other_hosts_here_and_in_subprocesses(monkeypatch):
         b"only loopback"
         in subprocess.run([sys.executable, "-c", probe], capture_output=True).stderr
     )
+
+
+def test_each_extras_hint_names_the_packages_that_the_extra_installs():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+
+    for extra, packages in PACKAGES.items():
+        needed = [Requirement(line) for line in extras[extra]]
+        names = {r.name for r in needed if not r.marker or r.marker.evaluate()} - {"dsfetch"}
+        assert names <= set(packages.split())

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -170,3 +171,7 @@ def test_an_installed_copy_does_the_whole_job(
     cli("verify", "--repair")
     assert_folder_is_right(folder, expected["mnist"])
     assert_text_is_right(cli, expected["mnist"], tmp_path / "Data")
+    hint = cli("convert", "mnist", "--to", "png", "--out", "png", exit=1).err.splitlines()[1:]
+    for line in hint:
+        install(*shlex.split(line.partition(": ")[2]))
+    cli("convert", "fashion-mini", "--to", "png", "--out", "png")

@@ -128,7 +128,7 @@ def peel(stream: io.BufferedReader, label: object) -> io.BufferedReader:
         if not (codec := codec_of(head_of(stream))):
             return stream
         stream = decompress(stream, codec, label)
-    raise DataError(f"{label} is compressed many times over.", hint="Unpack it by hand.")
+    raise DataError(f"{label} is compressed too many times.", hint="Unpack it by hand.")
 
 
 @contextmanager

@@ -32,7 +32,9 @@ def members(stream: io.BufferedReader, label: object) -> Iterator[Member]:
     if source.last_block.strip(b"\0"):
         if source.ended:
             raise source.cut_off()
-        raise DataError(f"{label} is damaged: byte {source.tell() - _BLOCK:,} starts no header.")
+        raise DataError(
+            f"{label} is damaged: there is no header at byte {source.tell() - _BLOCK:,}."
+        )
     if not stream.seekable():
         stream.read(CHUNK)  # past the padding, so that the compression checks its CRC
 

@@ -96,7 +96,7 @@ class _Writer:
 
     def check_size(self, more: int) -> None:
         if self._written + more > self._limit:
-            raise self._refusal(f"it expands past the limit of {human_size(self._limit)}")
+            raise self._refusal(f"its unpacked size is over the limit of {human_size(self._limit)}")
 
     def _path(self, name: str) -> str:
         return long_path(self._base + self._place(name))

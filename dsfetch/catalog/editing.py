@@ -37,9 +37,7 @@ def editing(path: Path) -> Iterator[tomlkit.TOMLDocument]:
         tomllib.loads(text)
     except tomllib.TOMLDecodeError as exc:
         hint = "Write its inline tables as [sections], then run the command again."
-        raise UsageError(
-            f"{path} is laid out in a way that cannot be added to.", hint=hint
-        ) from exc
+        raise UsageError(f"{path} has a layout that dsfetch cannot edit.", hint=hint) from exc
     line_end = "\r\n" if b"\r\n" in path.read_bytes() else "\n"
     with fs.atomic_file(path) as stream:
         shutil.copymode(path, stream.name)

@@ -65,7 +65,7 @@ class Registry:
         key = loose(name)
         if key not in self._sources:
             if os.path.exists(name):
-                hint = "`dsfetch import` takes in files; `dsfetch add` registers your own."
+                hint = "Use `dsfetch import` for a known dataset, or `dsfetch add` for your own."
                 raise UsageError(f"{name} is a path, not a dataset's name.", hint=hint)
             raise UsageError(
                 f"No dataset is named {name!r}.",

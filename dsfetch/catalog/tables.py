@@ -46,7 +46,9 @@ class Table:
         self.source = source
         self._prefix = prefix
 
-    def error(self, key: str, problem: str, hint: str = "Correct it, then retry.") -> UsageError:
+    def error(
+        self, key: str, problem: str, hint: str = "Correct it, then run the command again."
+    ) -> UsageError:
         where = f"{self._prefix}{key}".rstrip(".")
         return UsageError(f"{self.source}: `{where}` {problem}.", hint=hint)
 

@@ -70,7 +70,7 @@ def add_common(parser: argparse.ArgumentParser) -> None:
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="report as JSON")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
 def add_channel_order(parser: argparse.ArgumentParser) -> None:
@@ -80,7 +80,7 @@ def add_channel_order(parser: argparse.ArgumentParser) -> None:
 
 def add_gated(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--include-gated", action="store_true", help="share datasets that need a login too"
+        "--include-gated", action="store_true", help="also share datasets that need a login"
     )
 
 
@@ -90,13 +90,20 @@ def add_download(parser: argparse.ArgumentParser) -> None:
         "--mirror",
         action="append",
         metavar="M",
-        help="use first: a region (cn), a mirror's id, or a dsfetch mirror's URL or folder",
+        help="try this first: a region (cn), a mirror's id, a URL or a folder",
     )
-    add("--no-fallback", dest="fallback", action="store_false", help="use no other mirror")
-    add("--offline", action="store_true", default=None, help="open no socket")
-    add("--connections", type=int, metavar="N", help="the most for one host (default: 8)")
-    add("--limit-rate", metavar="RATE", help="cap the total speed, like 500k or 2M")
-    add("--retries", type=count, metavar="N", help="failures in a row to forgive a mirror")
+    add(
+        "--no-fallback",
+        dest="fallback",
+        action="store_false",
+        help="use only the mirrors that you chose",
+    )
+    add("--offline", action="store_true", default=None, help="do not use the network")
+    add(
+        "--connections", type=int, metavar="N", help="the most connections to one host (default: 8)"
+    )
+    add("--limit-rate", metavar="RATE", help="limit the total speed, such as 500k or 2M")
+    add("--retries", type=count, metavar="N", help="how many times to retry a mirror")
     add("--yes", action="store_true", help="do not ask before a download of over 5 GB")
     add("--http2", action="store_true", help="use httpx, with HTTP/2 where it is offered")
     add(

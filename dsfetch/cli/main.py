@@ -17,21 +17,21 @@ from dsfetch.version import __version__
 
 COMMANDS = {
     "get": "download, verify and unpack datasets; print their folders",
-    "import": "take in files that you already have, recognised by content",
+    "import": "add files that you already have; they are recognised by content",
     "convert": "write a dataset, or your own files, in another format",
     "list": "list the datasets",
     "info": "show a dataset's licence, files and URLs, or dsfetch's paths",
-    "verify": "hash the cache again, and optionally repair it",
+    "verify": "check the cached files, and repair them if asked",
     "rm": "remove datasets from the cache",
-    "gc": "remove leftovers from the cache",
-    "add": "pin a dataset, or your own files, in dsfetch.toml",
+    "gc": "remove unfinished and failed downloads from the cache",
+    "add": "record a dataset or your own files, with hashes, in dsfetch.toml",
     "mirror": "list, test, choose and write mirrors",
-    "bundle": "put datasets in one tar, for an air gap",
-    "serve": "serve the cache to other machines, fetching what it lacks",
-    "inspect": "say what a file is, what it holds and whether it is whole",
-    "repair": "save the intact records of a TFRecord or IDX file",
+    "bundle": "put datasets in one tar file, for a machine with no network",
+    "serve": "share the cache over HTTP, and download what is missing",
+    "inspect": "show a file's format and contents, and check it for damage",
+    "repair": "save the undamaged records of a TFRecord or IDX file",
     "preview": "draw a labelled grid of images",
-    "completion": "print the script for a shell's completion",
+    "completion": "print a script for Tab completion in your shell",
 }
 _EXAMPLES = """\
 dsfetch convert fashion-mini --to cntk --out Data   # needs no network
@@ -58,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         terminal.show_error(error)
         return error.exit_code
     except KeyboardInterrupt:
-        terminal.say("Interrupted. Run the same command to go on from here.")
+        terminal.say("Interrupted. Run the same command to continue.")
         return 130
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -69,8 +69,9 @@ def build_parser(commands: Sequence[str]) -> argparse.ArgumentParser:
     """The parser, with only `commands` filled in: the others' modules are not imported."""
     parser = flags.Parser(
         prog="dsfetch",
-        description="Get datasets from any mirror or folder, verified by checksum.",
-        epilog=flags.examples(_EXAMPLES) + "\n\n`dsfetch COMMAND --help` says more.",
+        description="Download datasets from any mirror, or import them. Every file is checked.",
+        epilog=flags.examples(_EXAMPLES)
+        + "\n\n`dsfetch COMMAND --help` shows the options of a command.",
     )
     parser.add_argument("--version", action="version", version=f"dsfetch {__version__}")
     parser.set_defaults(cache=None, quiet=False, verbose=False)

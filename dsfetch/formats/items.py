@@ -61,7 +61,7 @@ class Items:
         if labels.ndim > 2 or not np.array_equal(whole, labels):
             raise DataError(
                 f"{label} does not hold labels.",
-                hint="Labels are whole numbers: one an image, or one row an image.",
+                hint="Labels are whole numbers: one for each image, or one row for each image.",
             )
         return replace(self, labels=whole)
 

@@ -53,6 +53,9 @@ def is_text(head: bytes) -> bool:
 def unknown(path: Path) -> DataError:
     """The error for a path of no known format."""
     if path.is_dir():
-        return DataError(f"{path} is a folder of no known layout.", hint="Inspect the files in it.")
+        return DataError(
+            f"{path} is a folder whose layout dsfetch does not know.",
+            hint="Inspect the files in it.",
+        )
     with open(path, "rb") as stream:
         return not_a("in a format that dsfetch knows", path, stream.read(512))

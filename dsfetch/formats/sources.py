@@ -148,7 +148,8 @@ def pair(arrays: Sequence[NamedArray]) -> dict[str, Items]:
         split = split or (split_in(mates[0].name) if mates else "") or "train"
         if len(mates) > 1 or split in splits:
             raise UsageError(
-                f"Cannot tell which belong together: {some([array.label for array in arrays])}.",
+                f"It is not clear which images and labels belong together: "
+                f"{some([array.label for array in arrays])}.",
                 hint="Convert one file of images and its labels at a time, with --split NAME.",
             )
         splits[split] = found.array
@@ -167,7 +168,9 @@ def choose_splits(splits: dict[str, SplitData], wanted: Sequence[str]) -> dict[s
     """Apply --split: it picks among several splits, and names a lone one."""
     if len(splits) == len(wanted) == 1:
         if not is_dataset_name(wanted[0]):
-            raise UsageError(f"{wanted[0]!r} cannot name a split.", hint="Use letters and digits.")
+            raise UsageError(
+                f"{wanted[0]!r} is not a valid name for a split.", hint="Use letters and digits."
+            )
         return dict(zip(wanted, splits.values(), strict=True))
     for name in wanted:
         if name not in splits:

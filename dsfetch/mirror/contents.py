@@ -33,10 +33,11 @@ def choose(session: Session, names: Sequence[str], *, include_gated: bool) -> li
         dropped = sorted(name for name, level in levels.items() if level is Presence.UNPACKED)
         if dropped and not names:
             progress.warn(
-                f"Only the unpacked {some(dropped)} is here; name {entry.name} to fetch it."
+                f"Left out {some(dropped)}: only the unpacked files are cached. "
+                f"Name {entry.name} in the command to download it."
             )
         if files and entry.manual and not include_gated:
-            message = f"{entry.name} is gated: its terms may forbid passing it on."
+            message = f"{entry.name} needs a login, and its terms may forbid sharing it."
             hint = "If everyone who can read the copy has accepted them, add --include-gated."
             if names:
                 raise UsageError(message, hint=hint)

@@ -56,7 +56,7 @@ def test_mirrors(session: Session, name: str | None, *, every_url: bool) -> list
 
     trials = list(_trials(session, name, every_url))
     if session.settings.offline and any(host_of(trial.route.url) for trial in trials):
-        raise UnavailableError("Mirrors cannot be tested offline.", hint="Drop --offline.")
+        raise UnavailableError("Mirrors cannot be tested offline.", hint="Leave out --offline.")
     by_host = defaultdict(list)
     for trial in trials:
         by_host[host_of(trial.route.url)].append(trial)

@@ -56,7 +56,7 @@ def sync(
         held = {loose(listed.dataset) for listed in index.files.values()}
         if absent := [name for name in as_list(names) if loose(name.partition(":")[0]) not in held]:
             raise DataError(
-                f"{target.address} lacks {', '.join(absent)}.", hint="Sync without --check."
+                f"{target.address} does not have {', '.join(absent)}.", hint="Sync without --check."
             )
         return _audit(target, index, stored)
     shares = contents.choose(session, as_list(names), include_gated=include_gated)
@@ -142,7 +142,9 @@ def _run(session: Session, uploads: list[Upload], executor: Executor | None) -> 
                         )
                         if not (is_lost or only_here):
                             raise
-                        progress.note(f"No worker could do {task.file.name}; doing it here.")
+                        progress.note(
+                            f"No worker could copy {task.file.name}, so this process does."
+                        )
                         left.append(task._replace(exists=None))
             finally:
                 for future in futures:

@@ -55,7 +55,7 @@ def add_own(
 ) -> Dataset:
     """Pin URLs, files, folders and a checksum list. Files of an existing entry are kept."""
     if not is_dataset_name(name):
-        raise UsageError(f"{name!r} cannot name a dataset.", hint=NAME_RULE)
+        raise UsageError(f"{name!r} is not a valid name for a dataset.", hint=NAME_RULE)
     if base_url and not is_url(base_url):
         raise UsageError(f"{without_login(base_url)!r} is not a URL.", hint="Correct --base-url.")
     old = _in_project(session, name)
@@ -87,7 +87,8 @@ def add_own(
     if changed and not force:
         raise UsageError(
             f"{name} would pin two versions of {some(changed)}.",
-            hint="Add --force to keep the newer. For namesakes, add their parent folder.",
+            hint="Add --force to keep the newer one. If two different files have the same name, "
+            "add the folder that holds them.",
         )
     dataset = (old or Dataset(name, ()))._replace(files=tuple(files.values()))
     editing.save_dataset(project_file(session), dataset)
@@ -124,7 +125,9 @@ def _pin_paths(session: Session, source: str) -> list[FileSpec]:
     with progress.bar(f"Hashing {source}", None) as advance:
         for name, path in _files_under(existing_path(source)):
             if inner_path(name) != name or not name.isprintable():
-                raise UsageError(f"{path} has a name that is not portable.", hint="Rename it.")
+                raise UsageError(
+                    f"{path} has a name that other systems cannot use.", hint="Rename it."
+                )
             digest = session.blobs.commit_copy(path)
             files.append(FileSpec(name, digest.hashes, digest.size))
             advance(digest.size)

@@ -61,7 +61,7 @@ def select(
     files = dataset.select(splits, only)
     if not files:
         raise UsageError(
-            f"That selects no file of {dataset.label}.",
+            f"These options select no file of {dataset.label}.",
             hint=f"`dsfetch info {dataset.label}` lists them; choose with --split or --only.",
         )
     return Selection(dataset, files, layout)

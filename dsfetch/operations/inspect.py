@@ -60,5 +60,7 @@ def _inspect_files(recogniser: Recogniser, folder: Path) -> dict[str, Any]:
     bad = [name for name, facts in known.items() if not facts["ok"]]
     return {
         "files": formats,
-        "damage": [{"problem": f"{name} does not pass; inspect it"} for name in bad],
+        "damage": [
+            {"problem": f"{name} does not pass the check; inspect it to see why"} for name in bad
+        ],
     }

@@ -65,7 +65,7 @@ def raise_for_damage(session: Session, report: VerifyReport, names: list[str]) -
     command = " ".join(["dsfetch verify --repair", *map(quoted, names)])
     hint = f"Run: {command}"
     if not any(path.is_relative_to(session.cache.home) for path, _ in report.damaged):
-        hint = f"That cache is only read from here. Its owner should run: {command}"
+        hint = f"You can only read that cache. Its owner should run: {command}"
     raise DataError("\n".join(lines), hint=hint)
 
 

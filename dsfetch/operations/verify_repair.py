@@ -49,7 +49,7 @@ def _refetch(session: Session, dataset: Dataset, file: FileSpec) -> None:
         if not hashes or not all(_restore_from_a_folder(session, sha256) for sha256 in hashes):
             raise
         progress.warn(
-            f"{file.name} cannot be downloaded now; its unpacked content stands in for it."
+            f"{file.name} cannot be downloaded now. Its unpacked content is used instead."
         )
 
 
@@ -77,7 +77,7 @@ def _repair_tree(session: Session, tree: Tree) -> None:
     for path in tree.manifest_paths():
         manifest = trees.read_manifest(path)
         if manifest is None or not (tree.has(manifest.part) or _copy_back(session, tree, manifest)):
-            progress.warn(f"No entry here describes {tree.path}; its next `get` will rebuild it.")
+            progress.warn(f"No entry describes {tree.path}. The next `get` will rebuild it.")
             fs.remove(path)
 
 

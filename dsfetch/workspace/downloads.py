@@ -78,7 +78,9 @@ def _plan(
         and not all(url.startswith("file:") for url in elsewhere)
     ):
         part = "" if len(elsewhere) == len(files) else f"{plural(len(elsewhere), 'file')} of "
-        progress.warn(f"{_asked_for(session)} has no copy of {part}{dataset.label}; falling back.")
+        progress.warn(
+            f"{_asked_for(session)} has no copy of {part}{dataset.label}. Trying other mirrors."
+        )
     if stranded := [file for file in files if not plan[file.name]]:
         raise _out_of_reach(session, dataset, stranded)
     return plan
@@ -146,7 +148,7 @@ def _in_parallel(
 def _explain(dataset: Dataset, failures: list[tuple[FileSpec, DsfetchError]]) -> DsfetchError:
     file, worst = max(failures, key=lambda failure: failure[1].exit_code)
     others = [other.name for other, _ in failures if other is not file]
-    message = worst.message + (f"\nAlso not got: {some(others)}." if others else "")
+    message = worst.message + (f"\nThese also failed: {some(others)}." if others else "")
     if isinstance(worst, DataError):
         hint = (
             "If a proxy or a login page is in the way, try another network or --mirror. If the "
@@ -180,7 +182,7 @@ def _out_of_reach(session: Session, dataset: Dataset, files: list[FileSpec]) -> 
         reason = "its entry gives no URL"
     else:
         reason = "you are offline" if offline else f"{_asked_for(session)} has no copy"
-    lines = [f"{dataset.label} lacks {plural(len(files), 'file')}, and {reason}:"]
+    lines = [f"{dataset.label} needs {plural(len(files), 'file')}, and {reason}:"]
     for file in files[:_FILES_LISTED]:
         lines.append(f"  {file.name} ({human_size(file.size)})")
         lines += [f"    {url}" for url in session.mirrors.urls(dataset.name, file)[:3]]
@@ -195,7 +197,11 @@ def _out_of_reach(session: Session, dataset: Dataset, files: list[FileSpec]) -> 
             "with --mirror URL."
         )
     else:
-        start = "Get them on any machine" if offline else "Drop --no-fallback, or get them yourself"
+        start = (
+            "Get them on any machine"
+            if offline
+            else "Leave out --no-fallback, or get them yourself"
+        )
         hint = f"{start}, then run: dsfetch import PATH  (the files, or their folder)"
     return UnavailableError("\n".join(lines), hint=hint)
 

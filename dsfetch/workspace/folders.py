@@ -44,7 +44,7 @@ def ensure_folder(session: Session, dataset: Dataset, files: Sequence[FileSpec])
         if not files:
             return tree.path
     raise LocalError(
-        f"{files[0].name} keeps vanishing from {session.cache.home}, or changing there.",
+        f"{files[0].name} disappears from {session.cache.home}, or changes there, each time.",
         hint="Check the disk, and that no other program cleans that folder.",
     )
 

@@ -94,7 +94,7 @@ def export(
             if placement.form == "published" or not can_share(session, dataset, files):
                 raise
             progress.warn(
-                "Only the content is here, so it is gzipped again. Some versions of "
+                "Only the unpacked content is cached, so it is gzipped again. Some versions of "
                 f"{layout} check the hash of the published files, and will download those."
             )
     sources = sources or _cached(session, dataset, files)
@@ -132,7 +132,7 @@ def _published(
     except UnavailableError as exc:
         levels = presence(session, dataset, files)
         stand_ins = [name for name, level in levels.items() if level is Presence.CONTENT]
-        reason = "which no other copy of the same data can meet"
+        reason = "so a repacked copy cannot be used"
         if stand_ins:
             reason = f"and the cache has only the content of {some(stand_ins, 4)}"
         message = f"{layout} checks the hash of the published files, {reason}.\n{exc.message}"

@@ -55,8 +55,8 @@ def changed_files(files: Mapping[str, Path], out: Path, *, force: bool) -> dict[
             blocked.append(str(target))
     if blocked and not force:
         raise UsageError(
-            f"Not replacing what is already there with other content: {some(blocked, 4)}.",
-            hint="Add --force to replace it, or choose another --out.",
+            f"These files already exist, with other content: {some(blocked, 4)}.",
+            hint="Add --force to replace them, or choose another --out.",
         )
     return changed
 

@@ -33,7 +33,9 @@ def file_at(urls: list[str], sha256: str | None, size: int | None = None) -> Fil
     if hashes and not is_hex(hashes["sha256"], "sha256"):
         raise UsageError(f"{sha256!r} is not a sha256.", hint="It must be 64 hex digits.")
     if not hashes and len(urls) > 1:
-        raise UsageError("Several URLs need a hash to tie them together.", hint="Add --sha256.")
+        raise UsageError(
+            "Several URLs need a hash, to show that they hold the same file.", hint="Add --sha256."
+        )
     return FileSpec(_name_in(urls[0]), hashes, size, tuple(urls), unpack=False)
 
 

@@ -23,7 +23,7 @@ def configure(parser: ArgumentParser) -> None:
     argument("--from", dest="listing", metavar="FILE", help="a Pooch registry or a sha256sum list")
     argument("--base-url", metavar="URL", help="where the files without a URL can be downloaded")
     argument(
-        "--no-unpack", dest="unpack", action="store_false", help="have `get` leave archives packed"
+        "--no-unpack", dest="unpack", action="store_false", help="make `get` leave archives packed"
     )
     argument("--force", action="store_true", help="replace pins that have changed")
     flags.add_download(parser)
@@ -47,6 +47,6 @@ def run(args: Namespace) -> None:
     terminal.show(f"Pinned {dataset.name} ({count}) in {add.project_file(session)}")
     if not all(file.urls for file in dataset.files):
         progress.note(
-            "Some files have no URL, so others will need `dsfetch import`, a bundle or a mirror. "
+            "Some files have no URL. Other people can get them by import, a bundle or a mirror. "
             "If they are online, add them again with --base-url."
         )

@@ -12,9 +12,11 @@ EXAMPLES = "dsfetch bundle mnist cifar10 --out datasets.tar"
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("names", nargs="+", metavar="NAME", help="a dataset; it is got if need be")
+    parser.add_argument(
+        "names", nargs="+", metavar="NAME", help="a dataset; it is downloaded if needed"
+    )
     parser.add_argument("--out", required=True, type=Path, metavar="FILE", help="the tar to write")
-    parser.add_argument("--force", action="store_true", help="replace a different FILE")
+    parser.add_argument("--force", action="store_true", help="replace FILE if it has other content")
     flags.add_gated(parser)
     flags.add_download(parser)
 
@@ -29,5 +31,5 @@ def run(args: Namespace) -> None:
     )
     size = total_size(listed.size for listed in index.files.values())
     progress.note(f"Bundled {plural(len(index.files), 'file')}, {size}.")
-    progress.note(f"On the far side, run: dsfetch import {quoted(args.out.name)}")
+    progress.note(f"On the other machine, run: dsfetch import {quoted(args.out.name)}")
     terminal.show(args.out)

@@ -22,7 +22,12 @@ def configure(parser: ArgumentParser) -> None:
     )
     add("--to", required=True, metavar="FORMAT", help=", ".join(WRITERS))
     add("--out", required=True, metavar="DIR", help="the folder to write to")
-    add("--split", action="append", metavar="S", help="only this split; names a lone one")
+    add(
+        "--split",
+        action="append",
+        metavar="S",
+        help="only this split; if the files have just one, its name",
+    )
     add("--force", action="store_true", help="replace files that have other content")
     flags.add_channel_order(parser)
     flags.add_download(parser)

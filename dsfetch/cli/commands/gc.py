@@ -10,8 +10,10 @@ EXAMPLES = "dsfetch gc --dry-run\ndsfetch gc --archives"
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("--dry-run", action="store_true", help="only say what would go")
-    parser.add_argument("--archives", action="store_true", help="also drop unpacked archives")
+    parser.add_argument("--dry-run", action="store_true", help="only list what would be removed")
+    parser.add_argument(
+        "--archives", action="store_true", help="also remove archives that are already unpacked"
+    )
     flags.add_json(parser)
 
 

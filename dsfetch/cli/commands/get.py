@@ -34,9 +34,13 @@ def configure(parser: ArgumentParser) -> None:
     add("--no-unpack", dest="unpack", action="store_false", help="leave archives as they are")
     add("--dry-run", action="store_true", help="only list the files and their sizes")
     add("--out", metavar="DIR", help="also copy the files here")
-    add("--layout", metavar="L", help="as torchvision, keras or paddle expects them in DIR")
+    add("--layout", metavar="L", help="arrange DIR for torchvision, keras or paddle")
     add("--force", action="store_true", help="replace files in DIR that have other content")
-    add("--sha256", metavar="HEX", help="a URL's hash; several URLs are then mirrors of one file")
+    add(
+        "--sha256",
+        metavar="HEX",
+        help="the hash of the file at the URL; several URLs are then its mirrors",
+    )
     add("--size", type=flags.count, metavar="BYTES", help="a URL's size, if it is known")
     flags.add_json(parser)
     flags.add_download(parser)

@@ -40,12 +40,14 @@ def run(args: Namespace) -> None:
 def _show(report: ImportReport) -> None:
     for item in report.imported:
         what = f"content of {item.file}" if item.content_only else item.file
-        terminal.show(f"{item.path}: {item.dataset}, {what}{'' if item.new else ' (had it)'}")
+        terminal.show(
+            f"{item.path}: {item.dataset}, {what}{'' if item.new else ' (already cached)'}"
+        )
     for dataset, names in report.missing.items():
         if names:
             terminal.show(
-                f"{dataset} still lacks {plural(len(names), 'file')}: {some(names, 12)}.",
-                f"Import what is lacking, or fetch only that: dsfetch get {dataset}",
+                f"{dataset} still needs {plural(len(names), 'file')}: {some(names, 12)}.",
+                f"Import the missing files, or download only those: dsfetch get {dataset}",
             )
         else:
             terminal.show(f"{dataset} is complete.")

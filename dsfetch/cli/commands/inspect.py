@@ -39,11 +39,13 @@ def run(args: Namespace) -> None:
         first = bad[0]
         hint = first.get("hint", "")
         if first["format"] == "tfrecord" or (first["format"] == "idx" and "cut off" in str(first)):
-            hint = f"To keep what is intact: dsfetch repair {quoted(first['path'])} --out FILE"
+            hint = (
+                f"To keep the undamaged records: dsfetch repair {quoted(first['path'])} --out FILE"
+            )
         which = (
             first["path"] if len(bad) == 1 else f"{plural(len(bad), 'path')} of {len(args.paths)}"
         )
-        raise DataError(f"{which} did not pass.", hint=hint)
+        raise DataError(f"{which} did not pass the check.", hint=hint)
 
 
 def damage_lines(damage: list[dict[str, Any]]) -> list[str]:

@@ -15,7 +15,9 @@ dsfetch list --cached"""
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("word", nargs="?", default="", metavar="WORD", help="text to look for")
-    parser.add_argument("--cached", action="store_true", help="only what is at least partly here")
+    parser.add_argument(
+        "--cached", action="store_true", help="only datasets that are fully or partly cached"
+    )
     flags.add_json(parser)
 
 

@@ -36,7 +36,9 @@ def configure(parser: ArgumentParser) -> None:
     flags.add_json(
         flags.add_command(actions, "list", "list the mirrors", "dsfetch mirror list", _list)
     )
-    test = flags.add_command(actions, "test", "try mirrors from here", _TEST_EXAMPLES, _test)
+    test = flags.add_command(
+        actions, "test", "test mirrors from this machine", _TEST_EXAMPLES, _test
+    )
     test.add_argument("name", nargs="?", metavar="NAME", help="a dataset, a region or a mirror")
     test.add_argument("--all", action="store_true", help="try every URL, not one for each mirror")
     flags.add_json(test)
@@ -48,9 +50,9 @@ def configure(parser: ArgumentParser) -> None:
     sync.add_argument("dest", metavar="DEST", help="a folder, or s3://BUCKET/PATH")
     sync.add_argument("names", nargs="*", metavar="NAME", help="by default, all that is cached")
     either = sync.add_mutually_exclusive_group().add_argument
-    either("--check", action="store_true", help="only hash what is there")
-    either("--prune", action="store_true", help="remove other datasets, and superseded pins")
-    sync.add_argument("--dask", metavar="ADDRESS", help="spread the files over a Dask cluster")
+    either("--check", action="store_true", help="only check the files in DEST")
+    either("--prune", action="store_true", help="remove other datasets, and old versions of files")
+    sync.add_argument("--dask", metavar="ADDRESS", help="let a Dask cluster copy the files")
     flags.add_gated(sync)
     flags.add_json(sync)
     flags.add_download(sync)
@@ -96,7 +98,7 @@ def _test(args: Namespace) -> None:
         terminal.show_table(table, right=[2, 3])
     if not any(row["ok"] for row in rows):
         hint = "Check the network and HTTPS_PROXY, or get the files elsewhere and `dsfetch import`."
-        raise UnavailableError("No mirror works from here.", hint=hint)
+        raise UnavailableError("No mirror works from this machine.", hint=hint)
 
 
 def _sync(args: Namespace) -> None:
@@ -154,7 +156,7 @@ def _use(args: Namespace) -> None:
             raise UsageError("A URL with a password is not saved.", hint=hint)
         is_path = mirror not in session.mirrors.known and "://" not in name
         if is_path and not os.path.isdir(os.path.expanduser(name)):
-            progress.warn(f"{name} is not a folder at present.")
+            progress.warn(f"{name} is not a folder now.")
         names.append(os.path.abspath(os.path.expanduser(name)) if is_path else name)
     path = session.settings.user_file
     save_preference(path, names)

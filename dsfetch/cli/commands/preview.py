@@ -20,12 +20,12 @@ def configure(parser: ArgumentParser) -> None:
         nargs="+",
         action=flags.Paths,
         metavar="SOURCE",
-        help="a dataset, or what `convert` reads",
+        help="a dataset, or files that `convert` can read",
     )
     add("--out", required=True, type=Path, metavar="FILE.png", help="the picture to write")
     add("--split", metavar="S", help="by default, train")
     add("--count", type=flags.count, default=32, metavar="N", help="how many images (default: 32)")
-    add("--force", action="store_true", help="replace a different FILE")
+    add("--force", action="store_true", help="replace FILE if it has other content")
     flags.add_channel_order(parser)
     flags.add_download(parser)
 

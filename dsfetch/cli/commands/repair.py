@@ -7,13 +7,13 @@ from dsfetch.cli.commands.inspect import damage_lines
 from dsfetch.operations.repair import repair
 from dsfetch.text import plural
 
-EXAMPLES = "dsfetch repair train.tfrecord --out mended.tfrecord"
+EXAMPLES = "dsfetch repair train.tfrecord --out repaired.tfrecord"
 
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help="a TFRecord or IDX file; it is only read")
     parser.add_argument("--out", required=True, metavar="FILE", help="gzipped if it ends in .gz")
-    parser.add_argument("--force", action="store_true", help="replace a different FILE")
+    parser.add_argument("--force", action="store_true", help="replace FILE if it has other content")
     flags.add_json(parser)
 
 

@@ -23,7 +23,12 @@ def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--host", default="127.0.0.1", metavar="H", help="the address (default: loopback)")
     add("--port", default=8000, type=flags.count, metavar="N", help="default: 8000; 0 picks one")
-    add("--max-pull", default="10G", metavar="SIZE", help="the most to download (default: 10G)")
+    add(
+        "--max-pull",
+        default="10G",
+        metavar="SIZE",
+        help="download at most this much (default: 10G)",
+    )
     add("--token", metavar="T", help="require this token; safer in DSFETCH_SERVE_TOKEN")
     flags.add_gated(parser)
     flags.add_download(parser)
@@ -71,7 +76,7 @@ async def _serve(args: Namespace) -> None:
 
 
 def _announce(host: str, port: int, has_token: bool) -> None:
-    progress.note(f"Serving on http://{host}:{port}/ until Ctrl-C. Clients paste this line:")
+    progress.note(f"Serving on http://{host}:{port}/ until Ctrl-C. On each client, run this line:")
     if has_token:
         url = f"http://guest:TOKEN@{host}:{port}/"
         terminal.show(f"export DSFETCH_MIRROR={url}")

@@ -13,7 +13,9 @@ dsfetch verify mnist --repair"""
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help="a dataset; by default, all")
-    parser.add_argument("--repair", action="store_true", help="rebuild or refetch what is bad")
+    parser.add_argument(
+        "--repair", action="store_true", help="rebuild damaged files, or download them again"
+    )
     flags.add_json(parser)
     flags.add_download(parser)
 
@@ -33,5 +35,5 @@ def run(args: Namespace) -> None:
     else:
         terminal.show(*(f"Repaired {path}" for path in report.repaired))
         if not report.damaged:
-            terminal.show(f"Checked {plural(report.checked, 'file')}: all is well.")
+            terminal.show(f"Checked {plural(report.checked, 'file')}: no damage.")
     verify.raise_for_damage(session, report, args.names)

@@ -85,7 +85,7 @@ def _read_body(stream: io.BufferedReader, header: Header, label: object) -> Iter
     yield from read_batches(stream, header.shape[0], header.shape[1:], header.dtype, label)
     if stream.read(1):  # this also makes gzip check its CRC
         raise DataError(
-            f"{label} is damaged: it goes on past the {header.shape[0]:,} items in its header.",
+            f"{label} is damaged: it has more than the {header.shape[0]:,} items in its header.",
             hint="Get the file again.",
         )
 

@@ -62,7 +62,9 @@ def inspect(path: Path) -> Facts:
         cause = exc if isinstance(exc, ValueError) else "a field has the wrong kind of value"
         raise DataError(f"{path}: in {name}, {cause}.", hint="Caffe would refuse it too.") from exc
     facts = {"name": str(last(net, "name", "")), "inputs": inputs, "layers": layers}
-    return facts | ({} if layers else {"warnings": ["it has no layers: a solver or a label map?"]})
+    return facts | (
+        {} if layers else {"warnings": ["it has no layers; it may be a solver or a label map"]}
+    )
 
 
 def _inputs(net: Fields) -> dict[str, Shape]:
@@ -121,7 +123,7 @@ def _window(block: Fields, *, needs_kernel: bool) -> dict[str, list[int] | None]
         values = numbers(block, "kernel_size" if name == "kernel" else name)
         if f"{name}_h" in block or f"{name}_w" in block:
             if values:
-                raise ValueError(f"{name} is given both whole and by axis")
+                raise ValueError(f"{name} is given both as one value and for each axis")
             values = [[0, *numbers(block, f"{name}_{axis}")][-1] for axis in "hw"]
         values = values or ([] if default is None else [default])
         if values and min(values) < (name != "pad"):

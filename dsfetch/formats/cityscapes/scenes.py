@@ -50,7 +50,7 @@ def read_cityscapes(
     pairs, missing = _pair(folder, split, coarse or split == "train_extra", target == "instances")
     if missing:
         raise DataError(
-            f"{folder} lacks the labels of {plural(len(missing), 'image')}: {some(missing, 3)}.",
+            f"{folder} has no labels for {plural(len(missing), 'image')}: {some(missing, 3)}.",
             hint="Unpack gtFine_trainvaltest.zip, or for coarse labels gtCoarse.zip, into it.",
         )
     if not pairs:

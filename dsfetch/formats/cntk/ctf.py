@@ -65,7 +65,7 @@ class SequenceReader:
                 self.first_line = self.line
                 if uses_ids and sequence_id is not None:
                     if sequence_id in seen:
-                        raise bad_line(self.path, self.line, f"sequence {sequence_id} comes back")
+                        raise bad_line(self.path, self.line, f"the id {sequence_id} is used again")
                     seen.add(sequence_id)
             for name, values in samples.items():
                 current.setdefault(name, []).append(values)

@@ -40,7 +40,7 @@ def write_legacy(splits: Splits, folder: Path, name: str) -> None:
     for split, items in splits.items():
         if items.labels is None or items.labels.ndim != 1:
             raise UsageError(
-                f"cntk-legacy needs one label an image, which the split {split!r} does not have.",
+                f"cntk-legacy needs one label for each image, but the split {split!r} does not.",
                 hint="Use --to cntk, give a labels file too, or choose a --split.",
             )
     for split, items in splits.items():
@@ -76,7 +76,7 @@ def _class_count(splits: Splits) -> int:
             if low < 0 or high >= _MOST_CLASSES:
                 raise UsageError(
                     f"Labels from {low} to {high} cannot be written one-hot.",
-                    hint=f"They must lie from 0 to {_MOST_CLASSES - 1:,}. Or use --to cntk-legacy.",
+                    hint=f"They must be from 0 to {_MOST_CLASSES - 1:,}. Or use --to cntk-legacy.",
                 )
             count = max(count, len(items.classes), int(high) + 1)
     return count

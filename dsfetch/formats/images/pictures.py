@@ -107,7 +107,7 @@ def check_writable(items: Items, split: str, format: str, dtypes: tuple[type, ..
     ):
         raise UsageError(
             f"{format} cannot hold {split!r}: {items.dtype} items of shape {items.shape}.",
-            hint="It takes grey or RGB images with one label each. npy and tfrecord take anything.",
+            hint="It takes grey or RGB images with one label each. npy and tfrecord take any.",
         )
 
 

@@ -44,7 +44,7 @@ def write_csv(splits: Splits, folder: Path, name: str) -> None:
     for split, items in splits.items():
         if items.labels is None:
             raise UsageError(
-                f"CSV needs labels, which {split!r} lacks.",
+                f"CSV needs labels, but {split!r} has none.",
                 hint="Give its labels too, or choose a --split.",
             )
         labels = [f"label{n}" for n in range(sum(items.labels.shape[1:]))] or ["label"]
@@ -92,7 +92,7 @@ def _read(path: Path) -> Iterator[Sample]:
                     progress.warn(f"{path} seems to have no label column; every value is a pixel.")
             yield _sample(row, columns, separator)
         if columns is None:
-            raise ValueError("no row of numbers has been found by here")
+            raise ValueError("there is no row of numbers up to this line")
     except (ValueError, csv.Error) as exc:
         raise bad_line(path, reader.line_num, exc) from exc
 

@@ -114,8 +114,10 @@ class Server:
         if can_share(self._session, dataset, [file]):
             raise web.HTTPNotFound
         if pull is None:
-            progress.warn(f"Not fetching {file.name} of {dataset.name}: it would pass --max-pull.")
-            raise web.HTTPInsufficientStorage(text="This would pass the server's --max-pull.\n")
+            progress.warn(
+                f"Not fetching {file.name} of {dataset.name}: that would exceed --max-pull."
+            )
+            raise web.HTTPInsufficientStorage(text="This would exceed the server's --max-pull.\n")
         raise web.HTTPBadGateway(text="The server could not get this file.\n")
 
 

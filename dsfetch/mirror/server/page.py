@@ -36,9 +36,9 @@ def render(session: Session, datasets: Sequence[Dataset], base: str) -> str:
     for entry in datasets:
         rows = here if max(presence(session, entry).values()) >= Presence.CONTENT else on_request
         rows.append(_row(session, entry))
-    sections = _section("On this server", here)
+    sections = _section("Cached on this server", here)
     if not session.settings.offline:
-        sections += _section("Fetched on first request", on_request)
+        sections += _section("Downloaded when first asked for", on_request)
     return (
         '<!DOCTYPE html><html lang="en"><meta charset="utf-8"><title>dsfetch mirror</title>'
         f'<meta name="viewport" content="width=device-width"><style>{_STYLE}</style>'
@@ -56,7 +56,7 @@ def _section(title: str, rows: list[str]) -> str:
 
 def _row(session: Session, entry: Dataset) -> str:
     size = total_size(file.size for file in entry.choose().select())
-    partly = "<small>partly here</small>" * (summary(session, entry)["state"] == "partial")
+    partly = "<small>partly cached</small>" * (summary(session, entry)["state"] == "partial")
     commands = [f"dsfetch get {entry.name}"]
     if not session.registry.source(entry.name).is_relative_to(SHIPPED / "registry"):
         commands.insert(0, f"dsfetch add {entry.name}")  # takes the entry from this mirror

@@ -110,7 +110,7 @@ def _import_bundle(session: Session, recogniser: Recogniser, bundle: str) -> Non
     if lost := [path for path in index.files if path not in taken]:
         raise DataError(
             f"{bundle} is damaged or cut off. Lost: {some(lost, _DAMAGE_LISTED)}.",
-            hint="Its other files were taken in. Copy it again, or bundle only what was lost.",
+            hint="Its other files were imported. Copy it again, or bundle only what was lost.",
         )
 
 

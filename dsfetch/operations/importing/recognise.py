@@ -165,7 +165,7 @@ class Recogniser:
                     self._budget -= out.write(chunk)
                     if self._budget < 0:
                         hint = "Unpack it by hand, and import what it holds."
-                        raise DataError(f"{file.label} expands too far.", hint=hint)
+                        raise DataError(f"{file.label} is too large when unpacked.", hint=hint)
             self._take_in(file._replace(path=out.name, depth=file.depth + 1))
 
     def _take(self, file: Candidate, algorithms: set[str]) -> bool:

@@ -25,7 +25,7 @@ class HttpxClient:
             except (ValueError, httpx.InvalidURL) as exc:
                 raise UsageError(
                     f"httpx cannot use the proxy settings: {without_login(str(exc))}",
-                    hint="Check HTTPS_PROXY, ALL_PROXY and NO_PROXY, or drop --http2.",
+                    hint="Check HTTPS_PROXY, ALL_PROXY and NO_PROXY, or leave out --http2.",
                 ) from exc
         self._client = client
 
