@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import os
-import shutil
 import stat
 import sys
 import time
@@ -137,6 +136,8 @@ def clone(source: Path, target: Path) -> None:
         with suppress(OSError), open(source, "rb") as reader, open(target, "wb") as writer:
             fcntl.ioctl(writer, _FICLONE, reader.fileno())
             return
+    import shutil
+
     shutil.copyfile(long_path(source), long_path(target))
 
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 from pathlib import Path
 
+import platformdirs
 import pytest
 import tomlkit
 from hypothesis import given
@@ -159,3 +160,18 @@ def test_a_project_cannot_take_a_token(cli, user_file, tmp_path):
     write(user_file, lab + 'token_env = "SECRET"')
     write(tmp_path / "dsfetch.toml", lab)
     assert "has a token" in cli("get", "fashion-mini", exit=2).err
+
+
+@pytest.mark.parametrize("value", [None, "", "/srv/a b", "/srv/a:/srv/b", "relative"])
+def test_the_folders_are_those_of_platformdirs(cli, monkeypatch, value):
+    monkeypatch.delenv("DSFETCH_HOME")
+    monkeypatch.delenv("XDG_CONFIG_DIRS")
+    for name in ("CACHE_HOME", "CONFIG_HOME", "CONFIG_DIRS") * (value is not None):
+        monkeypatch.setenv(f"XDG_{name}", value)
+    usual = platformdirs.PlatformDirs("dsfetch", appauthor=False)
+
+    paths = cli.json("info")
+
+    assert paths["cache"] == str(usual.user_cache_path.absolute())
+    assert paths["user_file"] == str(usual.user_config_path / "mirrors.toml")
+    assert paths["site_file"] == str(usual.site_config_path / "mirrors.toml")

@@ -8,8 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypedDict
 
-import platformdirs
-
+from dsfetch.catalog.system_folders import system_folder
 from dsfetch.catalog.tables import Table, read_table
 from dsfetch.errors import UsageError
 from dsfetch.fs import StrPath
@@ -53,7 +52,7 @@ class Settings:
     @cached_property
     def cache(self) -> Path:
         chosen = self.options.get("cache") or os.environ.get("DSFETCH_HOME")
-        return _absolute(chosen or platformdirs.user_cache_dir("dsfetch", appauthor=False))
+        return _absolute(chosen or system_folder("user_cache"))
 
     @property
     def shared_caches(self) -> list[Path]:
@@ -70,11 +69,11 @@ class Settings:
 
     @property
     def user_file(self) -> Path:
-        return platformdirs.user_config_path("dsfetch", appauthor=False) / "mirrors.toml"
+        return system_folder("user_config") / "mirrors.toml"
 
     @property
     def site_file(self) -> Path:
-        return platformdirs.site_config_path("dsfetch", appauthor=False) / "mirrors.toml"
+        return system_folder("site_config") / "mirrors.toml"
 
     @cached_property
     def project_file(self) -> Path | None:

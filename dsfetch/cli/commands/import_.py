@@ -46,7 +46,7 @@ def _show(report: ImportReport) -> None:
     for dataset, names in report.missing.items():
         if names:
             terminal.show(
-                f"{dataset} still needs {plural(len(names), 'file')}: {some(names, 12)}.",
+                f"{dataset} still lacks {plural(len(names), 'file')}: {some(names, 12)}.",
                 f"Import the missing files, or download only those: dsfetch get {dataset}",
             )
         else:
