@@ -1,68 +1,29 @@
-"""Downloads from loopback, beside aria2 and Pooch. Needs nginx and aria2c."""
+"""Downloads from loopback, beside aria2. Needs nginx and aria2c."""
 
 import hashlib
 import os
 from contextlib import ExitStack, closing
 
-from harness import (
-    DSFETCH,
-    MIB,
-    PYTHON,
-    TMPFS,
-    clear,
-    main,
-    race,
-    run,
-    target,
-    warm_memory,
-    workspace,
-)
+from harness import DSFETCH, MIB, PYTHON, TMPFS, clear, main, race, run, target, workspace
 from support.files import noise, sha256, write
 from support.mirror import Mirror
 from support.programs import nginx
 
 SHA256 = "import hashlib, sys; hashlib.file_digest(open(sys.argv[1], 'rb'), 'sha256')"
-POOCH = "import pooch, sys; pooch.retrieve(sys.argv[1], sys.argv[2], path='out')"
-BARE_LOOP = """
-import hashlib, os, queue, sys, threading, requests
-os.mkdir("out")
-chunks, state = queue.Queue(8), hashlib.sha256()
-hasher = threading.Thread(target=lambda: [state.update(c) for c in iter(chunks.get, b"")])
-hasher.start()
-with requests.get(sys.argv[1], stream=True) as reply, open("out/f", "wb") as out:
-    while out.write(chunk := reply.raw.read(1 << 20)):
-        chunks.put(chunk)
-chunks.put(b"")
-"""
-POOCH_MANY = """
-import pooch, sys
-files = pooch.create("out", sys.argv[1])
-files.load_registry("pooch.txt")
-for name in files.registry: files.fetch(name)
-"""
+ROUNDS = int(os.environ.get("ROUNDS", 5))
 
 
-def contenders(urls, pin, size, connections=8):
-    aria2 = ["aria2c", "-q", f"-x{connections}", f"-s{connections}", "-k1M", "-d", "out"]
-    commands = {
+def contenders(urls, pin, size):
+    aria2 = ["aria2c", "-q", "-x8", "-s8", "-k1M", "-d", "out"]
+    return {
         "dsfetch": [*DSFETCH, "get", *urls, "--sha256", pin, "--size", size],
         "aria2": [*aria2, f"--checksum=sha-256={pin}", *urls],
     }
-    # Pooch takes minutes on the throttled links.
-    return commands | ({"Pooch": [PYTHON, "-c", POOCH, urls[0], pin]} if with_pooch() else {})
-
-
-def with_pooch():
-    return not os.environ.get("SKIP_POOCH")
 
 
 def fresh():
     clear("cache", "out")
-
-
-def fresh_and_warm(gibibytes=1.5):
-    fresh()
-    warm_memory(gibibytes)
+    os.sync()  # so that nobody pays for flushing what another has written
 
 
 def throttled(faults, limit):
@@ -70,9 +31,9 @@ def throttled(faults, limit):
     with workspace(TMPFS), ExitStack() as stack:
         servers = [stack.enter_context(closing(Mirror({"f": data}, **f))) for f in faults]
         commands = contenders([server.url + "f" for server in servers], sha256(data), len(data))
-        costs = race(commands, 1, fresh)
+        costs = race(commands, ROUNDS, fresh)
     print("  " + ", ".join(f"{name} {cost.seconds / limit:.2f}x" for name, cost in costs.items()))
-    target(f"time over the limit of {limit:.1f} s", costs["dsfetch"].seconds / limit, at_most=1.25)
+    target(f"time over the limit of {limit:.1f} s", costs["dsfetch"].seconds / limit, at_most=1.1)
 
 
 def per_connection():
@@ -96,11 +57,8 @@ def large_file(path, gibibytes):
 
 def gibibyte(parent):
     with workspace(TMPFS) as site, nginx(site) as (url, _), workspace(parent):
-        commands = contenders([url + "f"], large_file(site / "f", 1), 1 << 30, connections=1)
-        commands["a bare loop and a hashing thread"] = [PYTHON, "-c", BARE_LOOP, url + "f"]
-        costs = race(
-            commands | {"sha256 alone": [PYTHON, "-c", SHA256, site / "f"]}, 3, fresh_and_warm
-        )
+        commands = contenders([url + "f"], large_file(site / "f", 1), 1 << 30)
+        costs = race(commands | {"sha256 alone": [PYTHON, "-c", SHA256, site / "f"]}, ROUNDS, fresh)
     target("peak MB", costs["dsfetch"].megabytes, at_most=150)
     return costs["dsfetch"].seconds / costs["sha256 alone"].seconds
 
@@ -130,29 +88,42 @@ def scaling():
     target("time for ten times the size", costs[1].seconds / costs[0].seconds, at_most=12)
 
 
-def small_files():
-    """1,000 files of 10 kB from nginx to tmpfs"""
-    with workspace(TMPFS) as site, nginx(site) as (url, _):
-        pins = {f"{n}.bin": sha256(write(site / f"{n}.bin", noise(10_000, n))) for n in range(1000)}
+def small_files(parent, count):
+    with workspace(TMPFS) as site, nginx(site) as (url, _), workspace(parent) as here:
+        pins = {
+            f"{n}.bin": sha256(write(site / f"{n}.bin", noise(10_000, n))) for n in range(count)
+        }
 
         def listing(template):
-            return "".join(
-                template.format(name=name, pin=pin, url=url) for name, pin in pins.items()
-            )
+            return "".join(template.format(name=n, pin=pin, url=url) for n, pin in pins.items())
 
-        entry = (
-            '[[files]]\nname = "{name}"\nsha256 = "{pin}"\nsize = 10000\nurls = ["{url}{name}"]\n'
-        )
-        write(site / "registry/small.toml", listing(entry))
-        write(site / "aria2.txt", listing("{url}{name}\n checksum=sha-256={pin}\n"))
-        write(site / "pooch.txt", listing("{name} {pin}\n"))
+        entry = '[[files]]\nname = "{name}"\nsha256 = "{pin}"\nsize = 10000\nurls = "{url}{name}"\n'
+        write(here / "registry/small.toml", listing(entry))
+        write(here / "aria2.txt", listing("{url}{name}\n checksum=sha-256={pin}\n"))
         commands = {
             "dsfetch": [*DSFETCH, "get", "small"],
             "aria2": ["aria2c", "-q", "-j8", "-d", "out", "-i", "aria2.txt"],
-            "Pooch": [PYTHON, "-c", POOCH_MANY, url],
         }
-        race(commands, 3, fresh)
+        costs = race(commands, ROUNDS, fresh)
+    target("time over aria2's", costs["dsfetch"].seconds / costs["aria2"].seconds, at_most=2)
+    target("peak MB", costs["dsfetch"].megabytes, at_most=200)
+    return costs["dsfetch"].seconds
+
+
+def few_and_many(parent):
+    few, many = (small_files(parent, count) for count in (3000, 30_000))
+    target("time for ten times the files", many / few, at_most=12)
+
+
+def small_to_tmpfs():
+    """3,000 and 30,000 files of 10 kB from nginx to tmpfs"""
+    few_and_many(TMPFS)
+
+
+def small_to_disk():
+    """the same to disk; only dsfetch syncs them"""
+    few_and_many(None)
 
 
 if __name__ == "__main__":
-    main(per_connection, three_mirrors, to_tmpfs, to_disk, scaling, small_files)
+    main(per_connection, three_mirrors, to_tmpfs, to_disk, scaling, small_to_tmpfs, small_to_disk)

@@ -79,7 +79,8 @@ def race(commands, rounds, before=lambda: None):
     for name, runs in costs.items():
         seconds, megabytes = zip(*runs, strict=True)
         results[name] = Cost(statistics.median(seconds), max(megabytes))
-        print(f"  {name:<34} {results[name].seconds:8.3f} s {results[name].megabytes:6.0f} MB")
+        spread = f"({min(seconds):.3f} to {max(seconds):.3f})"
+        print(f"  {name:<34} {results[name].seconds:8.3f} s {spread} {max(megabytes):6.0f} MB")
     return results
 
 

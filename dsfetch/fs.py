@@ -7,7 +7,7 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, BinaryIO
@@ -19,6 +19,7 @@ from dsfetch.windows import long_path
 StrPath = str | os.PathLike[str]
 BINARY = getattr(os, "O_BINARY", 0)
 _FICLONE = 0x40049409
+_FEW_FILES = 16
 _PAUSES = (0, 0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6)  # seconds
 
 
@@ -99,6 +100,11 @@ def _patiently(change: Callable[[], None], target: StrPath) -> None:
     return change()
 
 
+def is_shortage(error: OSError) -> bool:
+    """Whether the process lacks descriptors or memory. That says nothing about the file."""
+    return error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+
+
 def make_read_only(path: StrPath) -> None:
     with suppress(PermissionError):  # some mounts (SMB, FAT) have no modes
         os.chmod(long_path(path), stat.S_IMODE(os.stat(long_path(path)).st_mode) & ~0o222)
@@ -115,6 +121,35 @@ def sync_file(path: StrPath) -> None:
                 raise
         finally:
             os.close(descriptor)
+
+
+def sync_files(paths: Sequence[str]) -> None:
+    """Flush files that are on one disk. For many, Linux can do that in one step."""
+    if sys.platform == "linux" and len(paths) > _FEW_FILES:
+        import ctypes
+
+        descriptor = os.open(paths[0], os.O_RDONLY)
+        try:
+            if getattr(ctypes.CDLL(None), "syncfs", lambda descriptor: -1)(descriptor) == 0:
+                return
+        finally:
+            os.close(descriptor)
+    for path in paths:
+        sync_file(path)
+
+
+def write_new(path: str, data: bytes | bytearray, mode: int = 0o666) -> None:
+    """Write a small file that does not exist yet, with as few system calls as possible."""
+    descriptor = os.open(long_path(path), os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY, mode)
+    try:
+        view = memoryview(data)
+        while view:
+            view = view[os.write(descriptor, view) :]
+    except OSError as exc:
+        exc.filename = path
+        raise
+    finally:
+        os.close(descriptor)
 
 
 def _open_to_sync(path: str) -> int:

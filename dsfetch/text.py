@@ -48,6 +48,25 @@ def parse_size(text: int | float | str) -> float:
     return float(found[1]) * (1 << 10 * " kmgt".index(found[2] or " "))
 
 
+def parse_duration(text: float | str) -> float:
+    """Seconds from `90`, `90s`, `30m`, `1h30m`, `2d` or `forever`."""
+    spelled = str(text).lower().replace(" ", "")
+    if spelled in ("forever", "inf"):
+        return float("inf")
+    part = r"(\d+\.?\d*|\.\d+)(?:(s)(?:ecs?)?|(m)(?:ins?)?|(h)|(d)|$)"
+    if not re.fullmatch(f"(?:{part})+", spelled, re.ASCII):
+        hint = "Write it like 90s, 30m, 2h or forever."
+        raise UsageError(f"{text!r} is not a length of time.", hint=hint)
+    seconds = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+    return sum(float(n) * seconds["".join(unit)] for n, *unit in re.findall(part, spelled))
+
+
+def human_duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
 def total_size(sizes: Iterable[int | None]) -> str:
     """A sum of sizes, some of which may be unknown."""
     listed = list(sizes)

@@ -90,7 +90,7 @@ def run(seed):
         urls = [stack.enter_context(contextlib.closing(server)).url + "f" for server in servers]
         pin = hashlib.sha256(data).hexdigest()
         command = [sys.executable, "-m", "dsfetch", "get", *urls, "--sha256", pin, *flags]
-        command += ["--cache", cache, "-v"]
+        command += ["--cache", cache, "-v", "--wait", "30s" if is_workable else "3s"]
         if kill_after:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 subprocess.run(command, capture_output=True, timeout=kill_after)

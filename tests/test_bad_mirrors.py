@@ -4,6 +4,7 @@ import gzip
 import json
 import time
 
+import httpx
 import pytest
 import trustme
 
@@ -59,10 +60,10 @@ CANNOT_RESUME = {
 }
 
 
-@pytest.fixture(params=["requests", "httpx"])
-def client(request):
-    """The contract is the same over both libraries."""
-    return {"http2": request.param == "httpx"}
+@pytest.fixture(params=["default", "httpx"])
+def client(request, closing):
+    """The contract is the same over our own client and a caller's."""
+    return {"client": closing(httpx.Client())} if request.param == "httpx" else {}
 
 
 @pytest.mark.parametrize("fault", BAD_FIRST)
@@ -222,7 +223,7 @@ def test_when_none_is_reachable_each_mirror_gets_a_line_within_a_minute(cli, mir
     servers = mirror(refuse=True), mirror(stall=True), mirror(status=403), mirror(status=500)
     register("data", files, *servers)
 
-    lines = cli("get", "data", exit=3).err.splitlines()
+    lines = cli("get", "data", "--timeout", 10, exit=3).err.partition("error:")[2].splitlines()
 
     for server, reason in zip(servers, ["refused", "silent", "403", "500"], strict=True):
         assert [reason in line for line in lines if server.url in line] == [True]

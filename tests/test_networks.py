@@ -18,7 +18,7 @@ FILES = {"data.bin": DATA}
 BASIC = "Basic " + base64.b64encode(b"ada:s3cret").decode()
 
 
-@pytest.fixture(params=[False, True], ids=["requests", "httpx"])
+@pytest.fixture(params=[False, True], ids=["default", "http2"])
 def fetch(request):
     return lambda url, **options: dsfetch.fetch(
         url, sha256(DATA), http2=request.param, **options

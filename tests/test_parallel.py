@@ -106,6 +106,6 @@ def test_ranges_agree_with_a_byte_by_byte_model(writes, asked):
     assert covered(ranges.spans()) == sorted(model) and ranges.total == len(model)
     assert covered(ranges.gaps(*asked)) == [at for at in range(*asked) if at not in model]
     assert ranges.prefix == min(set(range(62)) - set(model))
-    assert covered(ranges.only_from("a").spans()) == [
+    assert covered(ranges.only("a".__eq__).spans()) == [
         at for at in sorted(model) if model[at] == "a"
     ]

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from dsfetch import fs, progress
 from dsfetch.archives import tar_members, zip_members
-from dsfetch.archives.compression import SUFFIXES, codec_of, decompress, head_of
+from dsfetch.archives.compression import codec_of, decompress, head_of
+from dsfetch.archives.kinds import holds_a_tar, unpacked_name
 from dsfetch.archives.members import Member, is_tar, is_zip
 from dsfetch.errors import DataError
 from dsfetch.model import inner_path
@@ -20,7 +21,6 @@ from dsfetch.text import human_size
 from dsfetch.windows import long_path
 
 MOST_MEMBERS = 5_000_000
-_TAR_SUFFIXES = (".tar", ".tgz", ".tbz", ".tbz2", ".txz", ".tzst", *(f".tar{s}" for s in SUFFIXES))
 _BY_HAND = "If you trust it, get it with --no-unpack and unpack it by hand."
 
 
@@ -29,22 +29,8 @@ def size_limit(packed: int) -> int:
     return (4 << 30) + 200 * packed
 
 
-def may_be_packed(name: str) -> bool:
-    """Names decide this much, since an .npz, a .pt or a .docx is a zip that must stay whole."""
-    lower = posixpath.basename(name).lower()
-    return lower.endswith((".zip", *_TAR_SUFFIXES, *SUFFIXES)) or "." not in lower
-
-
-def unpacked_name(name: str) -> str:
-    """`x` for `x.gz`."""
-    stem, suffix = posixpath.splitext(name)
-    return stem if suffix.lower() in SUFFIXES else name
-
-
-def unpack(
-    path: Path, name: str, folder: Path, place: Callable[[str], str]
-) -> dict[str, str] | None:
-    """Unpack the file called `name`. Return each file's sha256 by path, or None if it is plain.
+def unpack(path: Path, name: str, folder: Path, place: Callable[[str], str]) -> dict[str, str]:
+    """Unpack the packed file called `name`. Return each file's sha256 by its path.
 
     `place` gives each member's path under `folder`.
     """
@@ -56,11 +42,8 @@ def unpack(
             return writer.write_all(zip_members.members(path, name))
         codec = None if is_tar(head) else codec_of(head)
         content = decompress(stream, codec, name) if codec else stream
-        is_empty_tar = name.lower().endswith(_TAR_SUFFIXES) and head_of(content) == bytes(512)
-        if is_empty_tar or is_tar(head_of(content)):
+        if holds_a_tar(name, head_of(content)):
             return writer.write_all(tar_members.members(content, name))
-        if not codec:
-            return None
         lone = Member(unpacked_name(name), "file", 0, lambda: fs.chunks_of(content))
         return writer.write_all([lone])
 

@@ -31,6 +31,8 @@ class Options(TypedDict, total=False):
     connections: int | None
     limit_rate: int | float | str | None
     retries: int | None
+    wait: int | float | str | None
+    timeout: int | float | str | None
     space_check: bool
     http2: bool
     client: Any

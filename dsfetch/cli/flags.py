@@ -104,6 +104,12 @@ def add_download(parser: argparse.ArgumentParser) -> None:
     )
     add("--limit-rate", metavar="RATE", help="limit the total speed, such as 500k or 2M")
     add("--retries", type=count, metavar="N", help="how many times to retry a mirror")
+    add(
+        "--wait",
+        metavar="DURATION",
+        help="how long to keep trying with no progress, such as 2h or forever (default: 30m)",
+    )
+    add("--timeout", metavar="SECONDS", help="how long one request may be silent (default: 120)")
     add("--yes", action="store_true", help="do not ask before a download of over 5 GB")
     add("--http2", action="store_true", help="use httpx, with HTTP/2 where it is offered")
     add(

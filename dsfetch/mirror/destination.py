@@ -11,7 +11,7 @@ from typing import IO, NamedTuple, Protocol
 from dsfetch import fs, owner
 from dsfetch.errors import DsfetchError, LocalError, UnavailableError, UsageError
 from dsfetch.transfer.protocols import buckets
-from dsfetch.transfer.protocols.opener import local_path
+from dsfetch.transfer.urls import local_path
 
 
 class Stored(NamedTuple):
@@ -77,6 +77,11 @@ def is_abandoned_write(path: str) -> bool:
     return name.startswith(".dsfetch-") and owner.is_running(name) is False
 
 
+def part_size(size: int) -> int:
+    """For an upload in parts. S3 takes at most 10,000 of them."""
+    return max(16, -(-size // (10_000 << 20))) << 20
+
+
 class Bucket:
     def __init__(self, address: str) -> None:
         self.address = address.rstrip("/")
@@ -98,7 +103,8 @@ class Bucket:
 
     def put(self, source: Path, path: str) -> None:
         with self._errors():
-            self._store.put_file(str(source), f"{self._root}/{path}", chunksize=16 << 20)
+            size = part_size(source.stat().st_size)
+            self._store.put_file(str(source), f"{self._root}/{path}", chunksize=size)
 
     def copy(self, old: str, new: str) -> None:
         with self._errors():

@@ -11,11 +11,18 @@ from typing import Any, NamedTuple
 
 from dsfetch import progress
 from dsfetch.catalog.mirrors import Mirror
+from dsfetch.digest import CHUNK
 from dsfetch.errors import UnavailableError
 from dsfetch.model import Dataset, FileSpec, Route
-from dsfetch.text import without_login
-from dsfetch.transfer.policy.hosts import Hosts, host_of
+from dsfetch.text import parse_duration, without_login
+from dsfetch.transfer.disk import reputations
+from dsfetch.transfer.policy.host import Reputation
+from dsfetch.transfer.policy.tuning import Tuning
+from dsfetch.transfer.probe import PATIENCE, Probe, probe
+from dsfetch.transfer.protocols.client import Control
+from dsfetch.transfer.urls import host_of
 from dsfetch.workspace.session import Session
+from dsfetch.workspace.transfers import new_opener
 
 
 class Trial(NamedTuple):
@@ -26,14 +33,15 @@ class Trial(NamedTuple):
 
 def list_mirrors(session: Session) -> list[dict[str, Any]]:
     mirrors = session.mirrors
-    hosts = Hosts(session.cache.home / "hosts.json", 1)
+    hosts = reputations.recall(session.cache.home)
     urls = {
         dataset.name: [url for file in dataset.files for url in mirrors.urls(dataset.name, file)]
         for dataset in session.registry
     }
     rows = []
     for mirror in dict.fromkeys([*mirrors.named, *mirrors.known]):
-        speed, failures = next(filter(None, map(hosts.remembered, mirror.bases)), (None, 0.0))
+        seen = (hosts.get(host_of(base)) for base in mirror.bases)
+        speed, failures = next(filter(None, seen), (None, 0.0))
         held = [name for name, own in urls.items() if any(map(mirror.claims, own))]
         rows.append(
             {
@@ -52,34 +60,16 @@ def list_mirrors(session: Session) -> list[dict[str, Any]]:
 
 def test_mirrors(session: Session, name: str | None, *, every_url: bool) -> list[dict[str, Any]]:
     """Try a dataset's mirrors, some named mirrors, or all: one file each, unless `every_url`."""
-    from dsfetch.transfer.probe import Probe, probe
-
     trials = list(_trials(session, name, every_url))
     if session.settings.offline and any(host_of(trial.route.url) for trial in trials):
         raise UnavailableError("Mirrors cannot be tested offline.", hint="Leave out --offline.")
-    by_host = defaultdict(list)
-    for trial in trials:
-        by_host[host_of(trial.route.url)].append(trial)
-    results: dict[str, Probe] = {}
-
-    def try_host(own: list[Trial]) -> None:
-        down = None
-        for _, file, route in own:  # one at a time, to be polite
-            if engine.cancel.is_set():
-                return
-            results[route.url] = result = down or probe(engine, route, file)
-            down = result if result.state in ("unreachable", "silent") else None
-            advance(1)
-
-    with (
-        closing(session.new_engine()) as engine,
-        progress.bar("Testing", len(trials), unit=" URLs") as advance,
-        ThreadPoolExecutor(16) as pool,
-    ):
-        try:
-            list(pool.map(try_host, by_host.values()))
-        finally:
-            engine.cancel.set()
+    results = _try_all(session, trials)
+    known = reputations.recall(session.cache.home)
+    for _, file, route in trials:
+        if host := host_of(route.url):
+            before = known.get(host, Reputation(Tuning().usual_speed))
+            known[host] = results[route.url].applied_to(before, file)
+    reputations.remember(session.cache.folder(""), known)
     return [
         {
             "mirror": _label(session, route.url),
@@ -91,6 +81,36 @@ def test_mirrors(session: Session, name: str | None, *, every_url: bool) -> list
         }
         for dataset, file, route in trials
     ]
+
+
+def _try_all(session: Session, trials: list[Trial]) -> dict[str, Probe]:
+    """By URL. Hosts are tried together, and each host's URLs one at a time, to be polite."""
+    by_host = defaultdict(list)
+    for trial in trials:
+        by_host[host_of(trial.route.url)].append((trial, Control()))
+    timeout = session.settings.options.get("timeout")
+    patience = parse_duration(timeout) if timeout else PATIENCE
+    results: dict[str, Probe] = {}
+
+    def try_host(own: list[tuple[Trial, Control]]) -> None:
+        down = None
+        for (_, file, route), control in own:
+            results[route.url] = result = down or probe(opener, route, file, control, patience)
+            down = result if result.state in ("unreachable", "silent") else None
+            advance(1)
+
+    with (
+        closing(new_opener(session.settings.options | {"timeout": patience}, CHUNK)) as opener,
+        progress.bar("Testing", len(trials), unit=" URLs") as advance,
+        ThreadPoolExecutor(16) as pool,
+    ):
+        try:
+            list(pool.map(try_host, by_host.values()))
+        finally:
+            for own in by_host.values():
+                for _, control in own:
+                    control.cancel()
+    return results
 
 
 def _trials(session: Session, name: str | None, every_url: bool) -> Iterator[Trial]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from dsfetch import fs, progress
-from dsfetch.archives.unpack import unpacked_name
+from dsfetch.archives.kinds import unpacked_name
 from dsfetch.catalog import editing
 from dsfetch.catalog.checksums import read_checksums
 from dsfetch.catalog.entry import NAME_RULE, is_url

@@ -1,9 +1,11 @@
-"""Files stored by their sha256. `commit` is the only way in."""
+"""Files stored by their sha256. They enter only by a commit, singly or in a group."""
 
 from __future__ import annotations
 
+import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +16,8 @@ from dsfetch.model import FileSpec
 from dsfetch.store import stamps
 from dsfetch.store.cache import Cache
 from dsfetch.store.stamps import Record
+
+_SMALL = 1 << 20
 
 
 class Blob(NamedTuple):
@@ -26,7 +30,12 @@ class Blob(NamedTuple):
 
     @property
     def path(self) -> Path:
-        return self.root / self.folder / self.sha256
+        return Path(self.location)
+
+    @property
+    def location(self) -> str:
+        """The path as text, which is many times cheaper to make."""
+        return os.sep.join((str(self.root), "blobs", self.sha256[:2], self.sha256))
 
     def damage(self) -> str:
         return stamps.damage(self.path.parent, self.sha256, Record(self.sha256))
@@ -59,6 +68,33 @@ class Blobs:
         self._hashed.add(blob)
         return blob
 
+    def commit_group(self, files: Sequence[tuple[bytearray, Digest]]) -> None:
+        """Store small files from memory, with one sync for them all.
+
+        They get no stamps: hashing such a file when it is next used costs about the same.
+        """
+        with self._cache.scratch() as scratch:
+            staged = [f"{scratch}{os.sep}{index}" for index in range(len(files))]
+            for path, (data, _) in zip(staged, files, strict=True):
+                fs.write_new(path, data, 0o444)
+            aliases = {
+                f"{algorithm}-{value}": digest.sha256
+                for _, digest in files
+                for algorithm, value in digest.hashes.items()
+                if algorithm != "sha256"
+            }
+            for name, sha256 in aliases.items():
+                fs.write_new(f"{scratch}{os.sep}{name}", sha256.encode())
+            fs.sync_files([*staged, *(f"{scratch}{os.sep}{name}" for name in aliases)])
+            for name in aliases:
+                fs.replace(scratch / name, self._cache.folder("aliases") / name)
+            blobs = [Blob(self._cache.home, digest.sha256) for _, digest in files]
+            folders = [str(self._cache.folder(name)) for name in {blob.folder for blob in blobs}]
+            for path, blob in zip(staged, blobs, strict=True):
+                fs.replace(path, blob.location)
+            fs.sync_files(folders)
+        self._hashed.update(blobs)
+
     def commit_copy(self, source: Path, digest: Digest | None = None) -> Digest:
         """Take in a copy of someone else's file. It is hashed anew, since they may change it."""
         with self._cache.scratch() as scratch:
@@ -80,7 +116,7 @@ class Blobs:
         """The stored files that are named for `pin`, intact or not."""
         for root in self._cache.roots:
             sha256 = pin.hex if pin.algorithm == "sha256" else _read_alias(root, pin)
-            if sha256 and os.path.isfile(Blob(root, sha256).path):
+            if sha256 and os.path.isfile(Blob(root, sha256).location):
                 yield Blob(root, sha256)
 
     def find(self, pin: Pin, *, rehash: bool = False) -> Blob | None:
@@ -95,6 +131,16 @@ class Blobs:
             elif not stamps.looks_intact(self._cache, blob.root, blob.folder, _records(blob)):
                 continue
             return blob
+        return None
+
+    def read_small(self, pin: Pin) -> tuple[Blob, bytes] | None:
+        """A blob and its verified bytes. None if it is missing, damaged or not small."""
+        for blob in self.candidates(pin):
+            with suppress(FileNotFoundError), open(blob.location, "rb", buffering=0) as stream:
+                if os.fstat(stream.fileno()).st_size <= _SMALL:
+                    data = stream.readall()
+                    if hashlib.sha256(data).hexdigest() == blob.sha256:
+                        return blob, data
         return None
 
     def held(self, file: FileSpec, *, rehash: bool = False) -> Held | None:
@@ -127,6 +173,8 @@ def _records(blob: Blob) -> dict[str, Record]:
 def _read_alias(root: Path, pin: Pin) -> str:
     try:
         sha256 = (root / "aliases" / f"{pin.algorithm}-{pin.hex}").read_text("latin-1").strip()
-    except OSError:
+    except OSError as exc:
+        if fs.is_shortage(exc):
+            raise
         return ""
     return sha256 if is_hex(sha256, "sha256") else ""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache as once
 from pathlib import Path
@@ -18,31 +18,43 @@ _HOLDER_AT = 1  # Windows forbids reading the locked byte, which is the first
 _HOLDER_SIZE = 200
 
 
-@contextmanager
-def locked(
-    cache: Cache, key: str, what: str, cancel: threading.Event | None = None
-) -> Iterator[None]:
-    """Hold the lock named `key`. While waiting, say who is busy with `what`."""
-    import filelock
+class Locks:
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._announced: set[str] = set()
 
-    path = cache.folder("locks") / key_of(key)
-    descriptor = _open(path)
-    try:
-        holder = None
-        while not _try_lock(descriptor, cache):
-            if holder != (holder := _holder(descriptor)) and holder:
-                progress.note(f"Waiting for {holder}, which is {what}.")
-            if (cancel or threading.Event()).wait(_POLL_SECONDS):
-                raise KeyboardInterrupt
-        _sign(descriptor, owner.this_process())
-        try:
-            yield
-        finally:
+    def try_lock(self, key: str, what: str) -> Callable[[], None] | None:
+        """Take the lock named `key`, and return what unlocks it. Or say who is busy with `what`."""
+        import filelock
+
+        descriptor = _open(self._cache.folder("locks") / key_of(key))
+
+        def unlock() -> None:
             _sign(descriptor, "")
             with suppress(OSError):  # a forked child would otherwise keep it
                 filelock.unlock_descriptor(descriptor)
-    finally:
+            os.close(descriptor)
+
+        if _try_lock(descriptor, self._cache):
+            _sign(descriptor, owner.this_process())
+            return unlock
+        holder = _holder(descriptor)
         os.close(descriptor)
+        if holder and (message := f"Waiting for {holder}, which is {what}.") not in self._announced:
+            self._announced.add(message)
+            progress.note(message)
+        return None
+
+
+@contextmanager
+def locked(cache: Cache, key: str, what: str) -> Iterator[None]:
+    locks = Locks(cache)
+    while not (unlock := locks.try_lock(key, what)):
+        time.sleep(_POLL_SECONDS)
+    try:
+        yield
+    finally:
+        unlock()
 
 
 def _open(path: Path) -> int:

@@ -42,7 +42,9 @@ def looks_intact(cache: Cache, root: Path, folder: str, records: Mapping[str, Re
                 if digest_file(base + name).sha256 != record.sha256:
                     return False
                 stamp[name], renewed = seen, True
-        except OSError:
+        except OSError as exc:
+            if fs.is_shortage(exc):
+                raise
             return False
     if stamp and renewed:
         write_stamp(cache, root, folder, records, stamp)
@@ -56,6 +58,8 @@ def damage(folder: Path, name: str, record: Record) -> str:
     except (FileNotFoundError, NotADirectoryError):
         return "is missing"
     except OSError as exc:
+        if fs.is_shortage(exc):
+            raise
         return f"cannot be read ({exc.strerror})"
     if record.size not in (-1, digest.size):
         return f"has {digest.size:,} bytes, not {record.size:,}"

@@ -30,6 +30,11 @@ class Manifest(NamedTuple):
     files: dict[str, Record]
 
 
+class Part(NamedTuple):
+    hashes: Mapping[str, str]  # each file's sha256, by its path in the tree
+    sources: Sequence[str] = ()
+
+
 class Tree(NamedTuple):
     cache: Cache
     root: Path
@@ -48,7 +53,7 @@ class Tree(NamedTuple):
         return self.root / "manifests" / self.name
 
     def manifest_path(self, part: str) -> Path:
-        return self.manifest_folder / f"{key_of(part)}.json"
+        return self.manifest_folder / _manifest_name(part)
 
     def manifest(self, part: str) -> Manifest | None:
         return read_manifest(self.manifest_path(part))
@@ -66,37 +71,37 @@ class Tree(NamedTuple):
             self.cache, self.root, self.name, manifest.files
         )
 
-    def add(
-        self,
-        part: str,
-        built: Path,
-        hashes: Mapping[str, str],
-        sources: Iterable[str] = (),
-        keep_first: Sequence[str] = (),
-    ) -> None:
-        """Move in the folder `built`, whose files have these sha256 hashes."""
-        files = {}
-        for name, sha256 in hashes.items():
-            status = os.stat(path := long_path(os.path.join(built, name)))
-            files[name] = Record(sha256, status.st_size, status.st_mtime_ns)
-            # A sync for each small file would take most of the time of unpacking. If a power
-            # cut empties one, its size no longer matches.
-            if status.st_size >= CHUNK:
-                fs.sync_file(path)
+    def missing(self, parts: Iterable[str]) -> set[str]:
+        is_begun = self.manifest_folder.exists()
+        return {part for part in parts if not (is_begun and self.has(part))}
+
+    def add(self, parts: Mapping[str, Part], built: Path, keep_first: Sequence[str] = ()) -> None:
+        """Move in the folder `built`, which holds the files of these parts."""
+        base = os.path.join(built, "")
+        manifests = [
+            Manifest(
+                name, list(part.sources), {f: _record(base + f, h) for f, h in part.hashes.items()}
+            )
+            for name, part in parts.items()
+        ]
         if self.path.exists():
-            self._settle_overlaps(part, built, files, keep_first)
-        self.cache.folder(self.name.partition("/")[0])
-        _merge(built, self.path)
-        body = {"part": part, "sources": list(sources), "files": files}
-        fs.write_atomically(self.manifest_path(part), json.dumps(body).encode(), durable=False)
+            self._settle_overlaps(manifests, built, keep_first)
+        with self.cache.scratch() as scratch:
+            (written := scratch / "manifests").mkdir()
+            for manifest in manifests:
+                body = json.dumps(manifest._asdict()).encode()
+                fs.write_new(f"{written}{os.sep}{_manifest_name(manifest.part)}", body)
+            kind = self.name.partition("/")[0]
+            for folder in (kind, f"manifests/{kind}"):
+                self.cache.folder(folder)
+            _merge(built, self.path)
+            _merge(written, self.manifest_folder)
 
     def remove(self) -> None:
         self.cache.discard(self.manifest_folder)
         self.cache.discard(self.path)
 
-    def _settle_overlaps(
-        self, part: str, built: Path, files: dict[str, Record], keep_first: Sequence[str]
-    ) -> None:
+    def _settle_overlaps(self, new: list[Manifest], built: Path, keep_first: Sequence[str]) -> None:
         """Refuse a path that another part holds with other bytes, before anything moves."""
         from fnmatch import fnmatch
 
@@ -107,14 +112,15 @@ class Tree(NamedTuple):
                 return isinstance(exc, NotADirectoryError)
             return True
 
-        taken = list(filter(is_taken, files))
+        taken = [(manifest, name) for manifest in new for name in manifest.files if is_taken(name)]
         if not taken:
             return
-        others = [manifest for manifest in self.manifests() if manifest.part != part]
+        parts = {manifest.part for manifest in new}
+        others = [manifest for manifest in self.manifests() if manifest.part not in parts]
         owners = {name: other for other in others for name in other.files}
         folded = {name.casefold(): other for name, other in owners.items()}
         folders = {str(up): other for name, other in owners.items() for up in _parents(name)}
-        for name in taken:
+        for (part, _, files), name in taken:
             owner = owners.get(name)
             if owner and owner.files[name].sha256 == files[name].sha256:
                 continue
@@ -159,6 +165,19 @@ def read_manifest(path: Path) -> Manifest | None:
         return Manifest(body["part"], body["sources"], files)
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return None
+
+
+def _manifest_name(part: str) -> str:
+    return f"{key_of(part)}.json"
+
+
+def _record(path: str, sha256: str) -> Record:
+    status = os.stat(long_path(path))
+    # A sync for each small file would take most of the time of unpacking. If a power cut empties
+    # one, its size no longer matches.
+    if status.st_size >= CHUNK:
+        fs.sync_file(path)
+    return Record(sha256, status.st_size, status.st_mtime_ns)
 
 
 def _parents(name: str) -> Iterator[str]:

@@ -6,21 +6,24 @@ import threading
 import time
 from typing import NamedTuple
 
-from dsfetch.errors import DsfetchError
 from dsfetch.model import FileSpec, Route
-from dsfetch.transfer.engine import Engine
 from dsfetch.transfer.faults import Fault, Kind
+from dsfetch.transfer.policy.host import Reputation
+from dsfetch.transfer.policy.tuning import Tuning
+from dsfetch.transfer.protocols.client import Control
+from dsfetch.transfer.protocols.opener import Opener
+from dsfetch.transfer.ranges import Span
 
+PATIENCE = 8  # seconds, unless the user gives a timeout
 _SAMPLE = 2 << 20
 _SAMPLE_SECONDS = 2
-_PATIENCE = 8
 _STATES = {
     Kind.UNREACHABLE: "unreachable",
     Kind.SILENT: "silent",
     Kind.BUSY: "busy",
     Kind.MISSING: "missing",
     Kind.WRONG: "wrong",
-    Kind.REFUSED: "refused",
+    **dict.fromkeys((Kind.REFUSED, Kind.FORBIDDEN, Kind.INTERCEPTED), "refused"),
 }
 
 
@@ -31,54 +34,57 @@ class Probe(NamedTuple):
     speed: float | None = None  # bytes a second, on one connection
     ranges: bool | None = None
 
-
-def probe(engine: Engine, route: Route, file: FileSpec) -> Probe:
-    """Read the start of a file, and let the engine remember how that went."""
-    outcome: list[Probe | DsfetchError] = []
-
-    def attempt() -> None:
-        try:
-            outcome.append(_sample(engine, route, file, (0, _SAMPLE)))
-        except Fault as fault:
-            outcome.append(Probe(_STATES.get(fault.kind, "failing"), fault.reason))
-        except DsfetchError as error:
-            outcome.append(error)
-
-    engine.opener.prepare(route.url)
-    thread = threading.Thread(target=attempt, daemon=True)
-    thread.start()
-    thread.join(_PATIENCE)
-    result = outcome[0] if outcome else Probe("silent", f"no data in {_PATIENCE} s")
-    if isinstance(result, DsfetchError):
-        raise result
-    host = engine.hosts[route.url]
-    if result.state == "ok":
-        host.failures, host.used = 0, True
-        if result.speed and (file.size or 0) > _SAMPLE // 8:
-            host.record_speed(result.speed)
-    elif result.state != "missing":
-        host.record_failure()
-    return result
+    def applied_to(self, reputation: Reputation, file: FileSpec) -> Reputation:
+        if self.state != "ok":
+            is_excused = self.state == "missing"
+            return reputation if is_excused else reputation.with_failure(Tuning().most_failures)
+        is_measured = self.speed and (file.size or 0) > _SAMPLE // 8
+        return Reputation(
+            (reputation.with_speed(self.speed or 0) if is_measured else reputation).speed
+        )
 
 
-def _sample(engine: Engine, route: Route, file: FileSpec, span: tuple[int, int] | None) -> Probe:
+def probe(opener: Opener, route: Route, file: FileSpec, control: Control, patience: float) -> Probe:
+    """Read the start of a file."""
+    opener.prepare(route.url)
+    timer = threading.Timer(min(patience + _SAMPLE_SECONDS, threading.TIMEOUT_MAX), control.cancel)
+    timer.start()
+    try:
+        return _sample(opener, route, file, (0, _SAMPLE), control)
+    except Fault as fault:
+        if control.is_cancelled:
+            return Probe("silent", f"no data in {patience:g} s")
+        return Probe(_STATES.get(fault.kind, "failing"), fault.reason)
+    finally:
+        timer.cancel()
+
+
+def _sample(
+    opener: Opener, route: Route, file: FileSpec, span: Span | None, control: Control
+) -> Probe:
     asked_at = time.monotonic()
     try:
-        body = engine.opener.open(route, file, span)
+        body = opener.scheme_of(route.url).open(route, file, lambda: span, control)
     except Fault as fault:
         if fault.kind is not Kind.BAD_RANGE:
             raise
-        return _sample(engine, route, file, None)
+        return _sample(opener, route, file, None, control)
     try:
-        answered_at = time.monotonic()
-        if None not in (body.total, file.size) and body.total != file.size and not body.gzip_label:
-            raise Fault(Kind.WRONG, f"has {body.total:,} bytes, not {file.size:,}")
+        answered_at, answer = time.monotonic(), body.answer
+        if (
+            None not in (answer.total, file.size)
+            and answer.total != file.size
+            and not answer.gzipped
+        ):
+            raise Fault(Kind.WRONG, f"has {answer.total:,} bytes, not {file.size:,}")
         received = 0
         for chunk in body.chunks:
             received += len(chunk)
             if received >= _SAMPLE or time.monotonic() - answered_at > _SAMPLE_SECONDS:
                 break
+        if not received:
+            control.check()
         speed = received / max(time.monotonic() - answered_at, 1e-3)
-        return Probe("ok", "", round(answered_at - asked_at, 4), round(speed), body.ranged)
+        return Probe("ok", "", round(answered_at - asked_at, 4), round(speed), answer.ranged)
     finally:
         body.close()

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 Span = tuple[int, int]  # [start, stop)
+OPEN_END = 1 << 62  # the stop of a span that goes to the end of the file
 
 
 class Piece(NamedTuple):
@@ -48,17 +49,21 @@ class Ranges:
     def gaps(self, start: int, stop: int) -> list[Span]:
         """The parts of [start, stop) that are not in hand."""
         start = max(start, self.prefix)
-        first = bisect_right(self.pieces, start, key=lambda piece: piece.stop)
-        return list(subtract((start, stop), (piece[:2] for piece in self.pieces[first:])))
+        if start >= self.extent:
+            return [(start, stop)] if start < stop else []
+        pieces = self.pieces
+        first = bisect_right(pieces, start, key=lambda piece: piece.stop)
+        return list(subtract((start, stop), (pieces[at][:2] for at in range(first, len(pieces)))))
 
     def spans(self) -> list[Span]:
         """What is in hand, whoever sent it."""
         return list(subtract((0, self.extent), self.gaps(0, self.extent)))
 
-    def only_from(self, origin: object) -> Ranges:
+    def only(self, is_wanted: Callable[[object], bool]) -> Ranges:
+        """The pieces whose origin passes a test."""
         kept = Ranges()
         for piece in self.pieces:
-            if piece.origin == origin:
+            if is_wanted(piece.origin):
                 kept.add(*piece)
         return kept
 

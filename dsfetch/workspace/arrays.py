@@ -54,5 +54,5 @@ def _build_arrays(session: Session, dataset: Dataset, split: str, name: str) -> 
                 for path in built.iterdir():
                     hashes[path.name] = digest_file(path).sha256
                     fs.make_read_only(path)
-                tree.add(ARRAYS_PART, built, hashes)
+                tree.add({ARRAYS_PART: trees.Part(hashes)}, built)
     return tree

@@ -2,51 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import closing
-from functools import partial
+from collections.abc import Sequence
 
 from dsfetch import progress
 from dsfetch.digest import Digest
 from dsfetch.errors import DataError, DsfetchError, UnavailableError
 from dsfetch.model import UNREGISTERED, Dataset, FileSpec, Route
-from dsfetch.store.locks import locked
 from dsfetch.text import human_size, plural, some, total_size, without_login
-from dsfetch.transfer.engine import Engine, partial_key
+from dsfetch.transfer.disk.partial import partial_key
+from dsfetch.transfer.jobs import Batch, Job
 from dsfetch.transfer.protocols.credentials import Credentials
+from dsfetch.transfer.scheduler import Scheduler
 from dsfetch.workspace.session import Session
 
-_FILES_AT_ONCE = 8
+_OWN_LOCK_FROM = 1 << 20  # smaller files share one lock for their dataset
+_MOST_ROUTES = 16
 _FILES_LISTED = 12
 
 
-def download(
-    session: Session,
-    dataset: Dataset,
-    files: Sequence[FileSpec],
-    *,
-    engine: Engine | None = None,
-) -> dict[str, Digest]:
+def download(session: Session, dataset: Dataset, files: Sequence[FileSpec]) -> dict[str, Digest]:
     """Put `files` in the store, and return the digest of each one that was downloaded.
 
     Where a file's contents are pinned, a dsfetch mirror's unpacked copy will do.
     """
     plan = _plan(session, dataset, files)
-    with closing(engine or session.new_engine()) as engine:
-        unpacked = sum(part.size or 0 for file in files if file.unpack for part in file.contents)
-        engine.check_space(files, unpacked)
-        sizes = [file.size for file in files]
+    sizes = [file.size for file in files]
+    total = None if None in sizes else sum(filter(None, sizes))
+    with session.scheduler as scheduler:
+        check_space(scheduler, files)
         progress.confirm_download(dataset.label, sum(filter(None, sizes)))
         if len(files) > 1:
             progress.note(f"{dataset.label}: getting {len(files):,} files, {total_size(sizes)}.")
-        total = None if None in sizes else sum(filter(None, sizes))
         with progress.bar(dataset.label if len(files) > 1 else files[0].name, total) as advance:
-            fetcher = _Fetcher(session, engine, advance)
-            failures = _in_parallel(engine, lambda file: fetcher.get(file, plan[file.name]), files)
-    if failures:
+            batch = Batch(advance)
+            jobs = _add_jobs(batch, dataset, files, plan)
+            scheduler.run(batch)
+    if failures := [(file, error) for file in files if (error := jobs[file.name].error)]:
         raise _explain(dataset, failures)
-    return fetcher.digests
+    return {name: job.digest for name, job in jobs.items() if job.digest}
+
+
+def check_space(scheduler: Scheduler, files: Sequence[FileSpec]) -> None:
+    unpacked = sum(part.size or 0 for file in files if file.unpack for part in file.contents)
+    scheduler.keeper.check_space(files, unpacked)
 
 
 def tiers_for(session: Session, dataset: Dataset, file: FileSpec) -> list[list[Route]]:
@@ -86,63 +84,24 @@ def _plan(
     return plan
 
 
-class _Fetcher:
-    def __init__(self, session: Session, engine: Engine, advance: progress.Advance) -> None:
-        self._session = session
-        self._engine = engine
-        self._advance = advance
-        self.digests: dict[str, Digest] = {}
-
-    def get(self, file: FileSpec, tiers: list[list[Route]]) -> None:
-        blobs = self._session.blobs
-        what = f"downloading {file.name}"
-        with locked(self._session.cache, partial_key(file), what, self._engine.cancel):
-            if file.hashes and blobs.held(file):
-                self._advance(file.size or 0)
-                return
-            instead = partial(self._get_contents, file) if file.contents else None
-            if digest := self._engine.download(file, tiers, blobs.commit, self._advance, instead):
-                self.digests[file.name] = digest
-
-    def _get_contents(self, file: FileSpec, mirror: Route) -> bool:
-        """Take a file's unpacked content from a dsfetch mirror that has only that."""
-        try:
-            for part in file.contents:
-                self.get(part, [[mirror._replace(url=mirror.by_hash + part.pin.hex)]])
-        except (UnavailableError, DataError) as exc:
-            progress.detail(exc.message)
-            return False
-        return True
-
-
-def _in_parallel(
-    engine: Engine, get: Callable[[FileSpec], None], files: Sequence[FileSpec]
-) -> list[tuple[FileSpec, DsfetchError]]:
-    """Get every file that can be had. Only a local failure or Ctrl-C stops the others."""
-    failures: dict[str, DsfetchError] = {}
-    fatal: list[BaseException] = []
-
-    def attempt(file: FileSpec) -> None:
-        try:
-            if not engine.cancel.is_set():
-                get(file)
-        except (UnavailableError, DataError) as exc:
-            failures[file.name] = exc
-        except BaseException as exc:
-            fatal.append(exc)
-            engine.cancel.set()
-
-    with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
-        try:
-            pending = {pool.submit(attempt, file) for file in files}
-            while pending:  # on Windows, Ctrl-C does not end a wait with no timeout
-                pending = wait(pending, timeout=0.25).not_done
-        except BaseException:
-            engine.cancel.set()
-            raise
-    if fatal:
-        raise fatal[0]
-    return [(file, failures[file.name]) for file in files if file.name in failures]
+def _add_jobs(
+    batch: Batch, dataset: Dataset, files: Sequence[FileSpec], plan: dict[str, list[list[Route]]]
+) -> dict[str, Job]:
+    """Each file's job, by name. Files with the same bytes share a job, and their routes."""
+    jobs: dict[str, Job] = {}
+    by_key: dict[str, Job] = {}
+    for file in files:
+        key, groups = partial_key(file), plan[file.name]
+        if job := by_key.get(key):
+            if sum(map(len, job.groups)) < _MOST_ROUTES:
+                job.groups = [*job.groups, *(g for g in groups if g not in job.groups)]
+            batch.advance(file.size or 0)
+        elif len(files) == 1 or (file.size or 0) > _OWN_LOCK_FROM:
+            job = by_key[key] = batch.add(file, groups, key, file.name)
+        else:
+            job = by_key[key] = batch.add(file, groups, f"files of {dataset.name}", dataset.name)
+        jobs[file.name] = job
+    return jobs
 
 
 def _explain(dataset: Dataset, failures: list[tuple[FileSpec, DsfetchError]]) -> DsfetchError:

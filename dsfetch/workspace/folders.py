@@ -15,7 +15,7 @@ from dsfetch.model import Dataset, FileSpec
 from dsfetch.store import trees
 from dsfetch.store.blobs import Blob, Held
 from dsfetch.store.locks import locked
-from dsfetch.store.trees import Tree
+from dsfetch.store.trees import Part, Tree
 from dsfetch.windows import long_path
 from dsfetch.workspace.cache_keys import folder_name
 from dsfetch.workspace.session import Session
@@ -33,13 +33,15 @@ def ensure_folder(session: Session, dataset: Dataset, files: Sequence[FileSpec])
     if found := trees.find(session.cache, name, (file.name for file in files)):
         return found.path
     tree = Tree(session.cache, session.cache.home, name)
+    notes = progress.FirstFew(progress.note)
     # A blob can prove damaged, or be removed by another process, between the two steps.
     for _ in range(3):
-        files = [file for file in files if not tree.has(file.name)]
+        files = _missing(tree, files)
         ensure_blobs(session, dataset, files)
         with locked(session.cache, name, f"unpacking {dataset.name}"):
             names = _names_for(session, dataset)
-            files = [file for file in files if not _add(session, tree, dataset, file, names)]
+            files = _add_small(session, tree, dataset, _missing(tree, files), names)
+            files = [file for file in files if not _add(session, tree, dataset, file, names, notes)]
             names.report(dataset.label)
         if not files:
             return tree.path
@@ -76,39 +78,85 @@ def _names_for(session: Session, dataset: Dataset) -> SafeNames:
     return names
 
 
-def _add(session: Session, tree: Tree, dataset: Dataset, file: FileSpec, names: SafeNames) -> bool:
-    if tree.has(file.name):
-        return True
+def _missing(tree: Tree, files: Sequence[FileSpec]) -> list[FileSpec]:
+    names = tree.missing(file.name for file in files)
+    return [file for file in files if file.name in names]
+
+
+def _add_small(
+    session: Session, tree: Tree, dataset: Dataset, files: list[FileSpec], names: SafeNames
+) -> list[FileSpec]:
+    """Copy in, in one step, the small files that need no unpacking. Returns the others."""
+    parts: dict[str, Part] = {}
+    with session.cache.scratch() as scratch:
+        (built := scratch / "tree").mkdir()
+        base, folders = os.path.join(built, ""), {""}
+        for file in files:
+            if (found := session.blobs.read_small(file.pin)) is None or _is_packed(file, found[1]):
+                continue
+            path = names(posixpath.join(file.subfolder, file.name))
+            # Two files at one path are left to `_add`, which explains that.
+            with suppress(FileExistsError, NotADirectoryError):
+                if (folder := path.rpartition("/")[0]) not in folders:
+                    os.makedirs(long_path(base + folder), exist_ok=True)
+                    folders.add(folder)
+                fs.write_new(base + path, found[1], 0o444)
+                parts[file.name] = Part({path: found[0].sha256}, [found[0].sha256])
+        if parts:
+            tree.add(parts, built, dataset.keep_first)
+    return [file for file in files if file.name not in parts]
+
+
+def _is_packed(file: FileSpec, data: bytes) -> bool:
+    from dsfetch.archives.kinds import is_packed
+
+    return file.unpack and is_packed(file.name, data[:512])
+
+
+def _add(
+    session: Session,
+    tree: Tree,
+    dataset: Dataset,
+    file: FileSpec,
+    names: SafeNames,
+    notes: progress.FirstFew,
+) -> bool:
     held = held_for_use(session, file, rehash=True)
     if held is None:
         return False
     with session.cache.scratch() as scratch:
         (built := scratch / "tree").mkdir()
         try:
-            hashes = _unpack(session, file, held, built, names)
+            hashes = _unpack(session, file, held, built, names, notes)
         except FileNotFoundError:
             if all(blob.path.exists() for _, blob in held.pieces):
                 raise
             return False
         sources = [blob.sha256 for _, blob in held.pieces]
-        tree.add(file.name, built, hashes, sources, dataset.keep_first)
+        tree.add({file.name: Part(hashes, sources)}, built, dataset.keep_first)
     return True
 
 
 def _unpack(
-    session: Session, file: FileSpec, held: Held, built: Path, names: SafeNames
+    session: Session,
+    file: FileSpec,
+    held: Held,
+    built: Path,
+    names: SafeNames,
+    notes: progress.FirstFew,
 ) -> dict[str, str]:
     def place(name: str) -> str:
         return names(f"{file.subfolder}/{name}".strip("/"))
 
-    if file.unpack and not held.content_only:
-        from dsfetch.archives import unpack
+    if not held.content_only:
+        with open(path := held.pieces[0][1].path, "rb") as stream:
+            is_packed = _is_packed(file, stream.read(512))
+        if is_packed:
+            from dsfetch.archives.unpack import unpack
 
-        if unpack.may_be_packed(file.name):
-            hashes = unpack.unpack(held.pieces[0][1].path, file.name, built, place)
-            if hashes is not None:
-                progress.note(f"Unpacked {file.name}.")
-                return hashes
+            hashes = unpack(path, file.name, built, place)
+            notes.say(f"Unpacked {file.name}.")
+            return hashes
     for piece, blob in held.pieces:
         _copy(session, blob, Path(long_path(built / place(piece.name))))
     return {place(piece.name): blob.sha256 for piece, blob in held.pieces}

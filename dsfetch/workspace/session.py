@@ -12,7 +12,7 @@ from dsfetch.store.cache import Cache
 if TYPE_CHECKING:
     from dsfetch.catalog.mirrors import Mirrors
     from dsfetch.store.blobs import Blobs
-    from dsfetch.transfer.engine import Engine
+    from dsfetch.transfer.scheduler import Scheduler
 
 
 class Session:
@@ -43,16 +43,8 @@ class Session:
             "client": None,
         }
 
-    def new_engine(self) -> Engine:
-        from dsfetch.transfer.engine import Engine
+    @cached_property
+    def scheduler(self) -> Scheduler:
+        from dsfetch.workspace.transfers import new_scheduler
 
-        options = self.settings.options
-        return Engine(
-            self.cache.folder(""),
-            connections=options.get("connections"),
-            limit_rate=options.get("limit_rate"),
-            retries=options.get("retries"),
-            space_check=options.get("space_check", True),
-            http2=options.get("http2", False),
-            client=options.get("client"),
-        )
+        return new_scheduler(self.settings.options, self.cache, self.blobs)

@@ -19,6 +19,7 @@ info --json
 get fashion-mini --split test --offline --json -q
 get own --only plain.bin --no-unpack --out copy --force --json -v
 get own weak --dry-run --json
+get own --wait 1h --timeout 60
 get own --connections 2 --limit-rate 9M --retries 1 --yes --no-space-check --http2 --quiet
 get {url}plain.bin --sha256 {pin} --size 40000 --cache other --json --verbose
 get fashion-mini --out torch --layout torchvision --json

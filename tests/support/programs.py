@@ -18,16 +18,16 @@ def wait_until(condition, timeout=60):
         time.sleep(0.01)
 
 
-def is_listening(port):
+def is_listening(port, address="127.0.0.1"):
     with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+        return probe.connect_ex((address, port)) == 0
 
 
 @contextlib.contextmanager
-def running(command, port, **keywords):
+def running(command, port, address="127.0.0.1", **keywords):
     process = subprocess.Popen(list(map(str, command)), **keywords)
     try:
-        wait_until(lambda: is_listening(port) or process.poll() is not None)
+        wait_until(lambda: is_listening(port, address) or process.poll() is not None)
         assert process.poll() is None, f"{command[0]} did not start"
         yield process
     finally:
@@ -40,7 +40,7 @@ def running(command, port, **keywords):
 
 
 @contextlib.contextmanager
-def nginx(root, *, listen="", directives=""):
+def nginx(root, *, listen="", directives="", address="127.0.0.1", prefix=()):
     """Serve a folder. Yields the base URL and the access log."""
     port = unused_port()
     with tempfile.TemporaryDirectory() as name:
@@ -54,11 +54,12 @@ def nginx(root, *, listen="", directives=""):
                 {" ".join(f"{kind}_temp_path {folder};" for kind in kinds)}
                 sendfile on; default_type application/octet-stream;
                 access_log {folder}/access.log;
-                server {{ listen 127.0.0.1:{port} {listen}; root {root}; {directives} }}
+                server {{ listen {address}:{port} {listen}; root {root}; {directives} }}
             }}""")
-        with running(["nginx", "-e", folder / "error.log", "-c", folder / "nginx.conf"], port):
+        command = [*prefix, "nginx", "-e", folder / "error.log", "-c", folder / "nginx.conf"]
+        with running(command, port, address):
             scheme = "https" if "ssl" in listen else "http"
-            yield f"{scheme}://127.0.0.1:{port}/", folder / "access.log"
+            yield f"{scheme}://{address}:{port}/", folder / "access.log"
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from aiohttp import web
 
-from dsfetch import progress
+from dsfetch import fs, progress
 from dsfetch.catalog.index import INDEX_FILE, SUMS_FILE, Index
 from dsfetch.mirror import contents
 from dsfetch.mirror.server import page, relay
@@ -56,10 +56,11 @@ class Server:
                 self._pulls.enforce_cap()
                 await asyncio.sleep(0.1)
 
-        watcher = asyncio.create_task(watch())
-        yield
-        watcher.cancel()
-        self._pulls.stop()
+        with self._session.scheduler:  # one for all pulls, so they share limits and connections
+            watcher = asyncio.create_task(watch())
+            yield
+            watcher.cancel()
+            self._pulls.stop()
 
     @web.middleware
     async def _gate(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -71,7 +72,12 @@ class Server:
                     offered = base64.b64decode(offered).partition(b":")[2]
             if not hmac.compare_digest(offered, self._token.encode()):
                 raise web.HTTPUnauthorized(headers={"WWW-Authenticate": 'Basic realm="dsfetch"'})
-        return await handler(request)
+        try:
+            return await handler(request)
+        except OSError as exc:
+            if not fs.is_shortage(exc):
+                raise
+            raise web.HTTPServiceUnavailable(headers=relay.TRY_AGAIN) from exc
 
     async def _health(self, request: web.Request) -> web.Response:
         return web.Response(text="ok\n")

@@ -2,73 +2,71 @@
 
 from __future__ import annotations
 
-import threading
 import time
-from contextlib import suppress
 
 from dsfetch import progress
 from dsfetch.errors import DsfetchError, local_errors
 from dsfetch.model import Dataset, FileSpec
-from dsfetch.transfer.disk.partial import Partial
-from dsfetch.transfer.engine import partial_key
-from dsfetch.workspace.downloads import download
+from dsfetch.transfer.disk.partial import partial_key
+from dsfetch.transfer.disk.spool import Spool
+from dsfetch.transfer.jobs import Batch
+from dsfetch.workspace.downloads import check_space, tiers_for
 from dsfetch.workspace.session import Session
 
 _FAILURE_KEPT = 10  # seconds, so that a class's retries do not each start a download
+_STOP_SECONDS = 2
 
 
 class Pull:
     def __init__(self, session: Session, dataset: Dataset, file: FileSpec) -> None:
         self.file = file
         self.ended_at: float | None = None
-        self.succeeded = False
-        self._engine = session.new_engine()
-        self._partial: Partial | None = None
-        self._thread = threading.Thread(target=self._run, args=(session, dataset), daemon=True)
-        self._thread.start()
+        self._scheduler = session.scheduler
+        self._batch = batch = Batch(lambda count: None, alone=True)
+        self._job = batch.add(file, tiers_for(session, dataset, file), partial_key(file), file.name)
+        batch.on_done = self._end
+        try:
+            check_space(self._scheduler, [file])
+        except (DsfetchError, OSError) as error:
+            batch.fail(error)
+            batch.finish()
+        else:
+            self._scheduler.submit(batch)
 
     @property
-    def partial(self) -> Partial | None:
-        self._partial = self._engine.in_progress.get(partial_key(self.file), self._partial)
-        return self._partial
+    def succeeded(self) -> bool:
+        return self._job.digest is not None
+
+    @property
+    def spool(self) -> Spool | None:
+        """Its bytes so far. They are not yet verified."""
+        return self._job.spool if self._job.has_spool else None
 
     @property
     def size(self) -> int | None:
-        return self.partial.size if self.file.size is None and self.partial else self.file.size
+        return self.spool.size if self.file.size is None and self.spool else self.file.size
 
     @property
     def cost(self) -> int:
         """The disk space that it has claimed."""
-        if self.ended_at is not None and not self.succeeded:
-            return self.partial.held.total if self.partial else 0
-        return self.size or (self.partial.held.total if self.partial else 0)
-
-    def peek(self, offset: int, most: int) -> bytes:
-        """Bytes that have arrived but are not yet verified; none if there are none so far."""
-        partial = self.partial
-        if partial and partial.held.prefix > offset:
-            with suppress(FileNotFoundError), open(partial.path, "rb", buffering=0) as stream:
-                stream.seek(offset)
-                return stream.read(max(0, min(most, partial.held.prefix - offset)))
-        return b""
+        written = self.spool.written.total if self.spool else 0
+        return written if self.ended_at is not None and not self.succeeded else self.size or written
 
     def cancel(self) -> None:
-        self._engine.cancel.set()
+        if self.ended_at is None and not self._batch.is_cancelled:
+            self._scheduler.cancel(self._batch)
 
     def join(self) -> None:
-        self._thread.join(2)
+        self._batch.done.wait(_STOP_SECONDS)
 
-    def _run(self, session: Session, dataset: Dataset) -> None:
+    def _end(self) -> None:
+        self.ended_at = time.monotonic()
         try:
             with local_errors():
-                download(session, dataset, [self.file], engine=self._engine)
-            self.succeeded = session.blobs.find(self.file.pin) is not None
-        except DsfetchError as error:
-            progress.warn(error.message)
-        except KeyboardInterrupt:  # how a cancelled download ends
-            pass
-        finally:
-            self.ended_at = time.monotonic()
+                if error := self._batch.fatal or self._job.error:
+                    raise error
+        except Exception as exc:  # the server goes on, whatever one pull meets
+            progress.warn(exc.message if isinstance(exc, DsfetchError) else repr(exc))
 
 
 class Pulls:

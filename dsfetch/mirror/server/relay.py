@@ -12,16 +12,26 @@ from aiohttp import web
 from dsfetch.mirror.server.pulls import Pull
 from dsfetch.store.blobs import Blobs
 from dsfetch.transfer.protocols.body import PULLING_HEADER
-from dsfetch.transfer.stream import OPEN_END
+from dsfetch.transfer.ranges import OPEN_END
 
 _HEADERS = {"Content-Type": "application/octet-stream", "X-Content-Type-Options": "nosniff"}
+TRY_AGAIN = {"Retry-After": "1"}
 _STEP = 128 << 10
 _POLL = 0.05
 _HOLD = 0.7  # seconds to wait for an early failure; at 1 s, clients start to look elsewhere
 
 
+class _StoredFile(web.FileResponse):
+    def set_status(self, status: int, reason: str | None = None) -> None:
+        """aiohttp says 404 whenever it cannot open a file, as when no descriptor is left."""
+        if status == 404:  # a client would take that as final
+            status, reason = 503, None
+            self.headers.update(TRY_AGAIN)
+        super().set_status(status, reason)
+
+
 def whole(path: Path) -> web.FileResponse:
-    return web.FileResponse(path, headers=_HEADERS)
+    return _StoredFile(path, headers=_HEADERS)
 
 
 async def follow(request: web.Request, pull: Pull, blobs: Blobs) -> web.StreamResponse | None:
@@ -55,21 +65,28 @@ async def follow(request: web.Request, pull: Pull, blobs: Blobs) -> web.StreamRe
 
 
 async def _copy(response: web.StreamResponse, pull: Pull, blobs: Blobs, at: int, stop: int) -> bool:
-    """The last byte waits for the hash, so a reply that completes is always right."""
-    seen = None  # the partial's record; a new one means that bytes we sent were thrown out
-    while True:
-        has_ended = pull.ended_at is not None
-        current = pull.partial.held if pull.partial else None
+    """The file's last byte waits for the hash, so a whole file that arrives is always right."""
+    seen = None  # the spool's record; a new one means that bytes we sent were thrown out
+    while at < stop or not stop:
+        has_ended, spool = pull.ended_at is not None, pull.spool
+        current = spool.written if spool else None
         if seen is not None and current is not seen:
             return False
         if has_ended:
             break
-        if data := await asyncio.to_thread(pull.peek, at, min(_STEP, stop - 1 - at)):
+        ready = (
+            min(stop, pull.size - 1)
+            if pull.size is not None
+            else (current.prefix - 1 if current else 0)
+        )
+        if spool and (data := await asyncio.to_thread(spool.read, at, min(_STEP, ready - at))):
             seen = current
             await response.write(data)
             at += len(data)
         else:
             await asyncio.sleep(_POLL)
+    else:
+        return True
     blob = blobs.find(pull.file.pin)
     if blob is None:
         return False

@@ -19,8 +19,9 @@ from dsfetch.archives.compression import (
     head_of,
     open_content,
 )
+from dsfetch.archives.kinds import unpacked_name
 from dsfetch.archives.members import Member, is_tar, is_zip
-from dsfetch.archives.unpack import size_limit, unpacked_name
+from dsfetch.archives.unpack import size_limit
 from dsfetch.digest import Digest, Hasher, digest_file
 from dsfetch.errors import DataError
 from dsfetch.formats import not_data

@@ -2,96 +2,91 @@
 
 from __future__ import annotations
 
+import hashlib
 import threading
-from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from dsfetch.digest import CHUNK, Digest, Hasher
+from dsfetch.digest import CHUNK, Digest
 
-_MOST_QUEUED = 8 * CHUNK
+_STEP = CHUNK // 4  # small enough to stay in the processor's cache between read and hash
 
 
 class TrailingHasher:
-    """Follows the unbroken start of a file, in a thread of its own.
+    """Follows the unbroken start of a file, with a thread for each algorithm.
 
-    Bytes that arrive in order are hashed from memory. The others are read back from the file
-    once the gap before them closes, so memory stays bounded whatever the order.
+    The bytes are read back from the file, which is nearly always still in memory. So they may
+    arrive in any order, and a slow hash never holds up the download.
     """
 
     def __init__(self, path: Path, algorithms: Iterable[str]) -> None:
         self._path = path
-        self._hasher = Hasher(algorithms)
-        self._ready = 0  # every byte before this is in the file
-        self._queue: deque[tuple[int, memoryview]] = deque()
-        self._queued = 0
+        names = {"sha256", *algorithms}
+        self._states = {name: hashlib.new(name, usedforsecurity=False) for name in names}
+        self._done = dict.fromkeys(names, 0)
+        self._ready = self._announced = 0  # every byte before `_ready` is in the file
         self._changed = threading.Condition()
-        self._stopping = False
-        self._thread: threading.Thread | None = None
+        self._is_complete = self._is_stopped = False
+        self._threads: list[threading.Thread] = []
 
-    def advance(self, ready: int, offset: int = -1, data: memoryview | None = None) -> None:
-        """Note how far the file is unbroken, and the bytes that were just written."""
-        with self._changed:
-            if data is not None and offset == self._ready:
-                self._queue.append((offset, data))
-                self._queued += len(data)
-            self._ready = ready
-            if (
-                ready - self._hasher.size >= CHUNK and not self._stopping
-            ):  # else, not worth a thread
-                if self._thread is None:
-                    self._thread = threading.Thread(target=self._follow, daemon=True)
-                    self._thread.start()
-                self._changed.notify_all()
+    def advance(self, ready: int) -> None:
+        self._ready = ready
+        if ready - self._announced >= CHUNK and not self._is_stopped:
+            self._announced = ready
+            if not self._threads:
+                for name in self._states:
+                    self._threads.append(
+                        threading.Thread(target=self._follow, args=[name], daemon=True)
+                    )
+                    self._threads[-1].start()
+            self._wake()
 
-    def wait_for_room(self) -> None:
-        with self._changed:
-            if self._queued > _MOST_QUEUED:
-                # Behind a long stretch that must be read back, waiting would stall the download.
-                if self._queue and self._queue[0][0] - self._hasher.size <= CHUNK:
-                    self._changed.wait_for(lambda: self._queued <= _MOST_QUEUED // 2, timeout=1)
-                if self._queued > _MOST_QUEUED:
-                    self._queue.clear()
-                    self._queued = 0
-
-    def finish(self, cancel: threading.Event) -> Digest:
-        self.stop()
-        self._stopping = False
-        while self._step():
-            if cancel.is_set():
-                raise KeyboardInterrupt
-        return self._hasher.digest()
+    def finish(self, is_cancelled: Callable[[], bool]) -> Digest | None:
+        """The digest of all that is ready. More may be added afterwards."""
+        self._is_complete = True
+        self._wake()
+        for thread in self._threads:
+            while thread.is_alive() and not is_cancelled():
+                thread.join(0.05)
+        if is_cancelled():
+            return None
+        self._threads, self._is_complete = [], False
+        for name in self._states:
+            self._catch_up(name, bytearray(_STEP))  # raises any error that a thread met
+        return Digest(self._ready, {name: s.hexdigest() for name, s in self._states.items()})
 
     def stop(self) -> None:
+        self._is_stopped = True
+        self._wake()
+        for thread in self._threads:
+            thread.join()
+
+    def _wake(self) -> None:
         with self._changed:
-            self._stopping = True
             self._changed.notify_all()
-        if self._thread is not None:
-            self._thread.join()
-            self._thread = None
 
-    def _follow(self) -> None:
-        with suppress(OSError):  # `finish` will meet the same error, and can report it
-            while not self._stopping:
-                if not self._step():
-                    with self._changed:
-                        self._changed.wait(0.05)
+    def _follow(self, name: str) -> None:
+        buffer = bytearray(_STEP)
 
-    def _step(self) -> bool:
-        """Hash the next chunk, if there is one."""
-        at = self._hasher.size
-        data: bytes | memoryview = b""
-        with self._changed:
-            stop = self._queue[0][0] if self._queue else self._ready
-            if self._queue and stop == at:
-                data = self._queue.popleft()[1]
-                self._queued -= len(data)
-                if self._queued <= _MOST_QUEUED // 2:
-                    self._changed.notify_all()
-        if at < stop:
-            with open(self._path, "rb", buffering=0) as stream:
-                stream.seek(at)
-                data = stream.read(min(CHUNK, stop - at))
-        self._hasher.update(data)
-        return bool(data)
+        def has_news() -> bool:
+            return self._done[name] < self._ready or self._is_complete or self._is_stopped
+
+        with suppress(OSError):
+            while not self._is_stopped:
+                is_last_round = self._is_complete
+                self._catch_up(name, buffer)
+                if is_last_round:
+                    return
+                with self._changed:
+                    self._changed.wait_for(has_news)
+
+    def _catch_up(self, name: str, buffer: bytearray) -> None:
+        view = memoryview(buffer)
+        with open(self._path, "rb", buffering=0) as stream:
+            stream.seek(self._done[name])
+            while (left := self._ready - self._done[name]) > 0 and not self._is_stopped:
+                if not (count := stream.readinto(view[:left])):
+                    raise OSError(0, "it was cut short by another program", str(self._path))
+                self._states[name].update(view[:count])
+                self._done[name] += count

@@ -1,1 +1,1 @@
-"""Decisions: which source is asked for which bytes, and when."""
+"""Every decision of a download, with no socket, thread, disk or clock. See `policy.Policy`."""

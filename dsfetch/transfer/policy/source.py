@@ -1,118 +1,151 @@
-"""One URL of one file: how it has behaved, and whether to ask it again."""
+"""One URL of one file, and how it has behaved."""
 
 from __future__ import annotations
 
-import random
+from enum import Enum, auto
 
-from dsfetch import progress
 from dsfetch.model import FileSpec, Route
 from dsfetch.text import without_login
 from dsfetch.transfer.faults import Fault, Kind
-from dsfetch.transfer.policy.hosts import Host
+from dsfetch.transfer.policy.host import Host
+from dsfetch.transfer.policy.patience import Failures, Patience
+from dsfetch.transfer.policy.ramp import Ramp
+from dsfetch.transfer.policy.tuning import Tuning
 
-_RETRIES = 4
-_RETRIES_ONCE_PROVEN = 7  # a host that has worked is probably behind a link that will return
-_PATIENCE = (4, 8, 18)  # seconds of silence allowed, by how often the host has timed out
-_LONGEST_WAIT = 45  # for Retry-After, summed since the last progress
+
+class Standing(Enum):
+    SPARE = auto()  # not needed so far
+    ACTIVE = auto()
+    DRAINING = auto()  # it refuses new requests, but its open ones still run
+    OTHER_SIZE = auto()  # set aside: it disagrees about the size, and no pin says who is right
+    ENDLESS = auto()  # set aside: it gives no size, and keeps sending
+    SUSPECT = auto()  # set aside: its bytes were wrong, perhaps only through ranges or gzip
+    ABSENT = auto()  # a dsfetch mirror without the file; it may have the unpacked content
+    DEAD = auto()
+
+
+class RangeSupport(Enum):
+    UNKNOWN = auto()
+    WORKS = auto()
+    IGNORED = auto()  # the last reply was the whole file; asking again does no harm
+    BROKEN = auto()  # ask for the whole file, until that fails too
+    FORBIDDEN = auto()  # its ranges may have caused wrong bytes
+
+
+_IN_USE = (Standing.SPARE, Standing.ACTIVE, Standing.DRAINING)
 
 
 class Source:
-    def __init__(self, route: Route, tier: int, host: Host, file: FileSpec, retries: int | None):
+    def __init__(self, route: Route, group: int, host: Host, file: FileSpec, tuning: Tuning):
         self.route = route
-        self.tier = tier
+        self.group = group  # a later group is used only when those before it fail or crawl
         self.host = host
-        self.label = without_login(route.url).partition("?")[0]  # a query may hold a signature
-        self.fault: Fault | None = None  # the one to report
-        self.dead = False
-        self.benched = False  # passed over while another source may tell the file's size
-        self.may_be_endless = False
-        self.last_chance = False  # it has come off the bench, and is believed
-        self.ranges: bool | None = None  # None: not known yet
-        self.decode: bool | None = None  # whether its `Content-Encoding: gzip` is true
-        self.second_chance = True
-        self.absent = False  # a dsfetch mirror that has the file under neither name
-        self.strikes = 0  # failures since the last progress
-        self.ready_at = 0.0
-        self.allowance = 0  # how many streams it may run
-        self.stream_speed: float | None = None
-        self.latency = 0.0
-        self.delivered = 0
-        self._retries = retries
-        self._timeouts = 0
-        self._waited = 0.0
+        self.standing = Standing.SPARE
+        self.ranges = RangeSupport.UNKNOWN
+        self.failures = Failures()
+        self.ramp = Ramp(tuning)
+        self.decodes: bool | None = None  # whether its `Content-Encoding: gzip` is true
+        self.is_believed = False  # it seemed endless once, and may now go on
+        self.restarts = 0  # how often the file was started again, to take its size
+        self.speed: float | None = None  # of one request
+        self.received = 0
+        self.delivered = 0  # the received bytes that were new
+        self._first_url = route.url
+        self._fault: Fault | None = None
         self._by_hash = route.by_hash + file.pin.hex if route.by_hash and file.hashes else ""
 
     @property
-    def is_live(self) -> bool:
-        return not (self.dead or self.benched)
+    def label(self) -> str:
+        return without_login(self._first_url).partition("?")[0]  # a query may hold a signature
 
     @property
-    def patience(self) -> float:
-        # Without ranges, hanging up would lose all that was sent.
-        level = -1 if self.ranges is False else min(self.host.timeouts, len(_PATIENCE) - 1)
-        return _PATIENCE[level]
+    def fault(self) -> Fault | None:
+        """The one to report."""
+        return self._fault or self.host.pause_fault or self.host.failures.fault
 
-    def progressed(self, count: int) -> None:
-        self.delivered += count
-        self.strikes, self._timeouts, self._waited = 0, 0, 0
-        self.host.delivered = True
+    @property
+    def is_in_use(self) -> bool:
+        return self.standing in _IN_USE
 
-    def fail(self, fault: Fault, now: float, *, progressed: bool, others_flow: bool) -> None:
-        """Decide what follows a failed request. `others_flow`: its other streams still work."""
-        progress.detail(f"{self.label}: {fault.reason}")
-        kind = fault.kind
-        if kind in (Kind.MISSING, Kind.WRONG):
-            self.reject(fault)
-            return
-        self.fault = self.fault if self.fault and self.fault.kind is Kind.WRONG else fault
-        if kind is Kind.BAD_RANGE:
-            self.ranges = False
-        elif kind is Kind.OTHER_SIZE:
-            self.benched = True
-        elif progressed and kind is not Kind.REFUSED:
-            return
-        elif (kind is Kind.BUSY or others_flow) and self.host.shrink(now):
-            self.ready_at = now + min(max(fault.retry_after, 0.1), _LONGEST_WAIT)
-        elif kind is Kind.REFUSED:
-            self._give_up()
-        elif not self.strikes or now >= self.ready_at:  # streams that fail together count once
-            self._back_off(fault, now)
+    @property
+    def is_wrong(self) -> bool:
+        return not self.is_in_use and self._fault is not None and self._fault.kind is Kind.WRONG
+
+    @property
+    def can_resume(self) -> bool:
+        return self.ranges is RangeSupport.WORKS or self.ranges is RangeSupport.UNKNOWN
+
+    @property
+    def takes_ranges(self) -> bool:
+        return self.can_resume or self.ranges is RangeSupport.IGNORED
+
+    @property
+    def has_other_url(self) -> bool:
+        return bool(self._by_hash) and self.route.url != self._by_hash
+
+    @property
+    def strikes(self) -> int:
+        return max(self.failures.count, self.host.failures.count)
+
+    def is_live(self, patience: Patience) -> bool:
+        return self.standing in _IN_USE and not (
+            patience.has_run_out(self.failures) or self.host.is_given_up(patience)
+        )
+
+    def ready_at(self, patience: Patience) -> float:
+        own, hosts = patience.ready_at(self.failures), patience.ready_at(self.host.failures)
+        return max(own, hosts, self.host.paused_until)
+
+    def become(self, standing: Standing) -> None:
+        self.standing = standing
+
+    def learn_ranges(self, support: RangeSupport) -> None:
+        if self.ranges is not RangeSupport.FORBIDDEN:
+            self.ranges = support
+
+    def learn_encoding(self, file: FileSpec, total: int | None) -> bool:
+        """Many servers label a stored .gz as compressed on the way. A few really compress."""
+        if self.decodes is None:
+            if file.size is not None and total is not None:
+                self.decodes = total != file.size
+            else:
+                self.decodes = not file.name.lower().endswith(("gz", ".gzip"))
+        return self.decodes
+
+    def learn_speed(self, speed: float) -> None:
+        self.speed = speed
+
+    def count(self, received: int, added: int, *, is_first: bool) -> None:
+        """`is_first`: the request had added nothing before."""
+        self.received += received
+        if added:
+            self.delivered += added
+            if is_first or self.failures.count:
+                self.failures.clear()
+            self.host.delivered()
+
+    def note_fault(self, fault: Fault) -> None:
+        if self._fault is None or self._fault.kind is not Kind.WRONG:
+            self._fault = fault
 
     def reject(self, fault: Fault) -> None:
-        """This URL does not hold the file; a dsfetch mirror may still have it by its hash."""
-        if self.route.url != self._by_hash or self.fault is None or fault.kind is Kind.WRONG:
-            self.fault = fault
-        if self._by_hash and self.route.url != self._by_hash:
+        """This URL does not hold the file. A dsfetch mirror may still have it by its hash."""
+        if self.route.url != self._by_hash or self._fault is None or fault.kind is Kind.WRONG:
+            self._fault = fault
+        if self.has_other_url:
             self.route = self.route._replace(url=self._by_hash)
             return
-        self.dead = True
-        self.absent = bool(self._by_hash)
-        if self.fault.kind is Kind.WRONG:
-            self.host.record_failure()
+        self.standing = Standing.ABSENT if self._by_hash else Standing.DEAD
+        if self._fault.kind is Kind.WRONG:
+            self.host.blame()
 
-    def _back_off(self, fault: Fault, now: float) -> None:
-        self.strikes += 1
-        self._waited += fault.retry_after
-        if fault.kind is Kind.SILENT:
-            self._timeouts += 1
-            self.host.timeouts = max(self.host.timeouts, self._timeouts)
-        usual = _RETRIES_ONCE_PROVEN if self.host.delivered or fault.retry_after else _RETRIES
-        retries = usual if self._retries is None else self._retries
-        if self._waited > _LONGEST_WAIT:
-            self.fault = Fault(
-                fault.kind, f"{fault.reason}; asks to wait {fault.retry_after:.0f} s"
-            )
-            self._give_up()
-        elif self.strikes > retries or (self._retries is None and self._timeouts >= len(_PATIENCE)):
-            self._give_up()
-            self.host.files_failed += 1
-            never_works = self.host.files_failed >= 4 and not self.host.delivered
-            if never_works or fault.kind in (Kind.UNREACHABLE, Kind.SILENT):
-                self.host.down = fault.reason
-        else:
-            pause = min(0.25 * 2 ** min(self.strikes - 1, 5), 8) * random.uniform(0.8, 1.2)
-            self.ready_at = now + max(pause, fault.retry_after)
+    def note_restart(self) -> None:
+        self.restarts += 1
 
-    def _give_up(self) -> None:
-        self.dead = True
-        self.host.record_failure()
+    def bring_back(self) -> None:
+        if self.standing is Standing.SUSPECT:
+            self.ranges = RangeSupport.FORBIDDEN
+            self.decodes = None if self.decodes is None else not self.decodes
+        elif self.standing is Standing.ENDLESS:
+            self.is_believed = True
+        self.standing = Standing.ACTIVE

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import IO, Any
 from urllib.parse import unquote
 
@@ -24,12 +25,25 @@ SCHEMES = {
 def filesystem(url: str) -> tuple[Any, str]:
     """The filesystem that holds `url`, and the path in it."""
     fsspec = require("fsspec", extra="s3", purpose="An object store")
+    options = _s3_options() if url.lower().startswith("s3:") else {}
     try:
-        found: tuple[Any, str] = fsspec.core.url_to_fs(url, use_listings_cache=False)
+        found: tuple[Any, str] = fsspec.core.url_to_fs(url, use_listings_cache=False, **options)
     except ImportError as exc:
         hint = install_hint(SCHEMES[url.partition(":")[0].lower()])
         raise LocalError(f"{url} cannot be opened: {exc}.", hint=hint) from exc
     return found
+
+
+def _s3_options() -> dict[str, Any]:
+    """botocore sends checksums in `aws-chunked` trailers, which OSS, COS, OBS and GCS refuse."""
+    config = require("botocore.config", extra="s3", purpose="S3").Config
+    settings = {
+        key: os.environ.get(f"AWS_{key.upper()}", "when_required")
+        for key in ("request_checksum_calculation", "response_checksum_validation")
+        if key in config.OPTION_DEFAULTS
+    }
+    own = require("fsspec", extra="s3", purpose="S3").config.conf.get("s3", {})
+    return {"config_kwargs": settings | own.get("config_kwargs", {})}
 
 
 def open_object(url: str) -> tuple[IO[bytes], int]:
@@ -40,4 +54,6 @@ def open_object(url: str) -> tuple[IO[bytes], int]:
     except FileNotFoundError as exc:
         raise Fault(Kind.MISSING, "no such object") from exc
     except Exception as exc:  # each store's library has its own classes
-        raise Fault(Kind.REFUSED, str(exc)) from exc
+        is_network = any(word in type(exc).__name__ for word in ("Connect", "Timeout"))
+        kind = Kind.FORBIDDEN if isinstance(exc, PermissionError) else Kind.REFUSED
+        raise Fault(Kind.UNREACHABLE if is_network else kind, str(exc)) from exc

@@ -16,39 +16,38 @@ BASE = f"https://{HOST}/"
 
 
 class CityscapesAccount:
-    def __init__(self, send: Send, login: tuple[str, str]) -> None:
-        self._send = send
+    def __init__(self, login: tuple[str, str]) -> None:
         self._login = login
         self._lock = threading.Lock()
         self._packages: dict[str, str] | None = None
         self._refusal = ""
 
-    def url_of(self, name: str) -> str:
+    def url_of(self, name: str, send: Send) -> str:
         """Sign in, once, and find a package by its name."""
         with self._lock:
             if self._packages is None and not self._refusal:
-                self._sign_in()
+                self._sign_in(send)
         if self._packages is None:
             raise Fault(Kind.REFUSED, self._refusal)
         if name not in self._packages:
             raise Fault(Kind.REFUSED, "this account may not download that package")
         return f"{BASE}file-handling/?packageID={self._packages[name]}"
 
-    def _sign_in(self) -> None:
-        self._read("login")
+    def _sign_in(self, send: Send) -> None:
+        self._read(send, "login")
         form = {"username": self._login[0], "password": self._login[1], "submit": "Login"}
-        if self._read("login", form) is not None:  # the form again, where success redirects
+        if self._read(send, "login", form) is not None:  # the form again, where success redirects
             self._refusal = "the login failed: wrong user name or password"
             return
         try:
-            listing = json.loads(self._read("downloads/?list") or "")
+            listing = json.loads(self._read(send, "downloads/?list") or "")
             self._packages = {item["name"]: str(int(item["packageID"])) for item in listing}
         except (ValueError, LookupError, TypeError) as exc:
             raise Fault(Kind.REFUSED, "its list of packages cannot be read") from exc
 
-    def _read(self, path: str, form: Mapping[str, str] | None = None) -> bytes | None:
+    def _read(self, send: Send, path: str, form: Mapping[str, str] | None = None) -> bytes | None:
         """A page, or None for a redirect."""
-        reply = self._send(BASE + path, form)
+        reply = send(BASE + path, form)
         try:
             if 300 <= reply.status < 400:
                 return None

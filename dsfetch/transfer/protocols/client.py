@@ -2,59 +2,87 @@
 
 from __future__ import annotations
 
-import os
-import ssl
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from dsfetch.errors import UsageError
+from dsfetch.transfer.faults import Fault, Kind
 
-TIMEOUT = 60  # a backstop for abandoned threads; the engine keeps its own, shorter, clock
+
+class Control:
+    """Lets another thread stop a request at any point, even while it connects or waits."""
+
+    def __init__(self, on_slow_connect: Callable[[], None] = lambda: None) -> None:
+        self.on_slow_connect = on_slow_connect
+        self.is_cancelled = False
+        self._sleep: threading.Event | None = None
+        self._lock = threading.Lock()
+        self._wake: Callable[[], object] | None = None
+
+    def cancel(self) -> None:
+        with self._lock:
+            self.is_cancelled = True
+            if self._wake:
+                self._wake()
+            if self._sleep:
+                self._sleep.set()
+
+    def sleep(self, seconds: float) -> None:
+        self._sleep = self._sleep or threading.Event()
+        if not self.is_cancelled:
+            self._sleep.wait(seconds)
+
+    def watch(self, wake: Callable[[], object] | None) -> None:
+        """Say how to wake the thread from what it does next. Raises if it is too late."""
+        with self._lock:
+            self._wake = wake
+        self.check()
+
+    def release(self) -> bool:
+        """Stop watching. True if the connection was left alone."""
+        with self._lock:
+            self._wake = None
+            return not self.is_cancelled
+
+    def check(self) -> None:
+        if self.is_cancelled:
+            raise Fault(Kind.HICCUP, "cancelled")
 
 
 class Request(NamedTuple):
-    url: str
-    headers: Mapping[str, str]
-    form: Mapping[str, str] | None = None  # makes it a POST
+    url: str  # already percent-encoded
+    headers: Callable[[], Mapping[str, str]]  # called as late as possible, once connected
+    form: bytes | None = None  # makes it a POST
     foreign: bool = False  # a redirect led here, so the client's own credentials stay behind
 
 
 class Reply(NamedTuple):
     status: int
-    headers: Mapping[str, str]  # any case finds a name
-    read: Callable[[int], Iterator[bytes]]  # the body as sent, in chunks as they arrive
+    headers: Mapping[str, str]  # names in lower case, and values decoded as Latin-1
+    read: Callable[[int], Iterator[bytes | memoryview]]  # a chunk is valid until the next
     close: Callable[[], None]
-    interrupt: Callable[[], None]  # wakes a read that is blocked in another thread
+    cookies: Sequence[str] = ()  # Set-Cookie values, unless the client keeps its own
+    multiplexed: bool = False
 
 
 Send = Callable[[str, Mapping[str, str] | None], Reply]  # takes a URL, and a form to post
 
 
 class Client(Protocol):
-    def send(self, request: Request) -> Reply:
+    def send(self, request: Request, control: Control) -> Reply:
         """Make one request and follow no redirect. Network trouble raises a Fault."""
 
     def close(self) -> None: ...
 
 
-def tls_context() -> ssl.SSLContext:
-    """Trust every CA file that the environment names; with none, the system's and certifi's."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    variables = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
-    named = {os.environ[name]: name for name in variables if os.environ.get(name)}
-    for path, variable in named.items():
-        try:
-            context.load_verify_locations(*((None, path) if os.path.isdir(path) else (path,)))
-        except OSError as exc:
-            raise UsageError(
-                f"{variable} names {path}, which cannot be used: {exc.strerror or exc}.",
-                hint="Point it at a PEM file of CA certificates, or unset it.",
-            ) from exc
-    if not named:
-        import certifi
-
-        with suppress(OSError):  # one bad certificate in the Windows store makes this fail
-            context.load_default_certs()
-        context.load_verify_locations(certifi.where())
-    return context
+def header_table(pairs: Sequence[tuple[str, str]]) -> tuple[dict[str, str], list[str]]:
+    """A reply's headers, and its cookies."""
+    headers: dict[str, str] = {}
+    cookies = []
+    for name, value in pairs:
+        if (key := name.lower()) == "set-cookie":
+            cookies.append(value)
+        else:
+            is_list = key in headers and key != "location"
+            headers[key] = f"{headers[key]}, {value}" if is_list else value
+    return headers, cookies

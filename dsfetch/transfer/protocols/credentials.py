@@ -9,22 +9,23 @@ from urllib.parse import unquote, urlsplit
 
 from dsfetch import progress
 from dsfetch.model import Route
-from dsfetch.transfer.policy.hosts import host_of
 from dsfetch.transfer.protocols.logins import SITE_LOGINS
 from dsfetch.transfer.protocols.netrc import read_netrc
+from dsfetch.transfer.urls import host_of
 
 
 class Credentials:
     def authorization(self, route: Route, url: str) -> str:
         """The header's value for `url`, which is the route's own or one that it redirected to."""
-        own = urlsplit(route.url)
-        if host_of(url) == host_of(route.url):
+        if (route.token or "@" in route.url) and host_of(url) == host_of(route.url):
+            own = urlsplit(route.url)
             if route.token:
                 return f"Bearer {route.token}"
             if own.username:
                 return _basic(unquote(own.username), unquote(own.password or ""))
-        hostname = urlsplit(url).hostname or ""
-        login = hostname not in SITE_LOGINS and self.login_for(hostname)  # those take a form
+        hostname = self._netrc and urlsplit(url).hostname
+        # A site with a login form gets its password only in that form.
+        login = hostname and hostname not in SITE_LOGINS and self._netrc.get(hostname)
         return _basic(*login) if login else ""
 
     def can_log_in(self, route: Route) -> bool:

@@ -13,13 +13,13 @@ from dsfetch.transfer.protocols.client import Send
 
 
 class Account(Protocol):
-    def url_of(self, name: str) -> str:
+    def url_of(self, name: str, send: Send) -> str:
         """Sign in if that is not yet done, and return the URL of the file called `name`."""
 
 
 class SiteLogin(NamedTuple):
     variables: tuple[str, str]  # those that hold the user's name and password
-    account: Callable[[Send, tuple[str, str]], Account]
+    account: Callable[[tuple[str, str]], Account]
 
 
 # By host name.

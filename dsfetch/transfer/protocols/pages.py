@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import json
 import re
+from contextlib import suppress
 from html.parser import HTMLParser
 from urllib.parse import urlencode, urljoin
 
 from dsfetch.transfer.faults import Fault, Kind
 
 
-def next_url(page: bytes, url: str) -> str:
+def next_url(page: bytes, url: str, content_type: str) -> str:
     """Where a confirmation page leads. Any other page is a Fault."""
-    text = page.decode(errors="replace")
+    text = _decoded(page, content_type)
     parsed = _Page()
     parsed.feed(text)
     if parsed.action is not None:
@@ -25,7 +26,20 @@ def next_url(page: bytes, url: str) -> str:
         return str(json.loads(found[1], strict=False))
     if refusal := " ".join(parsed.refusal.split()):
         raise Fault(Kind.REFUSED, f"refused: {refusal[:300]}")
-    raise Fault(Kind.REFUSED, "sent a web page, not the file (a login or a block page?)")
+    title = " ".join(parsed.title.split())[:100]
+    titled = f' titled "{title}"' if title else ""
+    raise Fault(
+        Kind.INTERCEPTED, f"sent a web page{titled}, not the file (a login or a block page?)"
+    )
+
+
+def _decoded(page: bytes, content_type: str) -> str:
+    stated = re.search(
+        r"""charset=["']?([\w-]+)""", f"{content_type} {page[:2048].decode('latin-1')}", re.I
+    )
+    with suppress(LookupError, ValueError):
+        return page.decode(stated[1] if stated else "utf-8", "replace")
+    return page.decode(errors="replace")
 
 
 class _Page(HTMLParser):
@@ -35,6 +49,7 @@ class _Page(HTMLParser):
         self.fields: dict[str, str] = {}
         self.link = ""
         self.refusal = ""
+        self.title = ""
         self._inside = ""
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
@@ -45,7 +60,9 @@ class _Page(HTMLParser):
             self.fields[values["name"]] = values.get("value", "")
         elif tag == "a" and values.get("href", "").startswith("/uc?export=download"):
             self.link = values["href"]
-        elif tag == "p" and "uc-error-subcaption" in values.get("class", "").split():
+        elif (tag == "title" and not self.title) or (
+            tag == "p" and "uc-error-subcaption" in values.get("class", "").split()
+        ):
             self._inside = tag
 
     def handle_endtag(self, tag: str) -> None:
@@ -55,3 +72,5 @@ class _Page(HTMLParser):
     def handle_data(self, data: str) -> None:
         if self._inside == "p":
             self.refusal += data
+        elif self._inside == "title":
+            self.title += data

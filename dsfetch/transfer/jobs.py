@@ -1,0 +1,94 @@
+"""What a caller hands to the scheduler, and gets back."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from dsfetch import progress
+from dsfetch.digest import Digest
+from dsfetch.errors import DsfetchError
+from dsfetch.model import FileSpec, Route
+from dsfetch.transfer.disk.spool import Spool
+from dsfetch.transfer.policy.download import Download
+from dsfetch.transfer.policy.source import Source
+from dsfetch.transfer.ranges import Span
+
+Groups = Sequence[Sequence[Route]]  # a file's routes; a group is used when those before it fail
+
+
+class Store(Protocol):
+    """Where verified files go."""
+
+    def has(self, file: FileSpec) -> bool: ...
+
+    def try_lock(self, key: str, what: str) -> Callable[[], None] | None:
+        """A function that unlocks it, or None if another process holds it."""
+
+    def commit(self, source: Path, digest: Digest) -> object: ...
+
+    def commit_group(self, files: Sequence[tuple[bytearray, Digest]]) -> None: ...
+
+
+class Batch:
+    """Files that are asked for together."""
+
+    def __init__(self, advance: progress.Advance, *, alone: bool = False) -> None:
+        """With `alone`, each file starts at once, and waits only for its own mirrors."""
+        self.advance = advance
+        self.alone = alone
+        self.jobs: list[Job] = []
+        self.done = threading.Event()
+        self.on_done: Callable[[], None] = lambda: None
+        self.fatal: Exception | None = None  # a local failure, which stops the whole batch
+        self.is_cancelled = False
+        self.notes = progress.FirstFew(progress.note)
+        self.warnings = progress.FirstFew(progress.warn)
+        # These are the scheduler's own.
+        self.downloading: set[Job] = set()
+        self.unsettled = 0
+        self.inner: list[Batch] = []
+        self.stop: Callable[[], None] = lambda: None
+
+    def add(self, file: FileSpec, groups: Groups, lock_key: str, what: str) -> Job:
+        """`what` names the lock's files, for a process that waits for it."""
+        self.jobs.append(job := Job(self, file, groups, lock_key, what))
+        self.downloading.add(job)
+        self.unsettled += 1
+        return job
+
+    def fail(self, error: Exception) -> None:
+        self.fatal = self.fatal or error
+        self.stop()
+
+    def finish(self) -> None:
+        self.on_done()
+        self.done.set()
+
+
+class Job:
+    download: Download  # set when it is admitted
+    spool: Spool  # set when it is prepared
+
+    def __init__(
+        self, batch: Batch, file: FileSpec, groups: Groups, lock_key: str, what: str
+    ) -> None:
+        self.batch = batch
+        self.file = file
+        self.groups = groups
+        self.lock_key = lock_key
+        self.what = what
+        self.digest: Digest | None = None  # set once it is downloaded and committed
+        self.error: DsfetchError | None = None
+        self.is_settled = False
+        # These are the scheduler's own.
+        self.saved_at = 0.0
+        self.saved_total = 0
+        self.kept_copy: Path | None = None
+        self.suspects: Sequence[tuple[Source, list[Span], int]] = ()  # with the bytes' checksum
+
+    @property
+    def has_spool(self) -> bool:
+        return hasattr(self, "spool")

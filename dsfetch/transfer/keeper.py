@@ -1,0 +1,204 @@
+"""A file's life outside its requests: lock, partial file, hash, commit and clean-up."""
+
+from __future__ import annotations
+
+import math
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from dsfetch.digest import Digest
+from dsfetch.errors import LocalError
+from dsfetch.model import FileSpec
+from dsfetch.text import human_size
+from dsfetch.transfer import reports
+from dsfetch.transfer.board import Board, Event
+from dsfetch.transfer.disk.partial import Progress, folders_by_key, partial_key, read_saved
+from dsfetch.transfer.disk.spool import Spool
+from dsfetch.transfer.jobs import Job, Store
+from dsfetch.transfer.policy.actions import Clear
+from dsfetch.transfer.threads import Grouper
+
+_Verified = tuple[Job, bytearray, Digest]
+
+
+class Keeper:
+    """Each method that carries out an action returns the event that reports it."""
+
+    def __init__(self, board: Board, store: Store, folder: Path, *, space_check: bool) -> None:
+        """Partial files and bad copies are kept under `folder`."""
+        self._board, self._policy, self._tuning = board, board.policy, board.policy.tuning
+        self._store = store
+        self._folder = folder
+        self._partials = folder / "partial"
+        self._space_check = space_check
+        self._grouper = Grouper(self._commit_group, self._tuning)
+        self._locks: dict[str, tuple[Callable[[], None], set[Job]]] = {}
+        self._lock = threading.Lock()
+
+    def close(self) -> None:
+        self._grouper.close()
+
+    def check_space(self, files: Iterable[FileSpec], extra: int) -> None:
+        """Refuse before the transfer if the files, and `extra` bytes more, cannot fit."""
+        folders = folders_by_key(self._partials)
+        for file in files:
+            saved = read_saved(folders.get(partial_key(file), ())) if folders else []
+            extra += max(0, (file.size or 0) - (saved[0].total if saved else 0))
+        self._need_space(extra)
+
+    def check_space_for(self, job: Job) -> None:
+        if (size := job.spool.size or 0) > self._tuning.in_memory:
+            self._need_space(size - job.spool.written.total)
+
+    def prepare(self, job: Job) -> Event | None:
+        download, file = job.download, job.file
+        if not self._take_lock(job):
+            return partial(self._policy.locked_out, download)
+        if file.hashes and self._store.has(file):
+            job.batch.advance(file.size or 0)
+            self.conclude(job)
+            return None
+        job.saved_at = time.monotonic()
+        job.spool = spool = Spool(self._partials, file, self._tuning.in_memory)
+        spool.resume()
+        if held := spool.written.total:
+            job.batch.notes.say(f"Resuming {file.name} at {human_size(held)}.")
+            job.batch.advance(held)
+        spans = spool.written.spans()
+        return partial(self._policy.prepared, download, spans, spool.size, spool.version)
+
+    def check(self, job: Job) -> Event | None:
+        download, file = job.download, job.file
+        digest = job.spool.digest(lambda: job.batch.is_cancelled)
+        if digest is None:
+            return partial(self._policy.resume, download)
+        if file.hashes and not digest.meets(file.pin):
+            found = f"{file.pin.algorithm}:{digest.hashes[file.pin.algorithm]}"
+            return partial(self._policy.mismatched, download, found)
+        self._name_wrong_mirrors(job)
+        job.batch.notes.say(reports.success(download, digest.size))
+        data = job.spool.finish()
+        if isinstance(data, Path):
+            self._board.tell(self._policy.verified, download)  # a slow sync holds up no other file
+            self._store.commit(data, digest)
+            self.settle(job, digest)
+            return None
+        self._grouper.add((job, data, digest), digest.size)
+        self._stop_downloading(job)
+        return partial(self._policy.verified, download)
+
+    def clear(self, job: Job, action: Clear) -> Event:
+        download, spool = job.download, job.spool
+        with spool.lock:
+            for source, spans in action.suspects.items():
+                job.suspects = [*job.suspects, (source, spans, spool.checksum(spans))]
+            copy = self._folder / "quarantine" / f"{partial_key(job.file)}.bad"
+            job.batch.advance(download.held.total - spool.written.total)
+            kept = Progress(download.size, download.version, download.held.spans())
+            spool.keep_only(kept, copy if action.keep_copy else None)
+            job.kept_copy = copy if action.keep_copy else job.kept_copy
+        return partial(self._policy.resume, download)
+
+    def is_due_to_save(self, job: Job, now: float) -> bool:
+        """If so, call `save`. A small file is worth a record only when it arrives slowly."""
+        if not job.has_spool or job.spool.written.total in (0, job.saved_total):
+            job.saved_at = now if job.saved_at < math.inf else job.saved_at
+            return False
+        tuning = self._tuning
+        if now - job.saved_at < (
+            tuning.spill_after if job.spool.is_in_memory else tuning.save_every
+        ):
+            return False
+        job.saved_at, job.saved_total = math.inf, job.spool.written.total
+        return True
+
+    def save(self, job: Job, now: float) -> None:
+        with suppress(OSError):  # a failing disk will also fail a write, or the commit
+            job.spool.save()
+        job.saved_at = now
+
+    def conclude(self, job: Job) -> None:
+        """The file needs no download after all."""
+        self._board.tell(self._policy.remove, job.download)
+        self.settle(job, is_needless=True)
+
+    def settle(self, job: Job, digest: Digest | None = None, *, is_needless: bool = False) -> None:
+        """The job is over: it has succeeded, failed or been cancelled."""
+        with self._lock:
+            if job.is_settled:
+                return
+            job.is_settled = True
+        if job.has_spool:
+            if digest or is_needless:
+                job.spool.remove()
+            else:
+                job.spool.release()
+        job.digest = digest
+        self._stop_downloading(job)
+        with self._lock:
+            self._drop_lock(job)
+            job.batch.unsettled -= 1
+            is_last = not job.batch.unsettled
+        if is_last:
+            job.batch.finish()
+
+    def _stop_downloading(self, job: Job) -> None:
+        """Once a batch has nothing left to download, its small files need not wait for more."""
+        with self._lock:
+            job.batch.downloading.discard(job)
+        if not job.batch.downloading:
+            self._grouper.hurry()
+
+    def _commit_group(self, group: list[_Verified]) -> None:
+        failure = None
+        try:
+            self._store.commit_group([(data, digest) for _, data, digest in group])
+        except Exception as exc:
+            failure = exc
+        for job, _, digest in group:
+            if failure:
+                job.batch.fail(failure)
+            self.settle(job, None if failure else digest)
+
+    def _name_wrong_mirrors(self, job: Job) -> None:
+        wrong = {s for s, spans, crc in job.suspects if job.spool.checksum(spans) != crc}
+        for source in wrong:
+            source.host.blame()
+        for source in wrong.union(s for s in job.download.sources if s.is_wrong):
+            message = f"{source.label} has wrong bytes; {job.file.name} came from elsewhere."
+            job.batch.warnings.say(message)
+        if job.kept_copy:
+            job.kept_copy.unlink(missing_ok=True)
+
+    def _take_lock(self, job: Job) -> bool:
+        """Small files share one lock, which is held while any of them is under way."""
+        with self._lock:
+            if job.lock_key not in self._locks:
+                unlock = self._store.try_lock(job.lock_key, f"downloading {job.what}")
+                if unlock is None:
+                    return False
+                self._locks[job.lock_key] = unlock, set()
+            self._locks[job.lock_key][1].add(job)
+            return True
+
+    def _drop_lock(self, job: Job) -> None:
+        if job.lock_key in self._locks:
+            unlock, holders = self._locks[job.lock_key]
+            holders.discard(job)
+            if not holders:
+                del self._locks[job.lock_key]
+                unlock()
+
+    def _need_space(self, needed: int) -> None:
+        if self._space_check and needed > (free := shutil.disk_usage(self._folder).free):
+            raise LocalError(
+                f"Not enough space in {self._folder}: {human_size(needed)} needed, "
+                f"{human_size(free)} free.",
+                hint="Free some (`dsfetch gc`, `dsfetch rm NAME`), choose another disk with "
+                "--cache, or go ahead anyway with --no-space-check.",
+            )

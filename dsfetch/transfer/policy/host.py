@@ -1,0 +1,126 @@
+"""One host, as all the files of a run see it."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from dsfetch.transfer.faults import Fault, Kind
+from dsfetch.transfer.policy.patience import Failures, Patience
+from dsfetch.transfer.policy.tuning import Tuning
+
+
+class Reputation(NamedTuple):
+    """What is remembered of a host from one run to the next."""
+
+    speed: float
+    failures: float = 0.0
+
+    def with_speed(self, speed: float) -> Reputation:
+        return Reputation((self.speed * speed**3) ** 0.25, self.failures)
+
+    def with_failure(self, most: float) -> Reputation:
+        return Reputation(self.speed, min(self.failures + 1, most))
+
+
+class Host:
+    def __init__(self, name: str, reputation: Reputation, tuning: Tuning) -> None:
+        self.name = name  # empty for this machine
+        self.reputation = reputation
+        self.failures = Failures()
+        self.running = 0
+        self.cap = self._most = tuning.connections
+        self.paused_until = -math.inf
+        self.pause_fault: Fault | None = None
+        self.has_answered = self.has_delivered = False
+        self.is_far = False
+        self.latency = 0.0  # from a request to its reply's headers
+        self._tuning = tuning
+        self._usual_gap = 0.0  # the longest recent silence that ended in data
+        self._heard_at = 0.0
+        self._unanswered_for = 0.0  # by requests that have since ended
+        self._relax_at = math.inf
+        self._relax_after = tuning.relax_after / 2
+
+    def allow(self, seconds: float) -> float:
+        """A limit on silence, made longer for a host that is usually slow."""
+        return max(seconds, self._tuning.slowness * self._usual_gap)
+
+    def silence(self, now: float) -> float:
+        return max(self._unanswered_for, now - self._heard_at if self.running else 0.0)
+
+    def has_slot(self, now: float) -> bool:
+        if now >= self._relax_at:
+            self.cap += 1
+            self._relax_at = now + self._tuning.relax_after if self.cap < self._most else math.inf
+        return self.running < self.cap
+
+    def is_given_up(self, patience: Patience) -> bool:
+        if fault := self.failures.count and self.failures.fault:
+            # An error status may be about one file. No connection is about them all.
+            is_certain = fault.kind in (Kind.UNREACHABLE, Kind.SILENT)
+            if patience.has_run_out(self.failures, 0 if is_certain else self._tuning.first_retries):
+                return True
+        return not patience.can_outlast(self.paused_until)
+
+    def started(self, now: float) -> None:
+        if not self.running:
+            self._heard_at = now
+        self.running += 1
+        self.failures.note_try(now, self._tuning)
+
+    def ended(self, now: float) -> None:
+        silence, limit = self.silence(now), self.allow(self._tuning.hedge_after)
+        if silence >= limit:
+            if not self._unanswered_for:
+                self.blame()
+            self._unanswered_for = silence
+        self.running -= 1
+
+    def heard(self, now: float, gap: float) -> None:
+        self._heard_at, self._unanswered_for = now, 0.0
+        self._usual_gap = max(self._usual_gap, gap)
+
+    def answered(self, now: float, latency: float, *, multiplexed: bool) -> None:
+        self.has_answered = True
+        self._usual_gap /= 2
+        self.heard(now, latency)
+        self.latency = min(latency, (self.latency + latency) / 2) if self.latency else latency
+        if self.name and self.latency >= self._tuning.long_latency:
+            self.is_far = True
+        if multiplexed and self.is_far and self.cap == self._most == self._tuning.connections > 1:
+            self.cap = self._most = self._most * self._tuning.multiplexed
+
+    def delivered(self) -> None:
+        self.has_delivered = True
+        if self.failures.count:
+            self.failures.clear()
+
+    def failed(self, fault: Fault, asked_at: float, now: float) -> None:
+        self.failures.add(fault, asked_at, now, self._tuning)
+        if self.failures.count >= self._tuning.failing_after:
+            # It fails with one connection too, so their number was not the cause.
+            self.cap, self._relax_at = self._most, math.inf
+
+    def found_far(self) -> None:
+        self.is_far = True
+
+    def pause(self, until: float, fault: Fault) -> None:
+        if until > self.paused_until:
+            self.paused_until, self.pause_fault = until, fault
+
+    def shrink(self, now: float) -> None:
+        """Allow only the connections that are open now. One more is tried later."""
+        if now + self._relax_after > self._relax_at + self._tuning.quota_pause or (
+            self._relax_at == math.inf
+        ):
+            self._relax_after = min(2 * self._relax_after, self._tuning.longest_relax)
+        self.cap = max(1, min(self.cap, self.running))
+        self._relax_at = now + self._relax_after if self.cap < self._most else math.inf
+
+    def blame(self) -> None:
+        self.reputation = self.reputation.with_failure(self._tuning.most_failures)
+
+    def praise(self, speed: float | None) -> None:
+        reputation = self.reputation.with_speed(speed) if speed else self.reputation
+        self.reputation = Reputation(reputation.speed, reputation.failures / 2)

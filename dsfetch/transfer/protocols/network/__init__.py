@@ -1,0 +1,1 @@
+"""From a host's name to a socket: proxies, Happy Eyeballs and TLS. Each client shares these."""

@@ -1,0 +1,1 @@
+"""Drives the real download policy with a fake clock and modelled links."""
