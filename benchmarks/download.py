@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 from harness import DSFETCH, MIB, PYTHON, TMPFS, clear, main, race, run, target, workspace
 from support.files import noise, sha256, write
@@ -23,6 +23,8 @@ def contenders(urls, pin, size):
 
 def fresh():
     clear("cache", "out")
+    with suppress(FileNotFoundError):
+        os.remove("out")
     os.sync()  # so that nobody pays for flushing what another has written
 
 
@@ -58,7 +60,15 @@ def large_file(path, gibibytes):
 def gibibyte(parent):
     with workspace(TMPFS) as site, nginx(site) as (url, _), workspace(parent):
         commands = contenders([url + "f"], large_file(site / "f", 1), 1 << 30)
-        costs = race(commands | {"sha256 alone": [PYTHON, "-c", SHA256, site / "f"]}, ROUNDS, fresh)
+        costs = race(
+            commands
+            | {
+                "cp alone": ["cp", site / "f", "out"],
+                "sha256 alone": [PYTHON, "-c", SHA256, site / "f"],
+            },
+            ROUNDS,
+            fresh,
+        )
     target("peak MB", costs["dsfetch"].megabytes, at_most=150)
     return costs["dsfetch"].seconds / costs["sha256 alone"].seconds
 

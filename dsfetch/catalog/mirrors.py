@@ -32,7 +32,8 @@ class Mirror(NamedTuple):
         return [base for base in (self.url, *self.prefixes, *dict(self.rewrite).values()) if base]
 
     def claims(self, url: str) -> bool:
-        return any(_is_under(url, base) for base in self.bases)
+        bases = self.bases
+        return url.startswith(tuple(bases)) and any(_is_under(url, base) for base in bases)
 
 
 class Mirrors:
@@ -40,6 +41,11 @@ class Mirrors:
         self.known = _read_mirrors(settings)
         self.fallback = settings.options.get("fallback", True)
         self._settings = settings
+        # Sorted once, since a dataset may have 100,000 files.
+        self._general = [mirror for mirror in self.known if mirror.url]
+        self._last_resorts = [mirror for mirror in self.known if mirror.last_resort]
+        self._with_tokens = [mirror for mirror in self.known if mirror.token_env]
+        self._rewrites = [pair for mirror in self.known for pair in mirror.rewrite]
 
     @cached_property
     def named(self) -> list[Mirror]:
@@ -67,13 +73,13 @@ class Mirrors:
     def _routes(self, dataset: str, file: FileSpec) -> list[Route]:
         """Every place that may hold a file. A file of no dataset is found on mirrors by hash."""
         routes: dict[str, Route] = {}
-        for mirror in (*self.named, *self.known):
+        for mirror in (*self.named, *self._general):
             if mirror.url and (dataset or file.hashes):
                 path = quote(f"{dataset}/{file.name}") if dataset else f"by-hash/{file.pin.hex}"
                 routes[mirror.url + path] = Route(mirror.url + path, "", mirror.url + "by-hash/")
         for url in self._with_rewrites(file.urls):
             routes.setdefault(url, Route(url))
-        return [route._replace(token=self.token_for(url)) for url, route in routes.items()]
+        return [Route(url, self.token_for(url), route.by_hash) for url, route in routes.items()]
 
     def tiers(self, dataset: str, file: FileSpec, *, fallback: bool) -> list[list[Route]]:
         """A file's routes in groups. A group is used only when those before it fail or crawl."""
@@ -82,7 +88,7 @@ class Mirrors:
         for route in self._routes(dataset, file):
             unasked = bool(named) and not any(mirror.claims(route.url) for mirror in named)
             if fallback or not unasked:
-                last = any(m.last_resort and m.claims(route.url) for m in self.known)
+                last = any(mirror.claims(route.url) for mirror in self._last_resorts)
                 groups.setdefault((unasked, last), []).append(route)
         return [groups[key] for key in sorted(groups)]
 
@@ -99,13 +105,13 @@ class Mirrors:
             return address.hostname not in hostnames or address.port != port
 
         self.named = list(filter(is_other, self.named))
-        self.known = list(filter(is_other, self.known))
+        self._general = list(filter(is_other, self._general))
 
     def claimant(self, url: str) -> Mirror | None:
         return next((mirror for mirror in self.known if mirror.claims(url)), None)
 
     def token_for(self, url: str) -> str:
-        holder = next((m for m in self.known if m.token_env and m.claims(url)), None)
+        holder = next((mirror for mirror in self._with_tokens if mirror.claims(url)), None)
         return os.environ.get(holder.token_env, "").strip() if holder else ""
 
     def _with_rewrites(self, urls: Iterable[str]) -> Iterable[str]:
@@ -114,10 +120,9 @@ class Mirrors:
                 yield (SHIPPED / "registry" / url.removeprefix("package:")).as_uri()
                 continue
             yield url
-            for mirror in self.known:
-                for old, new in mirror.rewrite:
-                    if _is_under(url, old):
-                        yield new + url[len(old) :]
+            for old, new in self._rewrites:
+                if _is_under(url, old):
+                    yield new + url[len(old) :]
 
 
 def _read_mirrors(settings: Settings) -> list[Mirror]:
@@ -170,4 +175,6 @@ def _as_base(url: str) -> str:
 
 def _is_under(url: str, prefix: str) -> bool:
     # Without the second test, https://lab.example would claim https://lab.example.org.
-    return url.startswith(prefix) and urlsplit(url).netloc == urlsplit(prefix).netloc
+    return url.startswith(prefix) and (
+        prefix.count("/") > 2 or urlsplit(url).netloc == urlsplit(prefix).netloc
+    )

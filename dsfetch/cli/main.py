@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import os
 import sys
@@ -33,6 +34,8 @@ COMMANDS = {
     "preview": "draw a labelled grid of images",
     "completion": "print a script for Tab completion in your shell",
 }
+# With the usual 700, a dataset of many files spends a tenth of its time collecting garbage.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _EXAMPLES = """\
 dsfetch convert fashion-mini --to cntk --out Data   # needs no network
 dsfetch get mnist --mirror cn
@@ -44,6 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         from dsfetch.cli.commands.completion import answer_shell
 
         answer_shell(build_parser(list(COMMANDS)))
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     arguments = list(sys.argv[1:] if argv is None else argv)
     terminal.set_up(quiet=False, verbose=False)
     try:

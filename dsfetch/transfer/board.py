@@ -41,7 +41,7 @@ class Board:
     def tell_and_take(self, event: Callable[..., R], *arguments: Any) -> tuple[R, list[Task]]:
         policy = self.policy
         with self.lock:
-            now = time.monotonic()
+            now = time.perf_counter()  # on Windows, time.monotonic ticks only every 15.6 ms
             result = event(*arguments, now)
             while self._waiting and policy.has_room:
                 self._admit(self._waiting.popleft(), now)

@@ -90,5 +90,10 @@ class Job:
         self.suspects: Sequence[tuple[Source, list[Span], int]] = ()  # with the bytes' checksum
 
     @property
-    def has_spool(self) -> bool:
-        return hasattr(self, "spool")
+    def spool_so_far(self) -> Spool | None:
+        return getattr(self, "spool", None)
+
+    def shed(self) -> None:
+        """Once it is settled. With 100,000 files, the memory counts."""
+        if self.digest:
+            del self.download, self.spool

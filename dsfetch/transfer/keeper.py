@@ -21,7 +21,6 @@ from dsfetch.transfer.disk.partial import Progress, folders_by_key, partial_key,
 from dsfetch.transfer.disk.spool import Spool
 from dsfetch.transfer.jobs import Job, Store
 from dsfetch.transfer.policy.actions import Clear
-from dsfetch.transfer.threads import Grouper
 
 _Verified = tuple[Job, bytearray, Digest]
 
@@ -36,12 +35,16 @@ class Keeper:
         self._folder = folder
         self._partials = folder / "partial"
         self._space_check = space_check
-        self._grouper = Grouper(self._commit_group, self._tuning)
+        self._group: list[_Verified] = []  # small files that wait to be committed together
+        self._group_size, self._group_since = 0, math.inf
+        self._committing = threading.Lock()
         self._locks: dict[str, tuple[Callable[[], None], set[Job]]] = {}
+        self._leftovers: dict[str, list[Path]] = {}
         self._lock = threading.Lock()
 
-    def close(self) -> None:
-        self._grouper.close()
+    @property
+    def has_group(self) -> bool:
+        return bool(self._group)
 
     def check_space(self, files: Iterable[FileSpec], extra: int) -> None:
         """Refuse before the transfer if the files, and `extra` bytes more, cannot fit."""
@@ -63,9 +66,9 @@ class Keeper:
             job.batch.advance(file.size or 0)
             self.conclude(job)
             return None
-        job.saved_at = time.monotonic()
+        job.saved_at = time.perf_counter()
         job.spool = spool = Spool(self._partials, file, self._tuning.in_memory)
-        spool.resume()
+        spool.resume(self._leftovers.get(partial_key(file), []))
         if held := spool.written.total:
             job.batch.notes.say(f"Resuming {file.name} at {human_size(held)}.")
             job.batch.advance(held)
@@ -88,7 +91,10 @@ class Keeper:
             self._store.commit(data, digest)
             self.settle(job, digest)
             return None
-        self._grouper.add((job, data, digest), digest.size)
+        with self._lock:
+            self._group.append((job, data, digest))
+            self._group_size += digest.size
+            self._group_since = min(self._group_since, time.perf_counter())
         self._stop_downloading(job)
         return partial(self._policy.verified, download)
 
@@ -106,20 +112,19 @@ class Keeper:
 
     def is_due_to_save(self, job: Job, now: float) -> bool:
         """If so, call `save`. A small file is worth a record only when it arrives slowly."""
-        if not job.has_spool or job.spool.written.total in (0, job.saved_total):
+        if (spool := job.spool_so_far) is None or spool.written.total in (0, job.saved_total):
             job.saved_at = now if job.saved_at < math.inf else job.saved_at
             return False
         tuning = self._tuning
-        if now - job.saved_at < (
-            tuning.spill_after if job.spool.is_in_memory else tuning.save_every
-        ):
+        if now - job.saved_at < (tuning.spill_after if spool.is_in_memory else tuning.save_every):
             return False
-        job.saved_at, job.saved_total = math.inf, job.spool.written.total
+        job.saved_at, job.saved_total = math.inf, spool.written.total
         return True
 
     def save(self, job: Job, now: float) -> None:
         with suppress(OSError):  # a failing disk will also fail a write, or the commit
-            job.spool.save()
+            if spool := job.spool_so_far:
+                spool.save()
         job.saved_at = now
 
     def conclude(self, job: Job) -> None:
@@ -133,13 +138,16 @@ class Keeper:
             if job.is_settled:
                 return
             job.is_settled = True
-        if job.has_spool:
+        if spool := job.spool_so_far:
             if digest or is_needless:
-                job.spool.remove()
+                spool.remove()
             else:
-                job.spool.release()
+                spool.release()
         job.digest = digest
-        self._stop_downloading(job)
+        if not job.batch.alone:  # a server goes on reading it
+            job.shed()
+        if job in job.batch.downloading:
+            self._stop_downloading(job)
         with self._lock:
             self._drop_lock(job)
             job.batch.unsettled -= 1
@@ -149,17 +157,26 @@ class Keeper:
 
     def _stop_downloading(self, job: Job) -> None:
         """Once a batch has nothing left to download, its small files need not wait for more."""
-        with self._lock:
-            job.batch.downloading.discard(job)
-        if not job.batch.downloading:
-            self._grouper.hurry()
+        job.batch.downloading.discard(job)
+        tuning = self._tuning
+        is_full = len(self._group) >= tuning.group_files or self._group_size >= tuning.group_bytes
+        if is_full or not job.batch.downloading:
+            self.commit_group()
 
-    def _commit_group(self, group: list[_Verified]) -> None:
+    def is_due_to_commit(self, now: float) -> bool:
+        return now - self._group_since >= self._tuning.group_delay and not self._committing.locked()
+
+    def commit_group(self) -> None:
         failure = None
-        try:
-            self._store.commit_group([(data, digest) for _, data, digest in group])
-        except Exception as exc:
-            failure = exc
+        with self._committing:  # a slow disk makes the workers wait here, and not fill the memory
+            with self._lock:
+                group, self._group = self._group, []
+                self._group_size, self._group_since = 0, math.inf
+            try:
+                if group:
+                    self._store.commit_group([(data, digest) for _, data, digest in group])
+            except Exception as exc:
+                failure = exc
         for job, _, digest in group:
             if failure:
                 job.batch.fail(failure)
@@ -183,6 +200,7 @@ class Keeper:
                 if unlock is None:
                     return False
                 self._locks[job.lock_key] = unlock, set()
+                self._leftovers = folders_by_key(self._partials)  # its last holder may have died
             self._locks[job.lock_key][1].add(job)
             return True
 

@@ -62,7 +62,7 @@ def probe(opener: Opener, route: Route, file: FileSpec, control: Control, patien
 def _sample(
     opener: Opener, route: Route, file: FileSpec, span: Span | None, control: Control
 ) -> Probe:
-    asked_at = time.monotonic()
+    asked_at = time.perf_counter()
     try:
         body = opener.scheme_of(route.url).open(route, file, lambda: span, control)
     except Fault as fault:
@@ -70,7 +70,7 @@ def _sample(
             raise
         return _sample(opener, route, file, None, control)
     try:
-        answered_at, answer = time.monotonic(), body.answer
+        answered_at, answer = time.perf_counter(), body.answer
         if (
             None not in (answer.total, file.size)
             and answer.total != file.size
@@ -80,11 +80,11 @@ def _sample(
         received = 0
         for chunk in body.chunks:
             received += len(chunk)
-            if received >= _SAMPLE or time.monotonic() - answered_at > _SAMPLE_SECONDS:
+            if received >= _SAMPLE or time.perf_counter() - answered_at > _SAMPLE_SECONDS:
                 break
         if not received:
             control.check()
-        speed = received / max(time.monotonic() - answered_at, 1e-3)
+        speed = received / max(time.perf_counter() - answered_at, 1e-3)
         return Probe("ok", "", round(answered_at - asked_at, 4), round(speed), answer.ranged)
     finally:
         body.close()

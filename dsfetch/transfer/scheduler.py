@@ -23,8 +23,8 @@ from dsfetch.transfer.policy import actions
 from dsfetch.transfer.policy.policy import Policy
 from dsfetch.transfer.policy.source import Source
 from dsfetch.transfer.policy.tuning import Tuning
+from dsfetch.transfer.pool import Pool
 from dsfetch.transfer.protocols.opener import Opener
-from dsfetch.transfer.threads import Pool
 
 _CHORE_WORKERS = 16  # for hashing, saving and committing, beside one for each request
 _INTERRUPT_POLL = 0.25  # on Windows, Ctrl-C does not end a wait that has no timeout
@@ -49,7 +49,7 @@ class Scheduler:
         self._folder, self._store, self._tuning = folder, store, tuning
         self._limiter, self._new_opener, self._space_check = limiter, new_opener, space_check
         self._remembered = reputations.recall(folder)
-        self._policy = Policy(tuning, self._remembered, time.monotonic())
+        self._policy = Policy(tuning, self._remembered, time.perf_counter())
         self._board = Board(self._policy, self._dispatch)
         self._depth = 0
         self._entry_lock = threading.Lock()
@@ -79,7 +79,6 @@ class Scheduler:
             if not self._depth:
                 self._board.has_news.set()
                 self._clock.join()
-                self.keeper.close()
                 self._opener.close()
                 self._pool.close()
                 self._opener.close()  # the connections that the last workers have handed back
@@ -160,7 +159,7 @@ class Scheduler:
                 self._try_contents(job, source)
             case actions.GiveUp(download):
                 if not job.batch.is_cancelled:
-                    job.error = reports.failure(download, job.kept_copy, time.monotonic())
+                    job.error = reports.failure(download, job.kept_copy, time.perf_counter())
                 self.keeper.settle(job)
             case actions.Report(_, source, fault):
                 progress.detail(f"{source.label}: {fault.reason}")
@@ -198,7 +197,7 @@ class Scheduler:
     def _keep_time(self) -> None:
         board, policy = self._board, self._policy
         while self._depth:
-            now = time.monotonic()
+            now = time.perf_counter()
             if now >= board.tick_at:
                 try:
                     self._tick(now)
@@ -208,7 +207,7 @@ class Scheduler:
                 board.tick_at = math.inf
             with board.lock:
                 board.has_news.clear()
-                if policy.downloads:
+                if policy.downloads or self.keeper.has_group:
                     due = min(policy.next_tick(now), now + self._tuning.save_every / 2)
                     board.tick_at = min(board.tick_at, due)
             if self._depth:
@@ -225,6 +224,8 @@ class Scheduler:
         if notice:
             self._noticed_at = now
             progress.warn(notice)
+        if self.keeper.is_due_to_commit(now):
+            self._pool.submit(self.keeper.commit_group)
         for job in jobs:
             if self.keeper.is_due_to_save(job, now):
                 self._pool.submit(partial(self.keeper.save, job, now))

@@ -84,14 +84,29 @@ class Mirror(Server):
         self.hook = hook  # hook(handler) returns true if it has answered
         self.tls = tls
         self.requests = []
-        self.sent = 0
+        self.sent = self.connections = self.outages = 0
+        self.outage = ""
         self.active = self.peak = 0
         self.lock = threading.Lock()
         self.free_at = 0.0
         self.start()
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}/"
 
+    def go_out(self, kind, seconds):
+        """Be `down`, `silent` or answer `503` for a while. Open replies never go on."""
+        self.outage = kind
+        self.outages += 1
+        if kind == "down":
+            self.shutdown()
+            self.socket.close()
+        time.sleep(seconds)
+        if kind == "down":
+            self.socket = socket.create_server(("127.0.0.1", self.port))
+            threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        self.outage = ""
+
     def finish_request(self, request, address):
+        self.connections += 1
         with self.tls.wrap_socket(request, server_side=True) if self.tls else request as connection:
             super().finish_request(connection, address)
 
@@ -141,9 +156,12 @@ class Handler(BaseHTTPRequestHandler):
         return True
 
     def misbehave(self, faults):
-        if faults.stall:
-            self.server.closed.wait(120)
-        if faults.stall or 0 < faults.die_after <= self.server.sent:
+        outage = self.server.outage
+        if outage == "503":
+            return self.reply(503)
+        if faults.stall or outage == "silent":
+            self.server.closed.wait(3600)
+        if faults.stall or outage or 0 < faults.die_after <= self.server.sent:
             self.close_connection = True
             return True
         if faults.status and faults.times:
@@ -205,7 +223,7 @@ class Handler(BaseHTTPRequestHandler):
                 self.connection.shutdown(socket.SHUT_WR)
 
     def send_body(self, body, faults):
-        server, due = self.server, time.monotonic()
+        server, due, outages = self.server, time.monotonic(), self.server.outages
         rate = faults.rate or faults.total_rate
         step = int(min(1 << 16, max(256, rate / 50))) if rate else 1 << 16
         end = min(len(body), faults.cut_after or faults.stall_after or len(body))
@@ -218,6 +236,9 @@ class Handler(BaseHTTPRequestHandler):
                     due = max(server.free_at, time.monotonic() - 0.05) + len(chunk) / rate
                     server.free_at = due
             if server.closed.wait(due - time.monotonic()) or 0 < faults.die_after <= server.sent:
+                return False
+            if server.outages != outages:
+                server.closed.wait(3600 * (server.outage == "silent"))
                 return False
             self.wfile.write(chunk[::-1] if faults.wrong else chunk)
             with server.lock:

@@ -40,7 +40,7 @@ class Pull:
     @property
     def spool(self) -> Spool | None:
         """Its bytes so far. They are not yet verified."""
-        return self._job.spool if self._job.has_spool else None
+        return self._job.spool_so_far
 
     @property
     def size(self) -> int | None:

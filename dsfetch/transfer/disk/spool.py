@@ -14,7 +14,6 @@ from dsfetch.model import FileSpec
 from dsfetch.transfer.disk.partial import (
     PartialFile,
     Progress,
-    folders_by_key,
     partial_key,
     read_saved,
 )
@@ -40,10 +39,10 @@ class Spool:
     def is_in_memory(self) -> bool:
         return self._partial is None
 
-    def resume(self) -> None:
+    def resume(self, leftovers: list[Path]) -> None:
         """Take over the fullest partial file that an earlier run left."""
         pinned, key = self._file.size, partial_key(self._file)
-        self._leftovers = folders_by_key(self._parent).get(key, [])
+        self._leftovers = leftovers
         for saved in read_saved(self._leftovers):
             size, version, spans = saved.progress
             fits = pinned is None or (size in (None, pinned) and Ranges(spans).extent <= pinned)

@@ -9,6 +9,8 @@ from dsfetch.transfer.faults import Fault, Kind
 from dsfetch.transfer.policy.patience import Failures, Patience
 from dsfetch.transfer.policy.tuning import Tuning
 
+_FADE = 1.02
+
 
 class Reputation(NamedTuple):
     """What is remembered of a host from one run to the next."""
@@ -37,7 +39,8 @@ class Host:
         self.latency = 0.0  # from a request to its reply's headers
         self._tuning = tuning
         self._usual_gap = 0.0  # the longest recent silence that ended in data
-        self._heard_at = 0.0
+        self._heard_at = self._started_at = 0.0
+        self._quickest = math.inf  # the shortest time that a whole file has lately taken
         self._unanswered_for = 0.0  # by requests that have since ended
         self._relax_at = math.inf
         self._relax_after = tuning.relax_after / 2
@@ -53,7 +56,10 @@ class Host:
         if now >= self._relax_at:
             self.cap += 1
             self._relax_at = now + self._tuning.relax_after if self.cap < self._most else math.inf
-        return self.running < self.cap
+        if self.running and now - self._started_at >= self._tuning.brief:
+            self._quickest = math.inf
+        # On a very short link, more requests at once would only make the threads queue.
+        return self.running < self.cap and self.running * self._tuning.own_time <= self._quickest
 
     def is_given_up(self, patience: Patience) -> bool:
         if fault := self.failures.count and self.failures.fault:
@@ -67,6 +73,7 @@ class Host:
         if not self.running:
             self._heard_at = now
         self.running += 1
+        self._started_at = now
         self.failures.note_try(now, self._tuning)
 
     def ended(self, now: float) -> None:
@@ -76,6 +83,9 @@ class Host:
                 self.blame()
             self._unanswered_for = silence
         self.running -= 1
+
+    def took(self, seconds: float) -> None:
+        self._quickest = min(self._quickest * _FADE, seconds)
 
     def heard(self, now: float, gap: float) -> None:
         self._heard_at, self._unanswered_for = now, 0.0

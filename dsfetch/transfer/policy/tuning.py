@@ -80,6 +80,8 @@ class Tuning(NamedTuple):
     most_streams: int = 64
     most_files: int = 64
     files_ahead: int = 8  # made ready while they wait for a connection
+    own_time: float = 0.0004  # spent here on a small file; one request is in flight for each
+    brief: float = 0.01  # a request that takes longer is not held back by that rule
     multiplexed: int = 4  # requests for each allowed connection, on a long HTTP/2 link
     shortest_tick: float = 0.025
     longest_tick: float = 1.0
@@ -90,11 +92,16 @@ class Tuning(NamedTuple):
     in_memory: int = _MIB  # such a file touches the disk only when it is committed
     save_every: float = 0.7  # what `kill -9` can cost
     spill_after: float = 5.0  # a small file that takes this long is saved too
-    group_files: int = 1000
+    group_files: int = 500
     group_bytes: int = 16 * _MIB
     group_delay: float = 1.0
     first_notice: float = 5.0  # of waiting
     notice_every: float = 30.0
+
+    @property
+    def backstop(self) -> float:
+        """A socket's own timeout, for a thread that could not be woken."""
+        return min(self.timeout + self.stall_after, 1e6)
 
     def back_off(self, failures: int) -> float:
         doubled = self.first_back_off * 2.0 ** min(failures - 1, 16)

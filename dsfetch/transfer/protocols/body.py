@@ -7,6 +7,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from http import HTTPStatus
 from typing import Any, NamedTuple
 
 from dsfetch.transfer.faults import Fault, Kind
@@ -30,9 +31,9 @@ def check_status(reply: Reply, asked_range: bool) -> None:
     status = reply.status
     if status in (200, 203, 206):
         return
-    from http.client import responses
-
-    reason = f"HTTP {status} {responses.get(status, '')}".strip()
+    reason = f"HTTP {status}"
+    with suppress(ValueError):
+        reason += f" {HTTPStatus(status).phrase}"
     pause = _retry_after(reply.headers)
     if pause is None:
         pause = _quota_reset(reply.headers)
@@ -91,9 +92,10 @@ def gunzipped(chunks: Any) -> Chunks:
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
+    if not (value := headers.get("retry-after", "").strip()):
+        return None
     from email.utils import parsedate_to_datetime
 
-    value = headers.get("retry-after", "").strip()
     if re.fullmatch(r"[0-9]{1,18}(\.[0-9]*)?", value):
         return float(value)
     with suppress(ValueError, OverflowError):

@@ -33,7 +33,9 @@ if TYPE_CHECKING:
 _MOST_HOPS = 12
 _MOST_SHORTCUTS = 256
 _AGENT = f"dsfetch/{__version__}"
-_PLAIN_URL = re.compile(r"https?://[a-z0-9.-]+(:\d{1,4})?(/[\w~+-][\w.~+-]*)+", re.ASCII)
+_PLAIN_URL = re.compile(
+    r"https?://[a-z0-9][a-z0-9.-]*(:[1-5]?\d{1,4})?(/[\w~+-][\w.~+-]*)+", re.ASCII
+)
 
 
 class Web:
@@ -66,7 +68,7 @@ class Web:
                 if fault.kind in (Kind.BUSY, Kind.SILENT):
                     raise
         url = _encoded(route.url)
-        if url.startswith("https:") and (site := urlsplit(url).netloc) in SITE_LOGINS:
+        if url.startswith("https:") and (site := url.split("/")[2]) in SITE_LOGINS:
             url = self._account(site).url_of(file.name, self._sender(control))
         return self._follow(route, url, file, ask, control)
 
@@ -120,7 +122,7 @@ class Web:
         form: Mapping[str, str] | None = None,
     ) -> Reply:
         def headers() -> dict[str, str]:
-            is_drive = (urlsplit(url).hostname or "").endswith(".google.com")
+            is_drive = host_of(url).partition(":")[0].endswith(".google.com")
             span = ask()
             last = "" if span is None or span[1] == OPEN_END else span[1] - 1
             values = {
@@ -166,7 +168,7 @@ class Web:
 
 def _choose_client(dialer: Dialer, tuning: Tuning, own: Any, http2: bool) -> Client:
     if own is not None:
-        return callers.adapt(own, min(tuning.timeout + tuning.stall_after, 1e6))
+        return callers.adapt(own, tuning.backstop)
     if not http2:
         return Http1Client(dialer)
     for module in ("httpcore", "h2"):
@@ -198,7 +200,7 @@ def _encoded(url: str) -> str:
         if "/." in parts.path
         else parts.path
     )
-    return urlunsplit((parts.scheme, address, escaped(path), escaped(parts.query), ""))
+    return urlunsplit((parts.scheme, address, escaped(path or "/"), escaped(parts.query), ""))
 
 
 def _hop(url: str, location: str) -> str:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import http.client
 import selectors
 import socket
 import ssl
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,6 +16,7 @@ from dsfetch.transfer.policy.tuning import Tuning
 from dsfetch.transfer.protocols.client import Control
 from dsfetch.transfer.protocols.network import eyeballs
 from dsfetch.transfer.protocols.network.errors import network_fault
+from dsfetch.transfer.protocols.network.messages import Incoming, Response, request_bytes
 from dsfetch.transfer.protocols.network.proxies import ProxyServer, proxy_for
 from dsfetch.transfer.protocols.network.tls import tls_context
 
@@ -44,8 +45,9 @@ class Wire(NamedTuple):
 class Dialer:
     def __init__(self, tuning: Tuning) -> None:
         self._tuning = tuning
-        # The policy keeps the clock. This only frees a thread that could not be woken.
-        self._timeout = min(tuning.timeout + tuning.stall_after, 1e6)
+        # The policy keeps the clock, and wakes a blocked thread by shutting its socket. A timeout
+        # would double the system calls, so only Windows has one, where waking is less certain.
+        self._timeout = tuning.backstop if sys.platform == "win32" else None
         self._contexts: dict[bool, ssl.SSLContext] = {}
         self._winners: dict[str, Any] = {}
         self._lock = threading.Lock()
@@ -82,12 +84,14 @@ class Dialer:
                 inner = SSLTransport(sock, self.context(), server_hostname=origin.host)
                 return Wire(inner, sock, None)
             sock = _handshake(self.context(http2=http2), sock, origin.host, use)
+            if http2:  # a shared connection cannot be shut for one request
+                sock.settimeout(self._tuning.backstop)
             return Wire(sock, sock, None)
         except BaseException as exc:
             control.release()
             for opened in sockets:
                 opened.close()
-            if isinstance(exc, OSError | ValueError | http.client.HTTPException):
+            if isinstance(exc, OSError | ValueError):
                 raise network_fault(exc, is_connected=bool(sockets), via=via) from exc
             raise
 
@@ -142,10 +146,8 @@ def _through_socks(
 def _tunnel(sock: socket.socket, origin: Origin, proxy: ProxyServer) -> None:
     target = f"[{origin.host}]" if ":" in origin.host else origin.host
     headers = {"Host": f"{target}:{origin.port}", **proxy.headers}
-    lines = [f"CONNECT {headers['Host']} HTTP/1.1", *(f"{k}: {v}" for k, v in headers.items())]
-    sock.sendall("\r\n".join([*lines, "", ""]).encode())
-    with http.client.HTTPResponse(sock, method="CONNECT") as reply:
-        reply.begin()
+    sock.sendall(request_bytes("CONNECT", headers["Host"], headers, None))
+    reply = Response(Incoming(sock))
     if not 200 <= reply.status < 300:
         advice = "; check the user name and password in HTTPS_PROXY" * (reply.status == 407)
         kind = Kind.INTERCEPTED if reply.status < 500 else Kind.UNREACHABLE
