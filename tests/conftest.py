@@ -131,6 +131,18 @@ def cli():
 
 
 @pytest.fixture
+def serve(cli, tmp_path):
+    def start(*flags, **keywords):
+        with open(tmp_path / "log", "a") as log:
+            process = cli.start("serve", "--port", 0, *flags, stderr=log, **keywords)
+        process.line = process.stdout.readline()
+        process.url = process.line.split("=")[-1].split()[-1].replace("guest:TOKEN@", "")
+        return process
+
+    return start
+
+
+@pytest.fixture
 def closing():
     with contextlib.ExitStack() as stack:
         yield lambda server: stack.enter_context(contextlib.closing(server))

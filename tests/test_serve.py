@@ -16,18 +16,6 @@ DATA = noise(3_000_000)
 FILES = {"a.bin": DATA}
 
 
-@pytest.fixture
-def serve(cli, tmp_path):
-    def start(*flags, **keywords):
-        with open(tmp_path / "log", "a") as log:
-            process = cli.start("serve", "--port", 0, *flags, stderr=log, **keywords)
-        process.line = process.stdout.readline()
-        process.url = process.line.split("=")[-1].split()[-1].replace("guest:TOKEN@", "")
-        return process
-
-    return start
-
-
 def through(server, name="own", cache="client"):
     return contents(dsfetch.get(name, mirror=server.url, fallback=False, cache=cache))
 

@@ -1,8 +1,10 @@
 """Proxies that answer for any host from a loopback mirror, so shipped URLs can be tried."""
 
+import contextlib
 import select
 import socket
 import ssl
+import threading
 from http.server import BaseHTTPRequestHandler
 from socketserver import StreamRequestHandler
 from urllib.parse import urlsplit
@@ -19,27 +21,38 @@ def tls_for(ca, *hosts):
 class Proxy(Server):
     """HTTP or SOCKS5. It poses as each host with a certificate from `ca`."""
 
-    def __init__(self, mirror, ca, *, socks=False, blocked=()):
+    def __init__(self, mirror, ca, *, socks=False, blocked=(), tls=None):
         super().__init__(("127.0.0.1", 0), SocksHandler if socks else HttpHandler)
         self.mirror, self.ca, self.blocked = mirror, ca, blocked
-        self.hosts = []
+        self.hosts, self.logins, self.tls = [], [], tls
         self.start()
         self.url = f"{'socks5h' if socks else 'http'}://127.0.0.1:{self.port}"
+
+    def finish_request(self, request, address):
+        with self.tls.wrap_socket(request, server_side=True) if self.tls else request as connection:
+            super().finish_request(connection, address)
 
     def admits(self, host):
         self.hosts.append(host)
         return host not in self.blocked
 
     def relay(self, client, host, port, first=b""):
+        if isinstance(client, ssl.SSLSocket):  # TLS inside TLS needs a plain socket between them
+            outer, (client, inner) = client, socket.socketpair()
+            threading.Thread(target=self.pump, args=(outer, inner), daemon=True).start()
         if port == 443:
             client = tls_for(self.ca, host).wrap_socket(client, server_side=True)
         with client, socket.create_connection(("127.0.0.1", self.mirror.port)) as upstream:
             upstream.sendall(first)
+            self.pump(client, upstream)
+
+    def pump(self, one, other):
+        with contextlib.suppress(OSError, ValueError):
             while not self.closed.is_set():
-                for source in select.select([client, upstream], [], [], 0.2)[0]:
+                for source in select.select([one, other], [], [], 0.2)[0]:
                     if not (data := source.recv(1 << 16)):
                         return
-                    (upstream if source is client else client).sendall(data)
+                    (other if source is one else one).sendall(data)
 
 
 class HttpHandler(BaseHTTPRequestHandler):
@@ -47,6 +60,7 @@ class HttpHandler(BaseHTTPRequestHandler):
         pass
 
     def do_CONNECT(self):
+        self.server.logins.append(self.headers["Proxy-Authorization"])
         host, _, port = self.path.partition(":")
         admitted = self.server.admits(host)
         self.send_response(200 if admitted else 403)
@@ -55,6 +69,7 @@ class HttpHandler(BaseHTTPRequestHandler):
             self.server.relay(self.connection, host, int(port))
 
     def do_GET(self):
+        self.server.logins.append(self.headers["Proxy-Authorization"])
         host = urlsplit(self.path).hostname
         if not self.server.admits(host):
             self.send_error(403)

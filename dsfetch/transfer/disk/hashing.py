@@ -37,7 +37,9 @@ class TrailingHasher:
             if not self._threads:
                 for name in self._states:
                     self._threads.append(
-                        threading.Thread(target=self._follow, args=[name], daemon=True)
+                        threading.Thread(
+                            target=self._follow, args=[name], name="dsfetch hash", daemon=True
+                        )
                     )
                     self._threads[-1].start()
             self._wake()

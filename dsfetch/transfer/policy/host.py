@@ -52,6 +52,11 @@ class Host:
     def silence(self, now: float) -> float:
         return max(self._unanswered_for, now - self._heard_at if self.running else 0.0)
 
+    def probe_interval(self, now: float) -> float:
+        """How long a request may stall before another is sent. It grows with the silence."""
+        grown = min(self.silence(now) / 2, self._tuning.longest_back_off)
+        return max(self.allow(self._tuning.stall_after), grown)
+
     def has_slot(self, now: float) -> bool:
         if now >= self._relax_at:
             self.cap += 1

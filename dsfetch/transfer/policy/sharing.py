@@ -65,7 +65,7 @@ def may_start(download: Download, source: Source, claims: list[Claim], now: floa
     silences = [now - stream.heard_at for stream in own if stream.is_quiet(now)]
     if silences and host.silence(now) >= host.allow(tuning.quiet_after):
         # It may be slow, so the first request stays. It may be cut off, so others follow, seldom.
-        is_due = min(now - stream.heard_at for stream in own) >= max(stall, host.silence(now) / 2)
+        is_due = min(now - stream.heard_at for stream in own) >= host.probe_interval(now)
         return host.has_delivered and is_due
     if not source.can_resume:
         return len(own) == 1 and max(silences, default=0) >= stall

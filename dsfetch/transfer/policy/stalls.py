@@ -59,13 +59,12 @@ def one_to_replace(host: Host, streams: list[Stream], is_wanted: bool, now: floa
 
     `streams` are the host's, oldest first. `is_wanted`: a file waits for its first connection.
     """
-    tuning = streams[0].download.tuning
     for stream in reversed(streams) if is_wanted else ():
         is_extra = len(stream.download.streams_of(stream.source)) > 1
         if is_extra and stream.source.standing is Standing.ACTIVE and stream.is_flowing(now):
             return stream
     silence = host.silence(now)
-    stall = max(host.allow(tuning.stall_after), min(silence / 2, tuning.longest_back_off))
+    stall = host.probe_interval(now)
     if not host.has_delivered or any(
         not stream.received and now - stream.heard_at < stall for stream in streams
     ):
