@@ -1,11 +1,12 @@
 """Bad links, with real sockets and short times. test_policy.py has those that take minutes."""
 
 import base64
+import contextlib
 import hashlib
 import logging
 import re
-import resource
 import socket
+import sys
 import threading
 import time
 from urllib.parse import unquote
@@ -328,8 +329,10 @@ def test_a_range_of_a_file_being_pulled_is_answered_once_it_is_in(serve, mirror,
     assert (reply.status_code, reply.content) == (206, DATA[5:1000])
 
 
-@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
 def test_a_server_with_no_descriptor_left_says_503(serve, publish):
+    import resource
+
     publish("own", FILES)
     dsfetch.get("own")
     server = serve()
@@ -390,3 +393,35 @@ def test_sync_works_with_a_store_that_refuses_checksum_trailers(
 @pytest.mark.parametrize("size", [0, 156 << 30, 157 << 30, 5 << 40])
 def test_an_upload_has_at_most_ten_thousand_parts(size):
     assert 5 << 20 <= part_size(size) <= 5 << 30 and size <= 10_000 * part_size(size)
+
+
+def test_a_reply_that_comes_after_its_file_is_done_does_no_harm(mirror, register):
+    files = {"early.bin": noise(2 * MB), "late.bin": noise(2 * MB, 1)}
+    slow = mirror(files, hook=lambda handler: time.sleep(3.5))
+    fast = mirror(files, hook=lambda handler: time.sleep(3 * ("late" in handler.path)))
+    register("data", files, slow, fast, by_file={"late.bin": {"urls": [fast.url + "late.bin"]}})
+    fast.faults.rate = 2 * MB
+
+    assert contents(dsfetch.get("data", client=requests.Session())) == files
+
+
+def test_one_files_errors_do_not_keep_a_server_from_pulling_others(serve, mirror, register):
+    register("own", SMALL, mirror(SMALL, hook=lambda h: h.path == "/0.bin" and h.reply(500)))
+    server = serve()
+    with contextlib.suppress(requests.RequestException):
+        requests.get(server.url + "own/0.bin")
+
+    assert requests.get(server.url + "own/1.bin").content == SMALL["1.bin"]
+
+
+def test_unpacked_content_of_many_parts_needs_few_descriptors(cli, mirror, register):
+    resource = pytest.importorskip("resource")
+    parts = {f"{n}.txt": noise(50, n) for n in range(300)}
+    listed = [{"name": name, "sha256": sha256(data)} for name, data in parts.items()]
+    register("data", {"a.tar": b"absent"}, each={"contents": listed})
+    server = mirror({sha256(data): data for data in parts.values()})
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+
+    assert contents(cli.path("get", "data", "--mirror", server.url, preexec_fn=limit)) == parts

@@ -71,7 +71,7 @@ def test_wrong_bytes_upstream_never_make_a_whole_reply(serve, mirror, register, 
     with pytest.raises(requests.RequestException):
         requests.get(server.url + "own/a.bin")
     with pytest.raises((dsfetch.UnavailableError, dsfetch.DataError)):
-        dsfetch.get("own", mirror=server.url, fallback=False, cache="client", retries=1)
+        dsfetch.get("own", mirror=server.url, fallback=False, cache="client")
     assert not files_in(cache / "blobs") and not files_in("client/blobs")
 
 

@@ -111,7 +111,7 @@ def add_download(parser: argparse.ArgumentParser) -> None:
     )
     add("--timeout", metavar="SECONDS", help="how long one request may be silent (default: 120)")
     add("--yes", action="store_true", help="do not ask before a download of over 5 GB")
-    add("--http2", action="store_true", help="use httpx, with HTTP/2 where it is offered")
+    add("--http2", action="store_true", help="use HTTP/2 where it is offered")
     add(
         "--no-space-check",
         dest="space_check",

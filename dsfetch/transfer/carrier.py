@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from dsfetch.transfer.board import Board
+from dsfetch.transfer.disk.spool import Spool
 from dsfetch.transfer.faults import Fault
 from dsfetch.transfer.jobs import Job
 from dsfetch.transfer.limiter import Limiter
@@ -17,7 +18,7 @@ from dsfetch.transfer.ranges import Span
 
 class Carrier:
     def __init__(
-        self, board: Board, opener: Opener, limiter: Limiter, on_size: Callable[[Job], None]
+        self, board: Board, opener: Opener, limiter: Limiter, on_size: Callable[[Spool], None]
     ) -> None:
         """`on_size` is called when a reply first tells the size of a file."""
         self._board = board
@@ -50,14 +51,16 @@ class Carrier:
         return None
 
     def _copy(self, stream: Stream, job: Job, body: Body, control: Control) -> None:
-        board, spool, download = self._board, job.spool, stream.download
+        board, download = self._board, stream.download
+        if (spool := job.spool_so_far) is None:  # another request has finished the file
+            return
         with spool.lock:
             if not (answer := board.tell(board.policy.answered, stream, body.answer)):
                 return
             is_news = spool.size is None and download.size is not None
             spool.size, spool.version = download.size, download.version
         if is_news:
-            self._on_size(job)
+            self._on_size(spool)
         offset = answer.start
         for chunk in gunzipped(body.chunks) if answer.gzipped else body.chunks:
             view = memoryview(chunk)

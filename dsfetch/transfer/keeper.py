@@ -54,9 +54,9 @@ class Keeper:
             extra += max(0, (file.size or 0) - (saved[0].total if saved else 0))
         self._need_space(extra)
 
-    def check_space_for(self, job: Job) -> None:
-        if (size := job.spool.size or 0) > self._tuning.in_memory:
-            self._need_space(size - job.spool.written.total)
+    def check_space_for(self, spool: Spool) -> None:
+        if (size := spool.size or 0) > self._tuning.in_memory:
+            self._need_space(size - spool.written.total)
 
     def prepare(self, job: Job) -> Event | None:
         download, file = job.download, job.file

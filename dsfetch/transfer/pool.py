@@ -7,6 +7,8 @@ import threading
 import time
 from collections.abc import Callable
 
+from dsfetch import progress
+
 _JOIN_SECONDS = 1.0
 
 
@@ -47,6 +49,8 @@ class Pool:
         while task := self._tasks.get():
             try:
                 task()
+            except Exception:  # a dead worker would leave later tasks waiting for ever
+                progress.logger().exception("A download worker failed.")
             finally:
                 with self._lock:
                     self._unfinished -= 1

@@ -52,11 +52,11 @@ def waiting(downloads: Iterable[Download], waited: float, now: float) -> str:
 
 
 def _reason(source: Source, now: float) -> str:
-    fault = source.host.pause_fault if source.host.paused_until > now else None
-    fault = fault or (source.fault if source.strikes else None)
-    if fault and source.host.paused_until > now:
-        return f"{fault.reason}; it asks to wait {human_duration(source.host.paused_until - now)}"
-    return fault.reason if fault else "no answer yet"
+    host = source.host
+    if host.fault and host.paused_until > now:
+        return f"{host.fault.reason}; it asks to wait {human_duration(host.paused_until - now)}"
+    fault = source.failures.fault if source.failures.count else host.failures.fault
+    return fault.reason if fault and source.strikes else "no answer yet"
 
 
 def _pause_of(source: Source, now: float) -> str:

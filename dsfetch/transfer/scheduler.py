@@ -26,7 +26,7 @@ from dsfetch.transfer.policy.tuning import Tuning
 from dsfetch.transfer.pool import Pool
 from dsfetch.transfer.protocols.opener import Opener
 
-_CHORE_WORKERS = 16  # for hashing, saving and committing, beside one for each request
+_CHORE_WORKERS = 16  # for hashing, saving and committing; no stuck request can hold them up
 _INTERRUPT_POLL = 0.25  # on Windows, Ctrl-C does not end a wait that has no timeout
 
 
@@ -60,7 +60,7 @@ class Scheduler:
             self._depth += 1
             if self._depth == 1:
                 self._opener = self._new_opener()
-                self._pool = Pool(self._tuning.most_streams + _CHORE_WORKERS)
+                self._carriers, self._chores = Pool(self._tuning.most_streams), Pool(_CHORE_WORKERS)
                 self.keeper = Keeper(
                     self._board, self._store, self._folder, space_check=self._space_check
                 )
@@ -80,7 +80,8 @@ class Scheduler:
                 self._board.has_news.set()
                 self._clock.join()
                 self._opener.close()
-                self._pool.close()
+                self._carriers.close()
+                self._chores.close()
                 self._opener.close()  # the connections that the last workers have handed back
                 self._remember_hosts()
 
@@ -112,7 +113,10 @@ class Scheduler:
             self.keeper.settle(job)
 
     def _dispatch(self, task: Task) -> None:
-        self._pool.submit(partial(self._work, task))
+        self._pool_for(task).submit(partial(self._work, task))
+
+    def _pool_for(self, task: Task) -> Pool:
+        return self._carriers if isinstance(task[0], actions.Fetch) else self._chores
 
     def _work(self, first: Task) -> None:
         """Do a task, then what follows from it: a change of thread costs as much as a file."""
@@ -128,7 +132,9 @@ class Scheduler:
             for task in following:
                 if self._is_quick(task):
                     tasks.appendleft(task)
-                elif not tasks or self._is_quick(tasks[-1]):
+                elif self._pool_for(task) is self._pool_for(first) and all(
+                    map(self._is_quick, tasks)
+                ):
                     tasks.append(task)
                 else:
                     self._dispatch(task)
@@ -168,7 +174,7 @@ class Scheduler:
     def _abandon(self, job: Job, error: Exception, *, is_request: bool) -> None:
         """A failure on this machine, such as a full disk, stops the job's whole batch."""
         job.batch.fail(error)
-        if not is_request:
+        if not is_request and not job.is_settled:
             self._board.tell(self._policy.remove, job.download)
             self.keeper.settle(job)
 
@@ -177,7 +183,7 @@ class Scheduler:
         inner = Batch(job.batch.advance, alone=True)
         for part in job.file.contents:
             route = source.route._replace(url=source.route.by_hash + part.pin.hex)
-            inner.add(part, [[route]], partial_key(part), part.name)
+            inner.add(part, [[route]], f"contents of {partial_key(job.file)}", job.file.name)
 
         def go_on() -> None:
             job.batch.inner.remove(inner)
@@ -225,10 +231,10 @@ class Scheduler:
             self._noticed_at = now
             progress.warn(notice)
         if self.keeper.is_due_to_commit(now):
-            self._pool.submit(self.keeper.commit_group)
+            self._chores.submit(self.keeper.commit_group)
         for job in jobs:
             if self.keeper.is_due_to_save(job, now):
-                self._pool.submit(partial(self.keeper.save, job, now))
+                self._chores.submit(partial(self.keeper.save, job, now))
 
     def _remember_hosts(self) -> None:
         news = {

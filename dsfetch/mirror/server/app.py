@@ -16,6 +16,7 @@ from dsfetch.mirror import contents
 from dsfetch.mirror.server import page, relay
 from dsfetch.mirror.server.pulls import Pulls
 from dsfetch.model import Dataset, FileSpec
+from dsfetch.transfer.protocols.body import WRONG_UPSTREAM_HEADER
 from dsfetch.workspace.downloads import tiers_for
 from dsfetch.workspace.presence import can_share
 from dsfetch.workspace.session import Session
@@ -124,7 +125,8 @@ class Server:
                 f"Not fetching {file.name} of {dataset.name}: that would exceed --max-pull."
             )
             raise web.HTTPInsufficientStorage(text="This would exceed the server's --max-pull.\n")
-        raise web.HTTPBadGateway(text="The server could not get this file.\n")
+        marks = {WRONG_UPSTREAM_HEADER: "1"} if pull.got_wrong_bytes else {}
+        raise web.HTTPBadGateway(text="The server could not get this file.\n", headers=marks)
 
 
 async def _log(request: web.Request, response: web.StreamResponse) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from dsfetch import progress
-from dsfetch.errors import DsfetchError, local_errors
+from dsfetch.errors import DataError, DsfetchError, local_errors
 from dsfetch.model import Dataset, FileSpec
 from dsfetch.transfer.disk.partial import partial_key
 from dsfetch.transfer.disk.spool import Spool
@@ -14,6 +14,7 @@ from dsfetch.workspace.downloads import check_space, tiers_for
 from dsfetch.workspace.session import Session
 
 _FAILURE_KEPT = 10  # seconds, so that a class's retries do not each start a download
+_WRONG_BYTES_KEPT = 600  # each try would download the whole file again
 _STOP_SECONDS = 2
 
 
@@ -36,6 +37,15 @@ class Pull:
     @property
     def succeeded(self) -> bool:
         return self._job.digest is not None
+
+    @property
+    def got_wrong_bytes(self) -> bool:
+        return isinstance(self._job.error, DataError)
+
+    @property
+    def is_current(self) -> bool:
+        kept = _WRONG_BYTES_KEPT if self.got_wrong_bytes else _FAILURE_KEPT
+        return self.ended_at is None or time.monotonic() < self.ended_at + kept
 
     @property
     def spool(self) -> Spool | None:
@@ -85,7 +95,7 @@ class Pulls:
     def follow(self, dataset: Dataset, file: FileSpec) -> Pull | None:
         """The file's pull, started if need be; None if the cap forbids it."""
         pull = self._pulls.get(file.pin.hex)
-        if pull and (pull.ended_at is None or time.monotonic() < pull.ended_at + _FAILURE_KEPT):
+        if pull and pull.is_current:
             return pull
         if not self.has_room(file.size):
             return None

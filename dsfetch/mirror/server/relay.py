@@ -58,13 +58,17 @@ async def follow(request: web.Request, pull: Pull, blobs: Blobs) -> web.StreamRe
         response.content_length = stop - start
     with suppress(ConnectionError):
         await response.prepare(request)
-        is_sent = request.method == "HEAD" or await _copy(response, pull, blobs, start, stop)
+        is_sent = request.method == "HEAD" or await _copy(
+            request, response, pull, blobs, start, stop
+        )
         if not is_sent and request.transport:
             request.transport.abort()
     return response
 
 
-async def _copy(response: web.StreamResponse, pull: Pull, blobs: Blobs, at: int, stop: int) -> bool:
+async def _copy(
+    request: web.Request, response: web.StreamResponse, pull: Pull, blobs: Blobs, at: int, stop: int
+) -> bool:
     """The file's last byte waits for the hash, so a whole file that arrives is always right."""
     seen = None  # the spool's record; a new one means that bytes we sent were thrown out
     while at < stop or not stop:
@@ -83,6 +87,8 @@ async def _copy(response: web.StreamResponse, pull: Pull, blobs: Blobs, at: int,
             seen = current
             await response.write(data)
             at += len(data)
+        elif request.transport is None:  # the client has left
+            return False
         else:
             await asyncio.sleep(_POLL)
     else:

@@ -158,11 +158,14 @@ class Spool:
 
     def _on_disk(self) -> PartialFile:
         if self._partial is None:
-            self._partial = PartialFile(self._parent, partial_key(self._file), self._file.hashes)
-            self._partial.open(Progress(self.size, self.version, []))
-            spans = self.written.spans()
-            for start, stop in spans:
-                while start < stop:
-                    start += self._partial.write(start, memoryview(self._memory)[start:stop])
-            self._memory = bytearray()
+            partial = PartialFile(self._parent, partial_key(self._file), self._file.hashes)
+            try:
+                partial.open(Progress(self.size, self.version, []))
+                for start, stop in self.written.spans():
+                    while start < stop:
+                        start += partial.write(start, memoryview(self._memory)[start:stop])
+            except OSError:  # the bytes are still in memory
+                partial.remove()
+                raise
+            self._partial, self._memory = partial, bytearray()
         return self._partial

@@ -105,9 +105,17 @@ class Stream:
 
 class Download:
     def __init__(
-        self, file: FileSpec, sources: list[Source], patience: Patience, tuning: Tuning, now: float
+        self,
+        file: FileSpec,
+        sources: list[Source],
+        patience: Patience,
+        tuning: Tuning,
+        now: float,
+        *,
+        is_alone: bool,
     ) -> None:
         self.file = file
+        self.is_alone = is_alone  # its errors and its progress say nothing about other files
         self.sources = sources
         self.patience = patience
         self.tuning = tuning

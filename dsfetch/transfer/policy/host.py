@@ -33,7 +33,8 @@ class Host:
         self.running = 0
         self.cap = self._most = tuning.connections
         self.paused_until = -math.inf
-        self.pause_fault: Fault | None = None
+        self.fault: Fault | None = None  # the latest that concerns all its files
+        self._last_failed: object = None
         self.has_answered = self.has_delivered = False
         self.is_far = False
         self.latency = 0.0  # from a request to its reply's headers
@@ -108,10 +109,16 @@ class Host:
 
     def delivered(self) -> None:
         self.has_delivered = True
+        self._last_failed = None
         if self.failures.count:
             self.failures.clear()
 
-    def failed(self, fault: Fault, asked_at: float, now: float) -> None:
+    def failed(self, fault: Fault, file: object, asked_at: float, now: float) -> None:
+        is_about_one_file = fault.kind is Kind.HICCUP and file is self._last_failed
+        self._last_failed = file
+        if is_about_one_file:
+            return
+        self.fault = fault
         self.failures.add(fault, asked_at, now, self._tuning)
         if self.failures.count >= self._tuning.failing_after:
             # It fails with one connection too, so their number was not the cause.
@@ -122,7 +129,7 @@ class Host:
 
     def pause(self, until: float, fault: Fault) -> None:
         if until > self.paused_until:
-            self.paused_until, self.pause_fault = until, fault
+            self.paused_until, self.fault = until, fault
 
     def shrink(self, now: float) -> None:
         """Allow only the connections that are open now. One more is tried later."""

@@ -104,8 +104,9 @@ def _note_fruitless(stream: Stream, fault: Fault, now: float) -> None:
     if source.ranges is RangeSupport.BROKEN:
         source.learn_ranges(RangeSupport.IGNORED)
     source.failures.add(fault, stream.started_at, now, tuning)
-    if fault.kind not in (Kind.OTHER_SIZE, Kind.BAD_RANGE):
-        host.failed(fault, stream.started_at, now)
+    is_its_own = download.is_alone and fault.kind is Kind.HICCUP
+    if fault.kind not in (Kind.OTHER_SIZE, Kind.BAD_RANGE) and not is_its_own:
+        host.failed(fault, download.file, stream.started_at, now)
 
 
 def _has_flow(download: Download, stream: Stream, now: float) -> bool:

@@ -91,7 +91,7 @@ class Policy:
         if alone:
             is_proven = any(source.host.name and source.host.has_delivered for source in sources)
             patience = Patience(self.tuning, now, was_promised=is_proven)
-        download = Download(file, sources, patience, self.tuning, now)
+        download = Download(file, sources, patience, self.tuning, now, is_alone=alone)
         self.downloads[download] = []
         self._roster.ahead.add(download)
         self._roster.actions.append(Prepare(download))

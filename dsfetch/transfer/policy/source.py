@@ -61,7 +61,9 @@ class Source:
     @property
     def fault(self) -> Fault | None:
         """The one to report."""
-        return self._fault or self.host.pause_fault or self.host.failures.fault
+        if self._fault is None and (shared := self.host.fault):
+            return Fault(shared.kind, f"not tried, as other files failed: {shared.reason}")
+        return self._fault
 
     @property
     def is_in_use(self) -> bool:

@@ -15,6 +15,7 @@ from dsfetch.transfer.protocols.client import Reply
 from dsfetch.transfer.replies import Answer
 
 PULLING_HEADER = "x-dsfetch-pulling"
+WRONG_UPSTREAM_HEADER = "x-dsfetch-wrong-upstream"
 Chunks = Iterator[bytes | memoryview]  # each is valid only until the next is taken
 _LENGTH = re.compile(r"[0-9]{1,18}")
 _RANGE = re.compile(r"bytes[ =]*([0-9]{1,18})-([0-9]{1,18})/(?:([0-9]{1,18})|\*)")
@@ -43,6 +44,8 @@ def check_status(reply: Reply, asked_range: bool) -> None:
         raise Fault(Kind.FORBIDDEN if status == 403 else Kind.MISSING, reason)
     if asked_range and status in (400, 406, 416, 501):
         raise Fault(Kind.BAD_RANGE, reason)
+    if WRONG_UPSTREAM_HEADER in reply.headers:
+        raise Fault(Kind.REFUSED, f"{reason}; its own mirrors have wrong bytes")
     if status in (407, 511):  # from a proxy, or from a network that wants a login
         advice = "; check the user name and password in HTTP_PROXY" * (status == 407)
         raise Fault(Kind.INTERCEPTED, reason + advice)
