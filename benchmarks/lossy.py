@@ -33,7 +33,7 @@ def distant_site(scheme):
             yield site, url, link
 
 
-def compare(link, size, ours, theirs):
+def compare(link, size, ours, theirs, at_most=1):
     commands = {"dsfetch": [*DSFETCH, *ours], "aria2": [*ARIA2, "--ca-certificate=ca.pem", *theirs]}
     times, shares = {name: [] for name in commands}, {name: [] for name in commands}
     for _ in range(int(os.environ.get("ROUNDS", 5))):
@@ -46,7 +46,7 @@ def compare(link, size, ours, theirs):
     for name, values in times.items():
         spread, most = f"{min(values):.1f} to {max(values):.1f}", max(shares[name])
         print(f"  {name:<8} {medians[name]:5.1f} s ({spread}), received at most {most:.2f}x")
-    target("time over aria2's", medians["dsfetch"] / medians["aria2"], at_most=1)
+    target("time over aria2's", medians["dsfetch"] / medians["aria2"], at_most=at_most)
     target("bytes received over the size", max(shares["dsfetch"]), at_most=1.1)
 
 
@@ -74,6 +74,24 @@ def mnist():
         )
 
 
+def packs():
+    """2,000 files of 2 kB from a synced mirror, by http"""
+    with distant_site("http") as (site, url, link):
+        names = [f"{number % 100}/{number}.jpg" for number in range(2000)]
+        pins = [sha256(write(site / "mine" / name, noise(2000, n))) for n, name in enumerate(names)]
+        run(*DSFETCH, "add", "photos", "mine")
+        run(*DSFETCH, "mirror", "sync", site / "mirror", "photos")
+        lines = (
+            f"{url}mirror/photos/{n}\n checksum=sha-256={p}\n"
+            for n, p in zip(names, pins, strict=True)
+        )
+        write(site / "list", "".join(lines))
+        ours = ["get", "photos", "--mirror", f"{url}mirror/"]
+        compare(link, 2000 * 2000, ours, ["-j8", "-i", "list"], at_most=1 / 20)
+
+
 if __name__ == "__main__":
     enter_a_network_namespace()
-    main(*(one_file(scheme, size) for size in (10, 40) for scheme in ("http", "https")), mnist)
+    main(
+        *(one_file(scheme, size) for size in (10, 40) for scheme in ("http", "https")), mnist, packs
+    )

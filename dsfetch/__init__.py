@@ -13,10 +13,13 @@ from dsfetch.version import __version__
 # Each is imported on first use, so a warm `load` pays for no HTTP or archive code.
 _HOMES = {
     "Split": "operations.split",
+    "add": "operations.add",
     "convert": "operations.convert",
+    "datasets": "operations.list",
     "fetch": "operations.fetch",
     "get": "operations.get",
     "import_files": "operations.importing.import_files",
+    "info": "operations.info",
     "inspect": "operations.inspect",
     "load": "operations.load",
     "read_caffe_blob": "formats.caffe.binary",
@@ -39,10 +42,13 @@ __all__ = [
     "UnavailableError",
     "UsageError",
     "__version__",
+    "add",
     "convert",
+    "datasets",
     "fetch",
     "get",
     "import_files",
+    "info",
     "inspect",
     "load",
     "read_caffe_blob",
@@ -66,11 +72,14 @@ if TYPE_CHECKING:
     from dsfetch.formats.lmdb.datums import read_lmdb
     from dsfetch.formats.tfrecord.examples import read_tfrecord
     from dsfetch.mirror.sync import sync
+    from dsfetch.operations.add import add
     from dsfetch.operations.convert import convert
     from dsfetch.operations.fetch import fetch
     from dsfetch.operations.get import get
     from dsfetch.operations.importing.import_files import import_files
+    from dsfetch.operations.info import info
     from dsfetch.operations.inspect import inspect
+    from dsfetch.operations.list import datasets
     from dsfetch.operations.load import load
     from dsfetch.operations.repair import repair
     from dsfetch.operations.split import Split

@@ -59,6 +59,12 @@ class Hasher:
         return Digest(self.size, {name: state.hexdigest() for name, state in self._states.items()})
 
 
+def digest_of(data: bytes | memoryview, algorithms: Iterable[str] = ()) -> Digest:
+    hasher = Hasher(algorithms)
+    hasher.update(data)
+    return hasher.digest()
+
+
 def digest_file(path: Path | str, algorithms: Iterable[str] = ()) -> Digest:
     hasher = Hasher(algorithms)
     with open(long_path(path), "rb", buffering=0) as stream:

@@ -39,6 +39,10 @@ class LocalError(DsfetchError):
     exit_code = 1
 
 
+class NoSpaceError(LocalError):
+    """A download would not fit."""
+
+
 class UsageError(DsfetchError):
     """A name, an option or a settings file is wrong."""
 

@@ -14,6 +14,7 @@ from typing import IO, BinaryIO
 
 from dsfetch import owner
 from dsfetch.digest import CHUNK, Digest, Hasher
+from dsfetch.errors import UsageError
 from dsfetch.windows import long_path
 
 StrPath = str | os.PathLike[str]
@@ -163,17 +164,42 @@ def _open_to_sync(path: str) -> int:
         os.chmod(path, mode)
 
 
-def clone(source: Path, target: Path) -> None:
-    """Copy a file, sharing its blocks where the filesystem can. The copy is writable."""
+def reflink(source: StrPath, target: StrPath) -> bool:
+    """Copy a file so that both share their blocks. False where the disk cannot do that."""
     if sys.platform == "linux":
         import fcntl
 
         with suppress(OSError), open(source, "rb") as reader, open(target, "wb") as writer:
             fcntl.ioctl(writer, _FICLONE, reader.fileno())
-            return
-    import shutil
+            return True
+        remove(target)
+    return False
 
-    shutil.copyfile(long_path(source), long_path(target))
+
+def clone(source: StrPath, target: StrPath) -> None:
+    """Copy a file, sharing its blocks where the filesystem can. The copy is writable."""
+    if not reflink(source, target):
+        import shutil
+
+        shutil.copyfile(long_path(source), long_path(target))
+
+
+@contextmanager
+def marked_in_use(folder: Path) -> Iterator[bool]:
+    """Lock a folder, so that another container can tell it is in use. False if another has it."""
+    if sys.platform == "win32":
+        yield False
+        return
+    import fcntl
+
+    descriptor, is_ours = os.open(folder, os.O_RDONLY), False
+    try:
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            is_ours = True
+        yield is_ours
+    finally:
+        os.close(descriptor)
 
 
 def chunks_of(stream: IO[bytes]) -> Iterator[bytes]:
@@ -216,3 +242,37 @@ def children(folder: Path) -> list[Path]:
         return sorted(folder.iterdir())
     except (FileNotFoundError, NotADirectoryError):
         return []
+
+
+def walk_all(folder: Path, is_skipped: Callable[[str], bool]) -> Iterator[tuple[str, str]]:
+    """The relative name and the path of every file of a user's folder, in name order.
+
+    Links are followed. What cannot be read is an error, and so is a link that leads in a circle.
+    """
+
+    def inside(
+        path: str, prefix: str, above: frozenset[tuple[int, int]]
+    ) -> Iterator[tuple[str, str]]:
+        status = os.stat(path)
+        if status.st_ino and (status.st_dev, status.st_ino) in above:
+            raise UsageError(
+                f"{path} is a link to a folder that holds it.", hint="Remove the link."
+            )
+        with os.scandir(path) as listing:
+            entries = sorted(listing, key=lambda entry: entry.name)
+        for entry in entries:
+            if is_skipped(entry.name):
+                continue
+            if entry.is_dir():
+                yield from inside(
+                    entry.path, f"{prefix}{entry.name}/", above | {(status.st_dev, status.st_ino)}
+                )
+            elif entry.is_file():
+                yield prefix + entry.name, entry.path
+            else:
+                problem = (
+                    "a link that leads to no file" if entry.is_symlink() else "not a plain file"
+                )
+                raise UsageError(f"{entry.path} is {problem}.", hint="Repair it, or move it away.")
+
+    return inside(str(folder), "", frozenset())

@@ -6,7 +6,8 @@ They are named tuples because defining a dataclass would slow a warm load measur
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from dsfetch.digest import HEX_LENGTHS, Pin
@@ -34,6 +35,27 @@ class FileSpec(NamedTuple):
         return next(Pin(name, self.hashes[name]) for name in HEX_LENGTHS if name in self.hashes)
 
 
+class LongList(Sequence[FileSpec]):
+    """Files that are listed in a side file, and read on first use. None of them is optional."""
+
+    def __init__(
+        self, sha256: str, count: int, size: int | None, read: Callable[[], list[FileSpec]]
+    ):
+        self.sha256 = sha256
+        self.size = size  # of all the files; None if one has no pinned size
+        self._count = count
+        self._read = cache(read)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._read()[index]
+
+    def __iter__(self) -> Iterator[FileSpec]:
+        return iter(self._read())
+
+
 class Variant(NamedTuple):
     classes: tuple[str, ...] | None
     read: Mapping[str, Any]
@@ -41,7 +63,7 @@ class Variant(NamedTuple):
 
 class Dataset(NamedTuple):
     name: str
-    files: tuple[FileSpec, ...]
+    files: Sequence[FileSpec]  # a tuple, or a long list that is read on first use
     description: str = ""
     homepage: str = ""
     licence: str = ""
@@ -54,12 +76,17 @@ class Dataset(NamedTuple):
     read: Mapping[str, Any] = {}
     variants: Mapping[str, Variant] = {}  # the first is the default
     variant: str = ""  # set once one is chosen
+    version: str = ""
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.name}@{self.version}" if self.version else self.name
 
     @property
     def label(self) -> str:
         """The shortest name that gives this dataset and variant on the command line."""
         is_default = self.variant in ("", next(iter(self.variants), ""))
-        return self.name if is_default else f"{self.name}:{self.variant}"
+        return self.full_name if is_default else f"{self.full_name}:{self.variant}"
 
     def choose(self, variant: str = "") -> Dataset:
         """This dataset narrowed to one variant; by default, its first."""
@@ -79,9 +106,11 @@ class Dataset(NamedTuple):
         """The registry's spelling of a split's name."""
         return self._match(name, self.splits, "split")
 
-    def select(self, splits: Sequence[str] = (), only: Sequence[str] = ()) -> list[FileSpec]:
+    def select(self, splits: Sequence[str] = (), only: Sequence[str] = ()) -> Sequence[FileSpec]:
         """The files for some splits plus those named; by default, all that are not optional."""
         if not splits and not only:
+            if isinstance(self.files, LongList):
+                return self.files
             return [file for file in self.files if not file.optional]
         wanted = {self.split(name) for name in splits}
         names = [file.name for file in self.files]
@@ -126,6 +155,17 @@ def loose(name: str) -> str:
 def is_dataset_name(name: str) -> bool:
     reserved = (UNREGISTERED, "by-hash", "index.json", "sha256sums", "healthz")
     return bool(re.fullmatch(r"\w([\w.-]{0,62}\w)?", name)) and name.lower() not in reserved
+
+
+def is_version(text: str) -> bool:
+    return bool(re.fullmatch(r"\w([\w.+-]{0,38}\w)?", text))
+
+
+def split_name(text: str) -> tuple[str, str, str]:
+    """The three parts of NAME@VERSION:VARIANT. Those that are not there are empty."""
+    rest, _, variant = text.partition(":")
+    name, _, version = rest.partition("@")
+    return name, version, variant
 
 
 def inner_path(name: str) -> str | None:

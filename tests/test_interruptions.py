@@ -158,3 +158,25 @@ def test_with_no_pinned_size_too_little_space_shows_at_the_first_reply(
 
     with small_disk(cache, "5m"):
         assert "Not enough space" in cli("get", "data", exit=1).err
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("killed_in", ["partial", "staging"])
+def test_a_rerun_in_a_new_container_finishes_on_a_tight_disk(
+    cli, mirror, register, cache, killed_in
+):
+    members = {f"{n}.bin": noise(MB, n) for n in range(8)}
+    files = {"data.tar": tar_bytes(members, "w")}
+    register("data", files, server := mirror(files, die_after=7 * MB))
+    elsewhere = "0badc0de-1-00000000"  # the name of another machine's process
+    with small_disk(cache, "10m" if killed_in == "partial" else "18m"):
+        cli("get", "data", "--retries", 0, "--connections", 1, exit=3)
+        server.faults.die_after = 0
+        [partial] = (cache / "partial").iterdir()
+        if killed_in == "partial":
+            partial.rename(partial.with_suffix(f".{elsewhere}"))
+            cli("bundle", "data", "--out", "b.tar")
+            assert server.sent < 9 * MB
+        else:
+            write(cache / f"staging/.dsfetch-{elsewhere}.tmp/tree/0.bin", noise(7 * MB))
+            assert contents(cli.path("get", "data")) == members

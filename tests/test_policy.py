@@ -24,6 +24,11 @@ def test_random_runs_end_and_neither_flood_nor_give_up_early(first):
     assert 50 < sum(outcomes) < 100
 
 
+@pytest.mark.parametrize("seed", [1597, 1939, 2158, 5353, 61588])
+def test_runs_that_once_went_wrong(seed):
+    assert simulate.play(seed).now < 3600
+
+
 @pytest.mark.parametrize("count", [1, 30])
 @pytest.mark.parametrize("seconds", [20, 5 * MINUTE, 27 * MINUTE])
 @pytest.mark.parametrize("kind", simulate.KINDS)

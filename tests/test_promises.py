@@ -3,12 +3,13 @@
 import contextlib
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
 from promises import inputs, stored, surface
 from promises.releases import RELEASES, Version, build, today_with_an_edit
-from support.files import ROOT
+from support.files import ROOT, contents, noise, sha256, snapshot, write
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(600)]
 TODAY = Version(ROOT)
@@ -68,3 +69,47 @@ def test_a_changed_cache_key_would_be_noticed(release, server, cache, tmp_path, 
         stored.check(release, edited, server, cache)
 
     assert re.search(r"== (folders|objects)", str(failure.traceback[1]))
+
+
+def test_rm_deletes_nothing_of_a_releases_that_may_be_needed(release, cache):
+    many = {f"d/{n}.bin": noise(20, n) for n in range(5000)}
+    entry = "".join(
+        f'[[datasets.many.files]]\nname = "{name}"\nsha256 = "{sha256(data)}"\nsize = 20\n'
+        for name, data in many.items()
+    )
+    write(Path("p/dsfetch.toml"), entry)
+    write(Path("q/dsfetch.toml"), "")
+    for name, data in many.items():
+        write(Path("source", name), data)
+    release("import", "../source", cwd="p")
+    folder = release.path("get", "many", cwd="p")
+    release("add", "other", "../source/d/7.bin", cwd="q")  # only q knows of this need
+    before = snapshot(folder)
+
+    assert TODAY.path("get", "many", cwd="p") == folder and snapshot(folder) == before
+    assert "did not record who needs it" in TODAY("rm", "many", cwd="p").out
+
+    assert contents(TODAY.path("get", "other", cwd="q")) == {"7.bin": many["d/7.bin"]}
+    TODAY("add", "many", "../source", cwd="p")
+    assert Path("p/dsfetch.toml").stat().st_size < 400
+    assert TODAY.path("get", "many", cwd="p") == folder and contents(folder) == many
+
+
+def test_a_release_reads_todays_mirror_bundle_and_cache(release, mirror, cache):
+    for version in ("v1", "v2"):
+        files = {f"{n}.bin": noise(20, n) for n in range(200)} | {"v": version.encode()}
+        for name, data in files.items():
+            write(Path("lab/source", name), data)
+        TODAY("add", f"photos@{version}", "source", cwd="lab")
+    TODAY("get", "photos", cwd="lab")
+    TODAY("mirror", "sync", "../site", cwd="lab")
+    TODAY("bundle", "photos@v1", "photos@v2", "--out", "../b.tar", cwd="lab")
+    TODAY("import", "b.tar")
+    options = ("--mirror", mirror(contents("site")).url, "--cache", "far")
+
+    for command in (["list"], ["verify"], ["gc"], ["mirror", "sync", "site", "--check"]):
+        release(*command)
+    release("import", "b.tar", "--cache", "bundled")
+    assert contents(release.path("get", "photos", "--cache", "bundled")) == files
+    release("add", "photos", *options)
+    assert contents(release.path("get", "photos", *options)) == files

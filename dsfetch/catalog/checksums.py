@@ -6,7 +6,7 @@ import re
 import shlex
 from pathlib import Path
 
-from dsfetch.catalog.entry import is_url
+from dsfetch.catalog.file_spec import is_url
 from dsfetch.catalog.tables import read_text
 from dsfetch.digest import HEX_LENGTHS, is_hex
 from dsfetch.errors import UsageError

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import shutil
 import tomllib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from itertools import zip_longest
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +14,13 @@ import tomlkit.items
 
 from dsfetch import fs
 from dsfetch.catalog.entry import dump_entry
+from dsfetch.catalog.file_list import dump_list, is_long, pending_name
 from dsfetch.catalog.tables import FORMAT, read_table, read_text
-from dsfetch.digest import HEX_LENGTHS
+from dsfetch.digest import HEX_LENGTHS, digest_file, key_of
 from dsfetch.errors import UsageError
-from dsfetch.model import Dataset
+from dsfetch.model import Dataset, inner_path
+
+LIST_FOLDER = "dsfetch.lists"
 
 
 @contextmanager
@@ -52,33 +54,84 @@ def save_preference(path: Path, names: list[str]) -> None:
             document.pop("prefer", None)
 
 
-def save_dataset(path: Path, dataset: Dataset) -> None:
-    """Add a dataset to a project's file or, if it is there, bring its files up to date."""
-    entry = dump_entry(dataset)
-    with editing(path) as document:
-        datasets = document.setdefault("datasets", tomlkit.table(is_super_table=True))
-        if dataset.name not in datasets:
-            datasets[dataset.name] = _item("entry", entry)
-            return
-        tables = datasets[dataset.name]["files"]
-        is_inline = isinstance(tables, tomlkit.items.Array)
-        for table, file in zip_longest(list(tables), entry["files"]):
-            if table is None:
-                tables.append(_inline(file) if is_inline else _item("file", file))
-                continue
-            for key in ("size", *HEX_LENGTHS, "urls", "contents"):
-                if key not in file:
-                    table.pop(key, None)
-                elif table.get(key) != file[key]:
-                    table[key] = _item(key, file[key])
+def save_datasets(path: Path, datasets: Sequence[Dataset], mirror_url: str = "") -> None:
+    """Add datasets to a project's file, or bring them up to date. The last of a name is current."""
+    path = path.resolve()
+    with ExitStack() as after_the_entry, editing(path) as document:
+        tables = document.setdefault("datasets", tomlkit.table(is_super_table=True))
+        for dataset in datasets:
+            list_path = f"{LIST_FOLDER}/{dataset.full_name}.txt"
+            entry = after_the_entry.enter_context(_entry_of(dataset, path.parent, list_path))
+            _update(tables, dataset.full_name, entry)
+            if dataset.version:
+                _update(tables, dataset.name, {"version": dataset.version})
+        if mirror_url:
+            mirrors = document.setdefault("mirrors", tomlkit.table(is_super_table=True))
+            mirrors[f"from-{key_of(mirror_url)[:6]}"] = _item("mirror", {"url": mirror_url})
 
 
-def entry_text(dataset: Dataset) -> str:
-    """A dataset as a registry file."""
-    document = tomlkit.document()
-    for key, value in dump_entry(dataset).items():
-        document[key] = _item(key, value)
-    return tomlkit.dumps(document)
+def save_entry(path: Path, dataset: Dataset) -> None:
+    """Write a dataset as a registry file."""
+    with _entry_of(dataset, path.parent, f"{path.stem}.txt") as entry:
+        document = tomlkit.document()
+        for key, value in entry.items():
+            document[key] = _item(key, value)
+        fs.write_atomically(path, tomlkit.dumps(document).encode())
+
+
+@contextmanager
+def _entry_of(dataset: Dataset, folder: Path, list_path: str) -> Iterator[dict[str, Any]]:
+    """The entry's table. A long list of files takes its place once the table is saved."""
+    path = folder / list_path
+    if not is_long(dataset.files):
+        yield dump_entry(dataset)
+        fs.remove(path)
+        return
+    data, table = dump_list(dataset.files, list_path)
+    if pending_name(path).exists():  # from a run that was killed, and perhaps the only good list
+        with suppress(UsageError, OSError):
+            _settle_pending(path, folder)
+    fs.write_atomically(pending_name(path), data)
+    yield dump_entry(dataset._replace(files=())) | {"file_list": table}
+    fs.replace(pending_name(path), path)
+
+
+def _settle_pending(path: Path, folder: Path) -> None:
+    sha256 = digest_file(pending_name(path)).sha256
+    if any(sha256 in read_text(entry) for entry in folder.glob("*.toml")):
+        fs.replace(pending_name(path), path)
+
+
+def _update(tables: Any, name: str, entry: dict[str, Any]) -> None:
+    """Change only what differs, so that comments stay."""
+    old = tables.get(name)
+    if old is None or ("files" in old, "file_list" in old) != (
+        "files" in entry,
+        "file_list" in entry,
+    ):
+        tables[name] = _item("entry", entry)
+    elif "files" in entry:
+        _update_files(old["files"], entry["files"])
+    else:
+        for key in ("version", "file_list"):
+            if key in entry:
+                old[key] = _item(key, entry[key])
+
+
+def _update_files(tables: Any, files: list[dict[str, Any]]) -> None:
+    wanted = {file["name"]: file for file in files}
+    for index in reversed(range(len(tables))):
+        if (file := wanted.pop(inner_path(tables[index]["name"]), None)) is None:
+            del tables[index]
+            continue
+        for key in ("size", *HEX_LENGTHS, "urls", "contents", "unpack"):
+            if key not in file:
+                tables[index].pop(key, None)
+            elif tables[index].get(key) != file[key]:
+                tables[index][key] = _item(key, file[key])
+    is_inline = isinstance(tables, tomlkit.items.Array)
+    for file in wanted.values():
+        tables.append(_inline(file) if is_inline else _item("file", file))
 
 
 def _item(key: str, value: Any) -> Any:
@@ -88,7 +141,7 @@ def _item(key: str, value: Any) -> Any:
         for name, inner in value.items():
             table[name] = _inline(inner) if key == "splits" else _item(name, inner)
         return table
-    if key == "files":
+    if key == "files" and isinstance(value, list):
         tables = tomlkit.aot()
         for inner in value:
             tables.append(_item("file", inner))

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
-from urllib.parse import urlsplit
 
+from dsfetch.catalog.file_spec import checked_path, dump_file, parse_file
 from dsfetch.catalog.tables import Table
-from dsfetch.digest import HEX_LENGTHS, is_hex
-from dsfetch.model import Dataset, FileSpec, Variant, inner_path, is_dataset_name
-from dsfetch.text import without_login
+from dsfetch.model import Dataset, FileSpec, Variant, is_dataset_name, is_version
 
 _TEXTS = ("description", "homepage", "licence", "citation", "notes", "manual")
 _LISTS = ("splits", "classes", "keep_first")
-_PIN_KEYS = ("name", "size", *HEX_LENGTHS)
-_FILE_KEYS = ("urls", "unpack", "subfolder", "splits", "variants", "optional", "contents")
 _READ_OPTIONS = {
     "reader": str,
     "label_key": str,
@@ -25,22 +22,22 @@ NAME_RULE = "Use up to 64 letters, digits, `-`, `_` and `.`."
 
 
 def parse_entry(name: str, table: Table) -> Dataset:
-    if not is_dataset_name(name):
+    """`name` may be NAME@VERSION."""
+    bare, at, version = name.partition("@")
+    if not is_dataset_name(bare) or (at and not is_version(version)):
         raise table.error(name, "is not a valid dataset name", NAME_RULE)
-    table.allow("format", *_TEXTS, *_LISTS, "read", "variants", "files")
+    table.allow("format", *_TEXTS, *_LISTS, "read", "variants", "files", "file_list")
     variants = {key: _parse_variant(inner) for key, inner in table.named_tables("variants")}
     read = _parse_read(table.table("read"))
-    file_tables = table.tables("files")
-    if not file_tables:
-        raise table.error("files", "is missing", "Add a [[files]] table with a name and a sha256.")
-    files = [_parse_file(inner, variants) for inner in file_tables]
-    _check_distinct(files, file_tables)
-    # An entry need not list the splits that its files or its reader already name.
-    named = [*table.texts("splits"), *read.get("splits", ()), *(s for f in files for s in f.splits)]
+    named = [*table.texts("splits"), *read.get("splits", ())]
+    files = _parse_files(table, variants)
+    if isinstance(files, tuple):  # an entry need not list the splits that its files name
+        named += (split for file in files for split in file.splits)
     texts: dict[str, Any] = {key: table.text(key) for key in _TEXTS}
     return Dataset(
-        name=name,
-        files=tuple(files),
+        name=bare,
+        version=version,
+        files=files,
         splits=tuple(dict.fromkeys(named)),
         classes=table.texts("classes"),
         keep_first=table.texts("keep_first"),
@@ -48,6 +45,21 @@ def parse_entry(name: str, table: Table) -> Dataset:
         variants=variants,
         **texts,
     )
+
+
+def _parse_files(table: Table, variants: dict[str, Variant]) -> Sequence[FileSpec]:
+    file_tables = table.tables("files")
+    if "file_list" in table.values:
+        from dsfetch.catalog.file_list import open_list
+
+        if file_tables:
+            raise table.error("files", "cannot stand beside `file_list`", "Use `dsfetch add`.")
+        return open_list(table.table("file_list"))
+    if not file_tables:
+        raise table.error("files", "is missing", "Add a [[files]] table with a name and a sha256.")
+    files = [parse_file(inner, variants) for inner in file_tables]
+    _check_distinct(files, file_tables)
+    return tuple(files)
 
 
 def _parse_variant(table: Table) -> Variant:
@@ -66,74 +78,8 @@ def _parse_read(table: Table) -> dict[str, Any]:
             raise split.error("images", "is missing")
         for key in split.values:
             for path in split.texts(key):
-                _checked_path(split, key, path)
+                checked_path(split, key, path)
     return table.values
-
-
-def _parse_file(table: Table, variants: dict[str, Variant]) -> FileSpec:
-    table.allow(*_PIN_KEYS, *_FILE_KEYS)
-    subfolder = table.text("subfolder")
-    for inner in (contents := table.tables("contents")):
-        inner.allow(*_PIN_KEYS)
-    return _parse_pin(table)._replace(
-        urls=tuple(dict.fromkeys(checked_url(table, "urls", url) for url in table.texts("urls"))),
-        unpack=table.get("unpack", bool, True),
-        subfolder=subfolder and _checked_path(table, "subfolder", subfolder),
-        splits=table.texts("splits"),
-        variants=table.among("variants", variants, "variants"),
-        optional=table.get("optional", bool, False),
-        contents=tuple(map(_parse_pin, contents)),
-    )
-
-
-def _parse_pin(table: Table) -> FileSpec:
-    if "name" not in table.values:
-        raise table.error("name", "is missing", "Every file needs a name and a hash.")
-    name = _checked_path(table, "name", table.get("name", str, ""))
-    hashes = {}
-    for algorithm, length in HEX_LENGTHS.items():
-        if algorithm in table.values:
-            hashes[algorithm] = table.text(algorithm).lower().removeprefix(f"{algorithm}:")
-            if not is_hex(hashes[algorithm], algorithm):
-                raise table.error(algorithm, f"must be {length} hex digits")
-    if not hashes:
-        raise table.error("sha256", "is missing", f"Give {name} a sha256, a sha1 or an md5.")
-    size = table.get("size", int, 0)
-    if size < 0:
-        raise table.error("size", "must not be negative")
-    return FileSpec(name, hashes, size if "size" in table.values else None)
-
-
-def _checked_path(table: Table, key: str, name: str) -> str:
-    path = inner_path(name)
-    if not path or "\n" in path or "\r" in path:
-        raise table.error(
-            key,
-            f"is {name!r}, which is not a path inside the dataset's folder",
-            "Use a relative path with no `..`.",
-        )
-    return path
-
-
-def is_url(text: str) -> bool:
-    try:
-        parts = urlsplit(text)
-        _ = parts.port
-    except ValueError:
-        return False
-    if parts.scheme in ("file", "package"):
-        return bool(parts.path)
-    return len(parts.scheme) > 1 and bool(parts.hostname)
-
-
-def checked_url(table: Table, key: str, url: str) -> str:
-    if not is_url(url):
-        raise table.error(
-            key,
-            f"holds {without_login(url)!r}, which is not a URL",
-            "Start it with https://, http:// or file://.",
-        )
-    return url
 
 
 def _check_distinct(files: list[FileSpec], tables: list[Table]) -> None:
@@ -150,28 +96,10 @@ def dump_entry(dataset: Dataset) -> dict[str, Any]:
     table |= {key: list(getattr(dataset, key)) for key in _LISTS}
     table["read"] = dict(dataset.read)
     table["variants"] = {name: _dump_variant(value) for name, value in dataset.variants.items()}
-    table["files"] = [_dump_file(file) for file in dataset.files]
+    table["files"] = [dump_file(file) for file in dataset.files]
     return {key: value for key, value in table.items() if value}
 
 
 def _dump_variant(variant: Variant) -> dict[str, Any]:
     table: dict[str, Any] = {} if variant.classes is None else {"classes": list(variant.classes)}
     return table | ({"read": dict(variant.read)} if variant.read else {})
-
-
-def _dump_file(file: FileSpec) -> dict[str, Any]:
-    table: dict[str, Any] = {"name": file.name}
-    if file.size is not None:
-        table["size"] = file.size
-    table |= file.hashes
-    if not file.unpack:
-        table["unpack"] = False
-    rest = {
-        "subfolder": file.subfolder,
-        "splits": list(file.splits),
-        "variants": list(file.variants),
-        "optional": file.optional,
-        "urls": [without_login(url) for url in file.urls],
-        "contents": [_dump_file(inner) for inner in file.contents],
-    }
-    return table | {key: value for key, value in rest.items() if value}

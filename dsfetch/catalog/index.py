@@ -34,12 +34,36 @@ class Listed(NamedTuple):
 class Index:
     datasets: dict[str, Dataset] = field(default_factory=dict)
     files: dict[str, Listed] = field(default_factory=dict)  # by path
+    # These have keys of their own in the file, which older clients pass over.
+    versions: dict[str, Dataset] = field(default_factory=dict)  # the others, by NAME@VERSION
+    packs: dict[str, Listed] = field(default_factory=dict)
+
+    @property
+    def entries(self) -> list[Dataset]:
+        """Each name's current version comes after its others."""
+        return [*self.versions.values(), *self.datasets.values()]
+
+    def add_entry(self, entry: Dataset, *, is_current: bool) -> None:
+        current = self.datasets.get(entry.name)
+        if current and not is_current and current.version != entry.version:
+            self.versions[entry.full_name] = entry
+            return
+        if current and current.version:
+            self.versions[current.full_name] = current
+        self.versions.pop(entry.full_name, None)
+        self.datasets[entry.name] = entry
 
     def to_json(self) -> bytes:
-        body = {
+        body: dict[str, Any] = {
             "datasets": {name: dump_entry(self.datasets[name]) for name in sorted(self.datasets)},
             "files": {path: self.files[path]._asdict() for path in sorted(self.files)},
         }
+        added = {
+            "current": {name: e.version for name, e in sorted(self.datasets.items()) if e.version},
+            "versions": {name: dump_entry(entry) for name, entry in self.versions.items()},
+            "packs": {path: self.packs[path]._asdict() for path in sorted(self.packs)},
+        }
+        body |= {key: value for key, value in added.items() if value}
         return json.dumps({_KEY: FORMAT, "checksum": _checksum(body), **body}, indent=1).encode()
 
     def to_sums(self) -> bytes:
@@ -63,12 +87,20 @@ def parse_index(data: bytes, source: str) -> Index:
         if stated != _checksum(body):
             raise ValueError("its checksum is wrong")
         files = {path: Listed(**listed) for path, listed in body["files"].items()}
-        for path, listed in files.items():
+        packs = {path: Listed(**listed) for path, listed in body.get("packs", {}).items()}
+        for path, listed in (files | packs).items():
             is_sound = is_hex(listed.sha256, "sha256") and is_hex(listed.pin, listed.algorithm)
             if not path or inner_path(path) != path or not is_sound:
                 raise ValueError(f"it lists {path!r} wrongly")
-        tables = Table(body, source).named_tables("datasets")
-        return Index({name: parse_entry(name, table) for name, table in tables}, files)
+        whole, current = Table(body, source), body.get("current", {})
+        datasets = {
+            name: parse_entry(f"{name}@{current[name]}" if name in current else name, table)
+            for name, table in whole.named_tables("datasets")
+        }
+        versions = {
+            name: parse_entry(name, table) for name, table in whole.named_tables("versions")
+        }
+        return Index(datasets, files, versions, packs)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as exc:
         raise DataError(f"{source} is damaged: {exc}.", hint="Write it again.") from exc
 

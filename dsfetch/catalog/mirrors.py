@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
-from dsfetch.catalog.entry import checked_url, is_url
+from dsfetch.catalog.file_spec import checked_url, is_url
 from dsfetch.catalog.settings import SHIPPED, Settings
 from dsfetch.catalog.tables import Table
 from dsfetch.errors import UsageError

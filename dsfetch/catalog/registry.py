@@ -3,86 +3,162 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from dsfetch.catalog.entry import parse_entry
 from dsfetch.catalog.settings import PROJECT_FILE, Settings
 from dsfetch.catalog.tables import Table, read_table
 from dsfetch.errors import UsageError
-from dsfetch.model import Dataset, loose
-from dsfetch.text import nearest
+from dsfetch.model import Dataset, loose, split_name
+from dsfetch.text import nearest, some
+
+_Key = tuple[str, str]  # the loose name, and the version
+
+
+class _Definition(NamedTuple):
+    spelling: str  # NAME or NAME@VERSION
+    where: Table | Path
+
+    @property
+    def path(self) -> Path:
+        return self.where if isinstance(self.where, Path) else Path(self.where.source)
 
 
 class Registry:
+    """A version is an entry called NAME@VERSION. NAME itself may then say only `version = "V"`."""
+
     def __init__(self, settings: Settings, last_folders: Sequence[Path] = ()) -> None:
         self._settings = settings
         self._last_folders = last_folders
-        self._parsed: dict[str, Dataset] = {}
+        self._parsed: dict[_Key, Dataset] = {}
+        self._complaints: set[str] = set()
 
     @cached_property
-    def _sources(self) -> dict[str, tuple[str, Table | Path]]:
-        """Each dataset's name and where it is defined, by loose name. The first source wins."""
-        sources: dict[str, tuple[str, Table | Path]] = {}
+    def _definitions(self) -> dict[_Key, _Definition]:
+        """The first source of each name wins."""
+        found: dict[_Key, _Definition] = {}
         if project := self._settings.project:
             for name, table in project.named_tables("datasets"):
-                if sources.setdefault(loose(name), (name, table))[0] != name:
-                    raise table.error("", f"has the same name as {sources[loose(name)][0]}")
+                first = found.setdefault(_key(name), _Definition(name, table)).spelling
+                if first != name:
+                    raise table.error("", f"has the same name as {first}")
         for folder in (
             *self._settings.registry_folders,
             *filter(os.path.isdir, self._last_folders),
         ):
             for file in sorted(os.listdir(folder)):
                 if file.lower().endswith(".toml") and _is_entry(file):
-                    sources.setdefault(loose(file[:-5]), (file[:-5], folder / file))
-        return sources
+                    found.setdefault(_key(file[:-5]), _Definition(file[:-5], folder / file))
+        return found
 
     def reload(self) -> None:
-        self.__dict__.pop("_sources", None)
+        self._settings.reload()
+        self.__dict__.pop("_definitions", None)
         self._parsed.clear()
 
-    def __contains__(self, name: str) -> bool:
-        return loose(name.partition(":")[0]) in self._sources
+    def __contains__(self, text: str) -> bool:
+        key = _key(text)
+        return key in self._definitions or (not key[1] and bool(self.versions(text)))
 
     def __iter__(self) -> Iterator[Dataset]:
-        return map(self.entry, self.names())
+        """Every entry that can be read, with each of its versions."""
+        for name in self.names():
+            entries = map(self.readable, [name, *(f"{name}@{v}" for v in self.versions(name))])
+            yield from {entry.version: entry for entry in entries if entry}.values()
+
+    def readable(self, name: str, *, with_files: bool = True) -> Dataset | None:
+        """An entry, or None with a warning: one damaged entry must not stop work on others."""
+        try:
+            entry = self.entry(name)
+            if with_files:
+                iter(entry.files)
+            return entry
+        except (UsageError, OSError) as error:
+            from dsfetch import progress
+
+            message = error.message if isinstance(error, UsageError) else f"{error}."
+            if message not in self._complaints:
+                self._complaints.add(message)
+                progress.warn(f"Left out {name}: {message}")
+            return None
 
     def names(self) -> list[str]:
-        return sorted(name for name, _ in self._sources.values())
+        """Without versions."""
+        spellings = {key[0]: found.spelling for key, found in reversed(self._definitions.items())}
+        return sorted(spelling.partition("@")[0] for spelling in spellings.values())
+
+    def versions(self, text: str) -> list[str]:
+        name = _key(text)[0]
+        own = (found for key, found in self._definitions.items() if key[0] == name and key[1])
+        return [found.spelling.partition("@")[2] for found in own]
+
+    def other_names(self, entry: Dataset) -> list[str]:
+        """How to name the other versions, and the bundles that pinned the same name differently."""
+        versions = [f"{entry.name}@{v}" for v in self.versions(entry.name) if v != entry.version]
+        renamed = re.compile(re.escape(entry.name[:50]) + "-[0-9a-f]{6}")
+        return versions + [
+            found.spelling
+            for found in self._definitions.values()
+            if renamed.fullmatch(found.spelling) and found.path.parent in self._last_folders
+        ]
 
     def project_names(self) -> list[str]:
         project = self._settings.project
-        return [name for name, _ in project.named_tables("datasets")] if project else []
+        names = (name for name, _ in project.named_tables("datasets")) if project else ()
+        return list(dict.fromkeys(name.partition("@")[0] for name in names))
 
-    def source(self, name: str) -> Path:
+    def source(self, text: str) -> Path:
         """The file that defines a dataset."""
-        source = self._sources[loose(name)][1]
-        return source if isinstance(source, Path) else Path(source.source)
+        return self._definitions[self._find(text)].path
 
-    def entry(self, name: str) -> Dataset:
+    def entry(self, text: str) -> Dataset:
         """A dataset with all of its variants."""
-        key = loose(name)
-        if key not in self._sources:
-            if os.path.exists(name):
-                hint = "Use `dsfetch import` for a known dataset, or `dsfetch add` for your own."
-                raise UsageError(f"{name} is a path, not a dataset's name.", hint=hint)
-            raise UsageError(
-                f"No dataset is named {name!r}.",
-                hint=f"{nearest(name, self.names())}`dsfetch list` shows them all.",
-            )
+        key = self._find(text)
         if key not in self._parsed:
-            spelling, source = self._sources[key]
-            table = read_table(source) if isinstance(source, Path) else source
-            self._parsed[key] = parse_entry(spelling, table)
+            spelling, where = self._definitions[key]
+            table = read_table(where) if isinstance(where, Path) else where
+            if "version" in table.values and not key[1]:
+                table.allow("format", "version")
+                if (key[0], table.text("version").casefold()) not in self._definitions:
+                    raise table.error(
+                        "version", f"names no entry {spelling}@{table.text('version')}"
+                    )
+                self._parsed[key] = self.entry(f"{spelling}@{table.text('version')}")
+            else:
+                self._parsed[key] = parse_entry(spelling, table)
         return self._parsed[key]
 
     def resolve(self, name: str) -> Dataset:
-        """The dataset that NAME or NAME:VARIANT means."""
+        """The dataset that NAME[@VERSION][:VARIANT] means."""
         if not isinstance(name, str):
             raise TypeError(f"A dataset's name is a str, not a {type(name).__name__}.")
-        name, _, variant = (name, "", "") if os.path.isabs(name) else name.partition(":")
-        return self.entry(name).choose(variant)
+        return self.entry(name).choose(split_name(name)[2])
+
+    def _find(self, text: str) -> _Key:
+        if (key := _key(text)) in self._definitions:
+            return key
+        name, version, _ = split_name(text)
+        if (versions := self.versions(text)) and not version:
+            return key[0], versions[-1].casefold()
+        if version and name in self:
+            hint = f"Its versions: {some(versions, 20)}." if versions else "It has no versions."
+            raise UsageError(f"{name} has no version {version!r}.", hint=hint)
+        if os.path.exists(text):
+            hint = "Use `dsfetch import` for a known dataset, or `dsfetch add` for your own."
+            raise UsageError(f"{text} is a path, not a dataset's name.", hint=hint)
+        raise UsageError(
+            f"No dataset is named {name!r}.",
+            hint=f"{nearest(name, self.names())}`dsfetch list` shows them all.",
+        )
+
+
+def _key(text: str) -> _Key:
+    name, version, _ = split_name(text)
+    return loose(name), version.casefold()
 
 
 def _is_entry(file: str) -> bool:

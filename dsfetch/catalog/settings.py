@@ -51,6 +51,11 @@ class Settings:
         check_keywords(options)
         self.options = options
 
+    def reload(self) -> None:
+        """Read the project's file again, which another process may have changed."""
+        for name in ("project_file", "project", "local_tables", "tables"):
+            self.__dict__.pop(name, None)
+
     @cached_property
     def cache(self) -> Path:
         chosen = self.options.get("cache") or os.environ.get("DSFETCH_HOME")

@@ -48,6 +48,12 @@ def show(*lines: object) -> None:
         print(printable(str(line)))
 
 
+def show_some(lines: Sequence[str], limit: int = 20) -> None:
+    show(*lines[:limit])
+    if len(lines) > limit:
+        show(f"... and {len(lines) - limit:,} more. --json lists them all.")
+
+
 def show_json(value: object, *, one_line: bool = False) -> None:
     print(json.dumps(value, indent=None if one_line else 2, default=str))
 

@@ -7,9 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
+from dsfetch import fs
 from dsfetch.archives.compression import HEAD, Codec, codec_of, head_of, open_content
 from dsfetch.archives.members import is_tar, is_zip
-from dsfetch.errors import DataError, LocalError
+from dsfetch.errors import DataError, LocalError, UsageError
 from dsfetch.formats import not_data
 from dsfetch.formats.arrays import idx, npy
 from dsfetch.formats.caffe import binary
@@ -62,7 +63,12 @@ def _folder(path: Path) -> FormatName:
         return "lmdb"
     if (path / "leftImg8bit").is_dir():
         return "cityscapes"
-    return "images" if any(pictures.images_in(path)) else "folder"
+    names = (entry.name.lower() for entry in fs.walk(path) if not entry.name.startswith("."))
+    if any(name.endswith(pictures.SUFFIXES) for name in names):
+        return "images"
+    with suppress(UsageError):  # the pictures may all be behind links
+        return "images" if any(pictures.images_in(path)) else "folder"
+    return "folder"
 
 
 def _content(head: bytes, start: bytes) -> FormatName | None:

@@ -23,14 +23,17 @@ def write_bundle(
 ) -> Index:
     index = Index()
     blobs: dict[str, Blob] = {}
-    for entry, files in contents.choose(session, names, include_gated=include_gated):
+    for entry, files, is_current in contents.choose(session, names, include_gated=include_gated):
         ensure_blobs(session, entry, files)
-        index.datasets[entry.name] = entry
+        index.add_entry(entry, is_current=is_current)
+        named = contents.by_name(index, entry)
         for file in files:
             held = session.blobs.held(file)
             if held is None:
                 raise _damaged(file.name)
-            for path, listed, blob in contents.placements(entry.name, held):
+            for path, listed, blob in contents.placements(
+                entry.name, held, is_named=file.name in named
+            ):
                 index.files[path], blobs[path] = listed, blob
     if not blobs:
         raise UsageError("There is nothing to bundle.", hint="Name a dataset.")
@@ -39,7 +42,7 @@ def write_bundle(
         described = index.to_json()
         _add(tar, INDEX_FILE, len(described), [described])
         for path, listed in index.files.items():
-            with open(blobs[path].path, "rb") as source:
+            with open(blobs[path].location, "rb") as source:
                 if _add(tar, path, listed.size, fs.chunks_of(source)) != listed.sha256:
                     raise _damaged(path)
             advance(listed.size)

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dsfetch import progress
-from dsfetch.catalog.index import Listed
+from dsfetch.catalog.index import Index, Listed
+from dsfetch.catalog.packs import Pack, packs_of
 from dsfetch.errors import UsageError
 from dsfetch.model import Dataset, FileSpec
 from dsfetch.store.blobs import Blob, Held
 from dsfetch.text import some
+from dsfetch.workspace.cache_keys import variants_of
 from dsfetch.workspace.presence import Presence, presence
 from dsfetch.workspace.session import Session
 
@@ -18,16 +21,18 @@ from dsfetch.workspace.session import Session
 class Share(NamedTuple):
     entry: Dataset
     files: list[FileSpec]
+    is_current: bool  # the version that the bare name means here
 
 
 def choose(session: Session, names: Sequence[str], *, include_gated: bool) -> list[Share]:
     """Named datasets with their usual files and any others cached; or else, all that is cached."""
+    registry = session.registry
     wanted: dict[str, set[str]] = {}
-    for dataset in map(session.registry.resolve, names):
-        wanted.setdefault(dataset.name, set()).update(file.name for file in dataset.select())
+    for dataset in map(registry.resolve, names):
+        wanted.setdefault(dataset.full_name, set()).update(file.name for file in dataset.select())
     shares = []
-    for entry in map(session.registry.entry, wanted) if names else session.registry:
-        usual = wanted.get(entry.name, ())
+    for entry in map(registry.entry, wanted) if names else registry:
+        usual = wanted.get(entry.full_name, ())
         levels = presence(session, entry)
         files = [f for f in entry.files if f.name in usual or levels[f.name] >= Presence.CONTENT]
         dropped = sorted(name for name, level in levels.items() if level is Presence.UNPACKED)
@@ -43,8 +48,9 @@ def choose(session: Session, names: Sequence[str], *, include_gated: bool) -> li
                 raise UsageError(message, hint=hint)
             progress.warn(f"{message} It is left out. {hint}")
         elif files:
-            shares.append(Share(entry, files))
-    return shares
+            current = registry.readable(entry.name, with_files=False)
+            shares.append(Share(entry, files, not current or current.version == entry.version))
+    return sorted(shares, key=lambda share: not share.is_current)
 
 
 def named_path(dataset: str, file: FileSpec) -> str:
@@ -56,8 +62,33 @@ def hash_paths(listed: Listed) -> list[str]:
     return [f"by-hash/{value}" for value in dict.fromkeys((listed.sha256, listed.pin))]
 
 
-def placements(dataset: str, held: Held) -> Iterator[tuple[str, Listed, Blob]]:
+def by_name(index: Index, entry: Dataset) -> set[str]:
+    """The files of an entry that lie under their names. Those of other versions lie by hash."""
+    current = index.datasets.get(entry.name, entry)
+    pins = {file.name: file.pin for file in current.files}
+    return {file.name for file in entry.files if pins.get(file.name) == file.pin}
+
+
+def packs_for(entry: Dataset) -> list[Pack]:
+    return [pack for dataset in variants_of(entry) for pack in packs_of(dataset.files)]
+
+
+def pack_bytes(session: Session, pack: Pack) -> bytes | None:
+    """None if the cache lacks a member."""
+    pieces = []
+    for member in pack.members:
+        if (found := session.blobs.read_small(member.pin)) is None:
+            return None
+        pieces.append(found[1])
+    return b"".join(pieces)
+
+
+def placements(dataset: str, held: Held, *, is_named: bool) -> Iterator[tuple[str, Listed, Blob]]:
     for piece, blob in held.pieces:
-        listed = Listed(blob.sha256, blob.path.stat().st_size, dataset, piece.pin.hex)
-        for path in hash_paths(listed) if held.content_only else [named_path(dataset, piece)]:
+        listed = Listed(blob.sha256, os.path.getsize(blob.location), dataset, piece.pin.hex)
+        for path in (
+            hash_paths(listed)
+            if held.content_only or not is_named
+            else [named_path(dataset, piece)]
+        ):
             yield path, listed, blob

@@ -12,17 +12,20 @@ from typing import Unpack
 from dsfetch import progress
 from dsfetch.catalog.index import INDEX_FILE, SUMS_FILE, Index, Listed, parse_index
 from dsfetch.catalog.settings import Options
+from dsfetch.digest import digest_of
 from dsfetch.errors import DataError, DsfetchError, UnavailableError, UsageError, local_errors
 from dsfetch.fs import StrPath
 from dsfetch.mirror import contents
 from dsfetch.mirror.contents import Share, named_path
 from dsfetch.mirror.destination import Destination, Stored, is_abandoned_write, open_destination
 from dsfetch.mirror.upload import Outcome, Upload, digest_at, upload, upload_remotely
-from dsfetch.model import FileSpec, loose
+from dsfetch.model import FileSpec, loose, split_name
 from dsfetch.workspace.arguments import as_list
 from dsfetch.workspace.folders import ensure_blobs
 from dsfetch.workspace.presence import can_share
 from dsfetch.workspace.session import Session
+
+_LISTED = 20
 
 
 @dataclass
@@ -54,7 +57,7 @@ def sync(
     index = _read_index(target, stored, must_exist=check)
     if check:
         held = {loose(listed.dataset) for listed in index.files.values()}
-        if absent := [name for name in as_list(names) if loose(name.partition(":")[0]) not in held]:
+        if absent := [name for name in as_list(names) if loose(split_name(name)[0]) not in held]:
             raise DataError(
                 f"{target.address} does not have {', '.join(absent)}.", hint="Sync without --check."
             )
@@ -64,17 +67,26 @@ def sync(
         hint = "Name the datasets: dsfetch mirror sync DEST mnist"
         raise UsageError("The cache holds nothing to put in a mirror.", hint=hint)
     report = SyncReport()
+    if prune:  # a version that is dropped must not keep the names
+        shared = {share.entry.full_name for share in shares}
+        index.datasets = {n: e for n, e in index.datasets.items() if e.full_name in shared}
+        index.versions = {n: e for n, e in index.versions.items() if n in shared}
+    for share in shares:
+        index.add_entry(share.entry, is_current=share.is_current)
     uploads = list(_uploads(shares, index, stored, target.address))
     if executor is None:
         for share in shares:
-            files = [task.file for task in uploads if task.entry.name == share.entry.name]
+            own = (task for task in uploads if task.entry.full_name == share.entry.full_name)
+            files = [
+                t.file for t in own if not (t.has_content and can_share(session, t.entry, [t.file]))
+            ]
             ensure_blobs(session, share.entry, files)
     for outcome in _run(session, uploads, executor):
         index.files |= outcome.listed
         report.written += outcome.written
-    index.datasets |= {share.entry.name: share.entry for share in shares}
-    report.removed = _trim(index, shares) if prune else []
-    if uploads or not _is_current(target, index, stored):
+    report.written += _write_packs(session, target, index, shares, stored)
+    report.removed = _trim(index) if prune else []
+    if report.written or uploads or not _is_current(target, index, stored):
         _write_index(session, target, index)
     # Only now, so that no index ever lists a file that is gone.
     for path in [*filter(is_abandoned_write, stored), *filter(stored.get, report.removed)]:
@@ -108,16 +120,26 @@ def _uploads(
             return False
         return (listed.pin, listed.size) == (piece.pin.hex, found.size) and found.time <= indexed_at
 
-    for entry, files in shares:
+    planned = set()
+    for entry, files, _ in shares:
+        named = contents.by_name(index, entry)
         for file in files:
-            path = named_path(entry.name, file)
-            if not is_there(path, file):
+            is_named = file.name in named
+            path = named_path(entry.name, file) if is_named else f"by-hash/{file.pin.hex}"
+            if not is_there(path, file) and path not in planned:
+                planned.add(path)
                 has_content = bool(file.contents) and all(
                     is_there(f"by-hash/{part.pin.hex}", part) for part in file.contents
                 )
                 alone = entry._replace(files=(file,), read={}, variants={})
                 yield Upload(
-                    address, alone, file, path in stored, index.files.get(path), has_content
+                    address,
+                    alone,
+                    file,
+                    path in stored,
+                    index.files.get(path),
+                    has_content,
+                    is_named,
                 )
 
 
@@ -158,20 +180,52 @@ def _run(session: Session, uploads: list[Upload], executor: Executor | None) -> 
             pool.shutdown(cancel_futures=True)
 
 
-def _trim(index: Index, shares: list[Share]) -> list[str]:
-    """Drop from the index all but the current pins of `shares`, and return what went."""
-    index.datasets = {share.entry.name: share.entry for share in shares}
-    files = [(name, file) for name, entry in index.datasets.items() for file in entry.files]
-    pins = {named_path(name, file): file.pin.hex for name, file in files}
-    content_pins = {part.pin.hex for _, file in files for part in file.contents}
+def _trim(index: Index) -> list[str]:
+    """Drop from the index the files that none of its entries pins, and return their paths."""
+    pins: dict[str, str] = {}
+    by_hash: set[str] = set()
+    for entry in index.entries:
+        named = contents.by_name(index, entry)
+        for file in entry.files:
+            by_hash.update(part.pin.hex for part in file.contents)
+            if file.name in named:
+                pins[named_path(entry.name, file)] = file.pin.hex
+            else:
+                by_hash.add(file.pin.hex)
+    packs = {pack.path for entry in index.entries for pack in contents.packs_for(entry)}
 
     def is_needed(path: str, listed: Listed) -> bool:
-        return pins.get(path) == listed.pin or (path not in pins and listed.pin in content_pins)
+        return pins.get(path) == listed.pin or (
+            path.startswith("by-hash/") and listed.pin in by_hash
+        )
 
     removed = [path for path, listed in index.files.items() if not is_needed(path, listed)]
+    removed += index.packs.keys() - packs
     for path in removed:
-        del index.files[path]
+        del (index.files if path in index.files else index.packs)[path]
     return removed
+
+
+def _write_packs(
+    session: Session,
+    target: Destination,
+    index: Index,
+    shares: list[Share],
+    stored: dict[str, Stored],
+) -> list[str]:
+    written = []
+    for entry, _, _ in shares:
+        for pack in contents.packs_for(entry):
+            path = pack.path
+            is_there = path in written or (path in stored and stored[path].size == pack.size)
+            if not (is_there and path in index.packs) and (
+                data := contents.pack_bytes(session, pack)
+            ):
+                _put_bytes(session, target, path, data)
+                sha256 = digest_of(data).sha256
+                index.packs[path] = Listed(sha256, len(data), entry.name, sha256)
+                written.append(path)
+    return written
 
 
 def _is_current(target: Destination, index: Index, stored: dict[str, Stored]) -> bool:
@@ -184,16 +238,21 @@ def _is_current(target: Destination, index: Index, stored: dict[str, Stored]) ->
 
 
 def _write_index(session: Session, target: Destination, index: Index) -> None:
+    _put_bytes(session, target, SUMS_FILE, index.to_sums())
+    _put_bytes(session, target, INDEX_FILE, index.to_json())
+
+
+def _put_bytes(session: Session, target: Destination, path: str, data: bytes) -> None:
     with session.cache.scratch() as scratch:
-        for name, data in ((SUMS_FILE, index.to_sums()), (INDEX_FILE, index.to_json())):
-            (scratch / name).write_bytes(data)
-            target.put(scratch / name, name)
+        (scratch / "file").write_bytes(data)
+        target.put(scratch / "file", path)
 
 
 def _audit(target: Destination, index: Index, stored: dict[str, Stored]) -> SyncReport:
     problems = []
-    with progress.bar("Checking", sum(listed.size for listed in index.files.values())) as advance:
-        for path, listed in index.files.items():
+    everything = index.files | index.packs
+    with progress.bar("Checking", sum(listed.size for listed in everything.values())) as advance:
+        for path, listed in everything.items():
             if path not in stored:
                 problems.append(f"\n  {path} is missing")
             elif digest_at(target, path).sha256 != listed.sha256:
@@ -201,5 +260,8 @@ def _audit(target: Destination, index: Index, stored: dict[str, Stored]) -> Sync
             advance(listed.size)
     if problems:
         hint = "Delete the damaged files there, then run `dsfetch mirror sync` again."
-        raise DataError(f"{target.address} is damaged:{''.join(problems)}", hint=hint)
+        more = f"\n  and {len(problems) - _LISTED:,} more" * (len(problems) > _LISTED)
+        raise DataError(
+            f"{target.address} is damaged:{''.join(problems[:_LISTED])}{more}", hint=hint
+        )
     return SyncReport(files=len(index.files))

@@ -25,6 +25,7 @@ class Upload(NamedTuple):
     exists: bool | None  # whether something is under the file's name; None if unknown
     listed: Listed | None  # what the index says is there
     has_content: bool  # its unpacked content is there
+    is_named: bool  # it goes under its name, and not by its hash
 
 
 class Outcome(NamedTuple):
@@ -45,7 +46,7 @@ def upload(session: Session, task: Upload) -> Outcome:
     entry, file = task.entry, task.file
     path = named_path(entry.name, file)
     outcome = Outcome({}, [])
-    if task.exists or (task.exists is None and path in target.listing()):
+    if task.is_named and (task.exists or (task.exists is None and path in target.listing())):
         found = digest_at(target, path, file.hashes if task.listed else HEX_LENGTHS)
         if found.meets(file.pin):
             return Outcome({path: Listed(found.sha256, found.size, entry.name, file.pin.hex)}, [])
@@ -55,7 +56,7 @@ def upload(session: Session, task: Upload) -> Outcome:
     for _ in range(2):  # hashing may show that the cached copy is damaged
         ensure_blobs(session, entry, [file])
         if held := session.blobs.held(file, rehash=True):
-            for place, listed, blob in placements(entry.name, held):
+            for place, listed, blob in placements(entry.name, held, is_named=task.is_named):
                 target.put(blob.path, place)
                 outcome.listed[place] = listed
                 outcome.written.append(place)

@@ -3,114 +3,243 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple, Unpack
 from urllib.parse import quote
 
-from dsfetch import fs, progress
+from dsfetch import progress
 from dsfetch.archives.kinds import unpacked_name
 from dsfetch.catalog import editing
 from dsfetch.catalog.checksums import read_checksums
-from dsfetch.catalog.entry import NAME_RULE, is_url
+from dsfetch.catalog.entry import NAME_RULE
+from dsfetch.catalog.file_list import as_saved
+from dsfetch.catalog.file_spec import is_url
 from dsfetch.catalog.index import INDEX_FILE, parse_index
-from dsfetch.catalog.settings import PROJECT_FILE
-from dsfetch.errors import UsageError
-from dsfetch.model import Dataset, FileSpec, inner_path, is_dataset_name, loose
-from dsfetch.store.blobs import Blob
-from dsfetch.text import some, without_login
-from dsfetch.workspace.arguments import existing_path
+from dsfetch.catalog.mirrors import Mirror
+from dsfetch.catalog.settings import PROJECT_FILE, Options
+from dsfetch.digest import digest_file
+from dsfetch.errors import UsageError, local_errors
+from dsfetch.fs import StrPath
+from dsfetch.model import Dataset, FileSpec, is_dataset_name, is_version, loose, split_name
+from dsfetch.store.blobs import SMALL, Blob
+from dsfetch.store.holds import Holder
+from dsfetch.store.locks import locked
+from dsfetch.text import plural, some, without_login
+from dsfetch.workspace.arguments import as_list, existing_path
+from dsfetch.workspace.cache_keys import variants_of
+from dsfetch.workspace.detours import read_url
+from dsfetch.workspace.keeping.holding import hold, journal
+from dsfetch.workspace.own_files import difference, files_under, is_same
 from dsfetch.workspace.session import Session
 from dsfetch.workspace.urls import file_at, pin_by_download
 
-_CLUTTER = {".git", ".DS_Store", "Thumbs.db", "__MACOSX", "__pycache__", PROJECT_FILE}
+_UNVERSIONED = "unversioned"
 
 
-def project_file(session: Session) -> Path:
-    return session.settings.project_file or Path.cwd() / PROJECT_FILE
+class AddReport(NamedTuple):
+    name: str  # with its version, if it has one
+    project_file: Path
+    files: int
+    added: list[str]  # these three are since the pins that the bare name meant before
+    changed: list[str]
+    removed: list[str]
 
 
-def pin_registered(session: Session, name: str) -> Dataset:
-    if name not in session.registry and (offered := _from_a_mirror(session, name)):
-        editing.save_dataset(project_file(session), offered)
-        return offered
-    dataset = session.registry.entry(name.partition(":")[0])
-    if variant := session.registry.resolve(name).variant:  # it becomes the project's default
-        dataset = dataset._replace(
-            variants={variant: dataset.variants[variant], **dataset.variants}
-        )
-    if _in_project(session, dataset.name) is None:
-        editing.save_dataset(project_file(session), dataset)
-    return dataset
+class _Wish(NamedTuple):
+    name: str
+    version: str
+    base_url: str | None
+    unpack: bool
+    force: bool
+    is_exact: bool  # the given files are the whole dataset
 
 
-def add_own(
-    session: Session,
+@local_errors()
+def add(
     name: str,
-    sources: Sequence[str],
+    sources: StrPath | Iterable[StrPath] | None = None,
     *,
-    listing: str | None,
-    base_url: str | None,
-    unpack: bool,
-    force: bool,
-) -> Dataset:
-    """Pin URLs, files, folders and a checksum list. Files of an existing entry are kept."""
-    if not is_dataset_name(name):
+    listing: StrPath | None = None,
+    base_url: str | None = None,
+    unpack: bool = True,
+    replace: bool = False,
+    force: bool = False,
+    **options: Unpack[Options],
+) -> AddReport:
+    """Pin files, folders, URLs or a checksum list in the project's dsfetch.toml.
+
+    The files of an existing entry are kept, unless `replace` is set or `name` is NAME@VERSION.
+    With no sources, this pins a registered dataset, or one that a named mirror lists.
+    """
+    session = Session(options)
+    if not (given := as_list(sources)) and not listing:
+        return _pin_registered(session, name)
+    bare, at, version = name.partition("@")
+    if not is_dataset_name(bare) or (at and not is_version(version)):
         raise UsageError(f"{name!r} is not a valid name for a dataset.", hint=NAME_RULE)
     if base_url and not is_url(base_url):
         raise UsageError(f"{without_login(base_url)!r} is not a URL.", hint="Correct --base-url.")
-    old = _in_project(session, name)
-    if old is None and name in session.registry:
+    wish = _Wish(bare, version, base_url, unpack, force, replace or bool(version))
+    return _add_own(session, wish, given, read_checksums(existing_path(listing)) if listing else [])
+
+
+def _add_own(session: Session, wish: _Wish, sources: list[str], new: list[FileSpec]) -> AddReport:
+    old = _in_project(session, wish.name)
+    if old is None and wish.name in session.registry:
         progress.warn(
-            f"In this project, {name} now hides the registry's dataset of that name. If these are "
-            f"its files, delete the entry from {PROJECT_FILE} and use `dsfetch import` instead."
+            f"In this project, {wish.name} now hides the registry's dataset of that name. If these "
+            f"are its files, delete the entry from {PROJECT_FILE} and use `dsfetch import` instead."
         )
-    new = read_checksums(existing_path(listing)) if listing else []
-    for source in sources:
-        is_remote = is_url(source) or "://" in source
-        new += [_pin_url(session, source)] if is_remote else _pin_paths(session, source)
-    files = {file.name: file for file in (old.files if old else ())}
-    names = {*files, *(file.name for file in new)}
-    changed = []
-    for file in new:
-        if base_url and not file.urls:
-            file = file._replace(urls=(f"{base_url.removesuffix('/')}/{quote(file.name)}",))
-        has_twin = unpacked_name(file.name) != file.name and unpacked_name(file.name) in names
-        file = file._replace(unpack=unpack and not has_twin)
-        known = files.setdefault(file.name, file)
-        if known.hashes.get(file.pin.algorithm) == file.pin.hex:
-            files[file.name] = known._replace(urls=tuple(dict.fromkeys(known.urls + file.urls)))
-        else:
-            changed.append(file.name)
-            files[file.name] = known._replace(
-                hashes=file.hashes, size=file.size, urls=file.urls or known.urls, contents=()
+    place = os.path.realpath(_project_file(session))
+    paths: dict[str, str] = {}  # by sha256
+    with journal(session, Holder(wish.name, wish.version, place)):
+        for source in sources:
+            is_remote = is_url(source) or "://" in source
+            new += (
+                [_pin_url(session, source)]
+                if is_remote
+                else _pin_paths(session, source, old, paths)
             )
-    if changed and not force:
-        raise UsageError(
-            f"{name} would pin two versions of {some(changed)}.",
-            hint="Add --force to keep the newer one. If two different files have the same name, "
-            "add the folder that holds them.",
+        with _editing_alone(session):
+            old = _in_project(session, wish.name)
+            dataset = _merged(session, wish, old, new)
+            # Its own pins would otherwise be lost, now that the bare name means a version.
+            earlier = (
+                [old._replace(version=_UNVERSIONED)]
+                if old and wish.version and not old.version
+                else []
+            )
+            for entry in (*earlier, dataset):
+                for form in variants_of(as_saved(entry)):
+                    hold(session, form, place)
+            for sha256, path in paths.items():  # an `rm` may have taken one before it was held
+                if not os.path.exists(Blob(session.cache.home, sha256).location):
+                    session.blobs.commit_copy(path)
+            editing.save_datasets(_project_file(session), [*earlier, dataset])
+    if earlier:
+        progress.note(f"The earlier pins are kept as {earlier[0].full_name}.")
+    if old and not wish.is_exact and any(map(os.path.isdir, map(os.path.expanduser, sources))):
+        _warn_of_files_gone(old, new, sources)
+    return _report(session, dataset, old)
+
+
+def _merged(session: Session, wish: _Wish, old: Dataset | None, new: list[FileSpec]) -> Dataset:
+    before = {file.name: file for file in old.files} if old else {}
+    files = {} if wish.is_exact else dict(before)
+    names = {*files, *(file.name for file in new)}
+    clashes = []
+    for file in new:
+        if wish.base_url and not file.urls:
+            file = file._replace(urls=(f"{wish.base_url.removesuffix('/')}/{quote(file.name)}",))
+        has_twin = (plain := unpacked_name(file.name)) != file.name and plain in names
+        file = file._replace(unpack=wish.unpack and not has_twin)
+        known = files.get(file.name) or before.get(file.name) or file
+        if is_same(known, file):
+            files[file.name] = known._replace(urls=tuple(dict.fromkeys(known.urls + file.urls)))
+            continue
+        clashes += [file.name] * (file.name in files)
+        urls = file.urls or known.urls
+        files[file.name] = known._replace(
+            hashes=file.hashes, size=file.size, urls=urls, contents=()
         )
-    dataset = (old or Dataset(name, ()))._replace(files=tuple(files.values()))
-    editing.save_dataset(project_file(session), dataset)
+    if clashes and not wish.force:
+        raise UsageError(
+            f"{wish.name} would pin two versions of {some(clashes)}.",
+            hint="Add --force to keep the newer one, or --replace to pin only what you give. If "
+            "two different files have the same name, add the folder that holds them.",
+        )
+    dataset = (old or Dataset(wish.name, ()))._replace(
+        files=tuple(files.values()), version=wish.version
+    )
+    if wish.version and (same := _in_project(session, dataset.full_name)):
+        if any(difference(same.files, dataset.files)) and not wish.force:
+            hint = "Choose a new version, or add --force to change this one."
+            raise UsageError(f"{same.full_name} already pins other files.", hint=hint)
+        dataset = same._replace(files=dataset.files)
     return dataset
 
 
-def _from_a_mirror(session: Session, name: str) -> Dataset | None:
+def _warn_of_files_gone(old: Dataset, new: list[FileSpec], sources: list[str]) -> None:
+    if gone := difference(old.files, new).removed:
+        progress.warn(
+            f"{old.name} still pins {plural(len(gone), 'file')} not found in {some(sources, 3)}: "
+            f"{some(gone, 5)}.\n"
+            f"To drop such files, add --replace, or name a version: {old.name}@VERSION"
+        )
+
+
+def _pin_registered(session: Session, name: str) -> AddReport:
+    with _editing_alone(session):
+        offered, mirror = ([], None) if name in session.registry else _from_a_mirror(session, name)
+        if not offered:
+            entry = session.registry.entry(name)
+            if variant := session.registry.resolve(name).variant:  # the project's default
+                entry = entry._replace(
+                    variants={variant: entry.variants[variant], **entry.variants}
+                )
+            offered = [entry]
+        old = _in_project(session, offered[-1].name)
+        if mirror or _in_project(session, offered[-1].full_name) is None:
+            editing.save_datasets(_project_file(session), offered, _url_to_save(session, mirror))
+            session.registry.reload()
+    return _report(session, offered[-1], old)
+
+
+def _from_a_mirror(session: Session, text: str) -> tuple[list[Dataset], Mirror | None]:
     """A dataset that only a named mirror's index knows. Adding it is how the user trusts it."""
+    name, version, _ = split_name(text)
     for mirror in (mirror for mirror in session.mirrors.named if mirror.url):
-        file = pin_by_download(session, file_at([mirror.url + INDEX_FILE], None))
-        blob = Blob(session.cache.home, file.pin.hex)
-        index = parse_index(blob.path.read_bytes(), f"The index of {mirror.id}")
-        session.blobs.drop(blob)
-        for entry in index.datasets.values():
-            if loose(entry.name) == loose(name):
-                return entry
-    return None
+        index = parse_index(read_url(session, mirror.url + INDEX_FILE), f"The index of {mirror.id}")
+        offered = [
+            entry
+            for entry in index.entries
+            if loose(entry.name) == loose(name)
+            and version.casefold() in ("", entry.version.casefold())
+        ]
+        if offered:
+            return offered, mirror
+    return [], None
+
+
+def _url_to_save(session: Session, mirror: Mirror | None) -> str:
+    """So that a plain `get` finds the files. A mirror that the settings define needs no entry."""
+    if mirror is None or any(known.url == mirror.url for known in session.mirrors.known):
+        return ""
+    if mirror.url != without_login(mirror.url):
+        progress.warn("The mirror's login is not saved. Put it in ~/.netrc.")
+    return without_login(mirror.url)
+
+
+@contextmanager
+def _editing_alone(session: Session) -> Iterator[None]:
+    path = _project_file(session)
+    with locked(session.cache, os.path.realpath(path), f"editing {path}"):
+        session.registry.reload()
+        yield
+
+
+def _project_file(session: Session) -> Path:
+    return session.settings.project_file or Path.cwd() / PROJECT_FILE
 
 
 def _in_project(session: Session, name: str) -> Dataset | None:
-    is_there = loose(name) in map(loose, session.registry.project_names())
-    return session.registry.entry(name) if is_there else None
+    registry = session.registry
+    is_there = name in registry and registry.source(name) == session.settings.project_file
+    return registry.entry(name) if is_there else None
+
+
+def _report(session: Session, dataset: Dataset, old: Dataset | None) -> AddReport:
+    changes = difference(old.files if old else (), dataset.files)
+    if not any(mirror.url for mirror in session.mirrors.named) and not all(
+        f.urls for f in dataset.files
+    ):
+        progress.note(
+            "Some files have no URL. Other people can get them by import, a bundle or a mirror. "
+            "If they are online, add them again with --base-url."
+        )
+    return AddReport(dataset.full_name, _project_file(session), len(dataset.files), *changes)
 
 
 def _pin_url(session: Session, url: str) -> FileSpec:
@@ -119,28 +248,25 @@ def _pin_url(session: Session, url: str) -> FileSpec:
     return pin_by_download(session, file_at([url], None))
 
 
-def _pin_paths(session: Session, source: str) -> list[FileSpec]:
+def _pin_paths(
+    session: Session, source: str, old: Dataset | None, paths: dict[str, str]
+) -> list[FileSpec]:
     """Hash a file, or all under a folder, and copy them to the cache so that `get` works here."""
+    large = {file.name: file for file in old.files if (file.size or 0) > SMALL} if old else {}
     files = []
-    with progress.bar(f"Hashing {source}", None) as advance:
-        for name, path in _files_under(existing_path(source)):
-            if inner_path(name) != name or not name.isprintable():
-                raise UsageError(
-                    f"{path} has a name that other systems cannot use.", hint="Rename it."
-                )
-            digest = session.blobs.commit_copy(path)
+    with progress.bar(f"Hashing {source}", None) as advance, session.blobs.grouping():
+        for name, path in files_under(existing_path(source)):
+            # A large file that seems unchanged is only read, and not copied again.
+            digest = (
+                digest_file(path)
+                if name in large and large[name].size == os.path.getsize(path)
+                else None
+            )
+            if digest is None or not session.blobs.find(digest.pin, rehash=True):
+                digest = session.blobs.commit_copy(path, digest)
             files.append(FileSpec(name, digest.hashes, digest.size))
+            paths[digest.sha256] = path
             advance(digest.size)
     if not files:
         raise UsageError(f"{source} holds no file.", hint="Check the path.")
     return files
-
-
-def _files_under(path: Path) -> Iterator[tuple[str, Path]]:
-    if not path.is_dir():
-        yield path.name, path
-        return
-    for entry in fs.walk(path):
-        parts = os.path.relpath(entry, path).split(os.sep)
-        if _CLUTTER.isdisjoint(parts):
-            yield "/".join(parts), Path(entry)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, Unpack
 
+from dsfetch import progress
 from dsfetch.catalog.settings import Options
 from dsfetch.errors import UsageError, local_errors
 from dsfetch.fs import StrPath
 from dsfetch.model import Dataset, FileSpec
+from dsfetch.text import some
 from dsfetch.workspace.arguments import as_list
 from dsfetch.workspace.cache_keys import packed
 from dsfetch.workspace.folders import ensure_folder
@@ -18,7 +20,7 @@ from dsfetch.workspace.session import Session
 
 class Selection(NamedTuple):
     dataset: Dataset
-    files: list[FileSpec]
+    files: Sequence[FileSpec]
     layout: str | None
 
 
@@ -52,6 +54,10 @@ def select(
     layout: str | None,
 ) -> Selection:
     dataset = session.registry.resolve(name)
+    if "@" not in name and (others := session.registry.other_names(dataset)):
+        source = session.registry.source(dataset.full_name)
+        meaning = dataset.full_name if dataset.version else f"the one in {source}"
+        progress.note(f"{dataset.name} means {meaning}. Also here: {some(others)}.")
     if layout:
         from dsfetch.workspace import layouts
 

@@ -4,11 +4,21 @@ from __future__ import annotations
 
 from typing import Any
 
+from dsfetch.errors import local_errors
+from dsfetch.fs import StrPath
 from dsfetch.model import Dataset, FileSpec
+from dsfetch.operations.list import versions_of
 from dsfetch.store.cache import FORMAT
 from dsfetch.workspace.cache_keys import folder_name
 from dsfetch.workspace.presence import Presence, presence, state_of
 from dsfetch.workspace.session import Session
+
+
+@local_errors()
+def info(name: str | None = None, *, cache: StrPath | None = None) -> dict[str, Any]:
+    """What `dsfetch info --json` prints: a dataset's facts or, with no name, the paths in use."""
+    session = Session({"cache": cache})
+    return details(session, session.registry.resolve(name)) if name else paths(session)
 
 
 def details(session: Session, dataset: Dataset) -> dict[str, Any]:
@@ -28,7 +38,8 @@ def details(session: Session, dataset: Dataset) -> dict[str, Any]:
         "splits": list(dataset.splits),
         "classes": list(dataset.classes),
         "loadable": bool(dataset.read),
-        "entry": str(session.registry.source(dataset.name)),
+        "entry": str(session.registry.source(dataset.full_name)),
+        **versions_of(session, dataset),
         "cached": state == "complete",
         "state": state,
         "folder": next((str(folder) for folder in folders if folder.is_dir()), None),

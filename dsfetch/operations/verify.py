@@ -12,8 +12,8 @@ from dsfetch.catalog.settings import Options
 from dsfetch.errors import DataError, UnavailableError, local_errors
 from dsfetch.text import plural, quoted
 from dsfetch.workspace.arguments import as_list
-from dsfetch.workspace.damage import Damage, check_each
-from dsfetch.workspace.inventory import Inventory, take_inventory
+from dsfetch.workspace.keeping.damage import Damage, check_each, is_repaired
+from dsfetch.workspace.keeping.inventory import Inventory, check_known, take_inventory
 from dsfetch.workspace.session import Session
 
 _LISTED = 10
@@ -36,13 +36,14 @@ def verify(
     """
     session = Session(options)
     report = check(session, as_list(names), repair=repair)
-    raise_for_damage(session, report, as_list(names))
+    raise_for_damage(session, report, as_list(names), was_repair=repair)
     return report
 
 
 def check(session: Session, names: list[str], *, repair: bool) -> VerifyReport:
+    check_known(session, names)
     for name in names:
-        if not any(take_inventory(session, [name], session.cache.roots)):
+        if not any(take_inventory(session, [name], session.cache.roots)[:2]):
             raise UnavailableError(f"{name} is not in the cache.", hint=f"Run: dsfetch get {name}")
     report = VerifyReport()
     damage = list(_find_damage(take_inventory(session, names, session.cache.roots), report))
@@ -51,19 +52,28 @@ def check(session: Session, names: list[str], *, repair: bool) -> VerifyReport:
 
         ours = [item for item in damage if item.owner.root == session.cache.home]
         repair_damage(session, ours)
-        report.repaired = [item.path for item in ours]
-        damage = [item for item in damage if item.owner.root != session.cache.home]
+        repaired = dict.fromkeys(item.path for item in ours if is_repaired(item))
+        report.repaired = list(repaired)
+        damage = [item for item in damage if item.path not in repaired]
     report.damaged = [(item.path, item.problem) for item in damage]
     return report
 
 
-def raise_for_damage(session: Session, report: VerifyReport, names: list[str]) -> None:
+def raise_for_damage(
+    session: Session, report: VerifyReport, names: list[str], *, was_repair: bool
+) -> None:
     if not report.damaged:
         return
     lines = [f"Damage in {plural(len(report.damaged), 'file')}:"]
     lines += [f"  {path} {problem}" for path, problem in report.damaged[:_LISTED]]
+    lines += [f"  and {len(report.damaged) - _LISTED:,} more"] * (len(report.damaged) > _LISTED)
     command = " ".join(["dsfetch verify --repair", *map(quoted, names)])
     hint = f"Run: {command}"
+    if was_repair:
+        hint = (
+            "No good copy is here, and no entry here says where to download one. Run the `get`, "
+            "`add` or `import` that brought these files again."
+        )
     if not any(path.is_relative_to(session.cache.home) for path, _ in report.damaged):
         hint = f"You can only read that cache. Its owner should run: {command}"
     raise DataError("\n".join(lines), hint=hint)

@@ -40,7 +40,7 @@ class Cache:
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         """A private folder on the cache's disk, so that a rename can publish from it."""
-        with fs.staging_folder(self.folder("staging")) as folder:
+        with fs.staging_folder(self.folder("staging")) as folder, fs.marked_in_use(folder):
             yield folder
 
     def discard(self, path: Path) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -27,7 +28,7 @@ class Locks:
         """Take the lock named `key`, and return what unlocks it. Or say who is busy with `what`."""
         import filelock
 
-        descriptor = _open(self._cache.folder("locks") / key_of(key))
+        descriptor = _open(path := self._cache.folder("locks") / key_of(key))
 
         def unlock() -> None:
             _sign(descriptor, "")
@@ -35,7 +36,7 @@ class Locks:
                 filelock.unlock_descriptor(descriptor)
             os.close(descriptor)
 
-        if _try_lock(descriptor, self._cache):
+        if _try_lock(descriptor, self._cache) and _is_still_at(path, descriptor):
             _sign(descriptor, owner.this_process())
             return unlock
         holder = _holder(descriptor)
@@ -44,6 +45,20 @@ class Locks:
             self._announced.add(message)
             progress.note(message)
         return None
+
+
+def remove_unused(cache: Cache) -> None:
+    """Delete the lock files that nobody holds. At worst, a download then happens twice."""
+    for path in fs.children(cache.home / "locks"):
+        with suppress(OSError):
+            descriptor = _open(path)
+            try:
+                if _try_lock(descriptor, cache) and sys.platform != "win32":
+                    path.unlink()
+            finally:
+                os.close(descriptor)
+            if sys.platform == "win32":  # which refuses while any process has it open
+                path.unlink()
 
 
 @contextmanager
@@ -55,6 +70,12 @@ def locked(cache: Cache, key: str, what: str) -> Iterator[None]:
         yield
     finally:
         unlock()
+
+
+def _is_still_at(path: Path, descriptor: int) -> bool:
+    with suppress(FileNotFoundError):
+        return os.path.samestat(path.stat(), os.fstat(descriptor))
+    return False
 
 
 def _open(path: Path) -> int:

@@ -14,6 +14,9 @@ from dsfetch.digest import digest_file, key_of
 from dsfetch.store.cache import Cache
 from dsfetch.windows import long_path
 
+DISTRUST = 2_000_000_000  # nanoseconds added to the time of a damaged file
+NO_STAMP = 64 << 10  # a blob this small is hashed as quickly as its stamp could be read
+
 
 class Record(NamedTuple):
     """What a file was when it was verified. A blob's size and time are in its stamp alone."""
@@ -24,37 +27,53 @@ class Record(NamedTuple):
 
 
 def looks_intact(cache: Cache, root: Path, folder: str, records: Mapping[str, Record]) -> bool:
+    return not changed_files(cache, root, folder, records, only_first=True)
+
+
+def changed_files(
+    cache: Cache,
+    root: Path,
+    folder: str,
+    records: Mapping[str, Record],
+    *,
+    only_first: bool = False,
+    remember: bool = True,
+) -> list[str]:
     """Compare sizes and times, and hash only a file whose time has changed, once."""
     base = os.path.join(root, folder, "")
     stamp: dict[str, list[int]] | None = None
-    renewed = False
-    for name, record in records.items():
+    changed, renewed = [], False
+    for name, (sha256, size, mtime_ns) in records.items():
         try:
             status = os.stat(long_path(base + name))
-            seen = [status.st_size, status.st_mtime_ns]
-            if seen == [record.size, record.mtime_ns]:
+            if status.st_mtime_ns == mtime_ns and status.st_size == size:
                 continue
-            if record.size not in (-1, status.st_size):
-                return False
-            if stamp is None:
-                stamp = _read_stamp(cache, root, folder, records)
-            if stamp.get(name) != seen:
-                if digest_file(base + name).sha256 != record.sha256:
-                    return False
-                stamp[name], renewed = seen, True
+            if size == -1 and status.st_size <= NO_STAMP:
+                if digest_file(base + name).sha256 == sha256:
+                    continue
+            elif size in (-1, status.st_size):
+                seen = [status.st_size, status.st_mtime_ns]
+                stamp = _read_stamp(cache, root, folder, records) if stamp is None else stamp
+                if stamp.get(name) == seen:
+                    continue
+                if digest_file(base + name).sha256 == sha256:
+                    stamp[name], renewed = seen, True
+                    continue
         except OSError as exc:
             if fs.is_shortage(exc):
                 raise
-            return False
-    if stamp and renewed:
+        changed.append(name)
+        if only_first:
+            break
+    if stamp and renewed and remember:
         write_stamp(cache, root, folder, records, stamp)
-    return True
+    return changed
 
 
-def damage(folder: Path, name: str, record: Record) -> str:
+def damage(folder: fs.StrPath, name: str, record: Record) -> str:
     """What is wrong with a file, by hashing it; nothing if it is right."""
     try:
-        digest = digest_file(folder / name)
+        digest = digest_file(os.path.join(folder, name))
     except (FileNotFoundError, NotADirectoryError):
         return "is missing"
     except OSError as exc:
@@ -69,7 +88,7 @@ def damage(folder: Path, name: str, record: Record) -> str:
 def distrust(path: Path) -> None:
     """Make a damaged file fail its stamp from now on. It stays until something replaces it."""
     try:
-        changed = path.stat().st_mtime_ns + 2_000_000_000
+        changed = path.stat().st_mtime_ns + DISTRUST
         os.utime(path, ns=(changed, changed))
     except OSError:
         fs.remove(path)
@@ -84,7 +103,7 @@ def write_stamp(
 ) -> None:
     # A stamp only saves time, so a cache that cannot be written to is no failure.
     with suppress(OSError):
-        path = cache.folder("stamps") / _stamp_name(folder, records, root != cache.home and root)
+        path = cache.folder("stamps") / stamp_name(folder, records, root != cache.home and root)
         fs.write_atomically(path, json.dumps(stamp).encode(), durable=False)
 
 
@@ -92,9 +111,9 @@ def _read_stamp(
     cache: Cache, root: Path, folder: str, records: Mapping[str, Record]
 ) -> dict[str, list[int]]:
     """The stamp of the cache that holds the files, overlaid with ours for that cache."""
-    paths = [root / "stamps" / _stamp_name(folder, records, None)]
+    paths = [root / "stamps" / stamp_name(folder, records, None)]
     if root != cache.home:
-        paths.append(cache.home / "stamps" / _stamp_name(folder, records, root))
+        paths.append(cache.home / "stamps" / stamp_name(folder, records, root))
     stamp: dict[str, list[int]] = {}
     for path in paths:
         with suppress(OSError, ValueError, TypeError):
@@ -102,6 +121,6 @@ def _read_stamp(
     return stamp
 
 
-def _stamp_name(folder: str, records: Mapping[str, Record], foreign_root: object) -> str:
+def stamp_name(folder: str, records: Mapping[str, Record], foreign_root: object) -> str:
     hashes = [record.sha256 for record in records.values()]
     return key_of(folder, hashes, str(foreign_root or ""))

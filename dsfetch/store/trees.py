@@ -1,7 +1,7 @@
 """Folders made from blobs: a dataset's files, or a split's arrays.
 
 A tree grows by parts. Each part is built aside and renamed in, and its manifest is written last:
-with no manifest, a part does not exist.
+with no manifest, a part does not exist. Many parts that are each one plain file share a manifest.
 """
 
 from __future__ import annotations
@@ -13,8 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from dsfetch import fs
-from dsfetch.digest import CHUNK, key_of
+from dsfetch import fs, progress
+from dsfetch.digest import CHUNK, digest_file, key_of
 from dsfetch.errors import DataError
 from dsfetch.store import stamps
 from dsfetch.store.cache import Cache
@@ -22,12 +22,23 @@ from dsfetch.store.stamps import Record
 from dsfetch.windows import long_path
 
 KINDS = ("datasets", "arrays")
+_BATCH, _BATCH_FROM, _LARGEST_BATCH = "batch-", 17, 20_000
+_ADDING = "adding"
+RESCUED = "rescued"
 
 
 class Manifest(NamedTuple):
     part: str
     sources: list[str]  # the sha256 of each blob that it was made from
     files: dict[str, Record]
+    renamed: dict[str, str] | None = None  # in a batch: the part of each file not named like it
+
+    def parts(self) -> Iterator[Manifest]:
+        if self.renamed is None:
+            yield self
+            return
+        for name, record in self.files.items():
+            yield Manifest(self.renamed.get(name, name), [record.sha256], {name: record})
 
 
 class Part(NamedTuple):
@@ -62,7 +73,15 @@ class Tree(NamedTuple):
         return [path for path in fs.children(self.manifest_folder) if path.suffix == ".json"]
 
     def manifests(self) -> Iterator[Manifest]:
-        return filter(None, map(read_manifest, self.manifest_paths()))
+        """One for each part."""
+        whole = filter(None, map(read_manifest, self.manifest_paths()))
+        return iter({one.part: one for manifest in whole for one in manifest.parts()}.values())
+
+    def unfinished(self) -> set[str]:
+        """The files that a killed process may have moved in, before it could list them."""
+        with suppress(OSError, ValueError, TypeError):
+            return set(json.loads((self.manifest_folder / _ADDING).read_bytes()))
+        return set()
 
     def has(self, part: str) -> bool:
         """Whether a part is complete and its files look as they did."""
@@ -72,8 +91,23 @@ class Tree(NamedTuple):
         )
 
     def missing(self, parts: Iterable[str]) -> set[str]:
-        is_begun = self.manifest_folder.exists()
-        return {part for part in parts if not (is_begun and self.has(part))}
+        wanted = set(parts)
+        names = self._manifest_names()
+        for name in filter(_is_batch, names):
+            wanted.difference_update(self._intact_in(name))
+        listed = (part for part in wanted if _manifest_name(part) in names) if names else ()
+        return wanted - {part for part in listed if self.has(part)}
+
+    def listed(self, parts: Iterable[str]) -> set[str]:
+        """Those of `parts` that have a manifest, whatever the state of their files."""
+        names = self._manifest_names()
+        found = {part for part in parts if _manifest_name(part) in names} if names else set()
+        batches = (read_manifest(self.manifest_folder / name) for name in filter(_is_batch, names))
+        return found.union(one.part for batch in batches if batch for one in batch.parts())
+
+    def count_intact(self) -> int:
+        """How many parts are complete, for a caller that knows only how many there should be."""
+        return len({part for name in self._manifest_names() for part in self._intact_in(name)})
 
     def add(self, parts: Mapping[str, Part], built: Path, keep_first: Sequence[str] = ()) -> None:
         """Move in the folder `built`, which holds the files of these parts."""
@@ -86,20 +120,77 @@ class Tree(NamedTuple):
         ]
         if self.path.exists():
             self._settle_overlaps(manifests, built, keep_first)
-        with self.cache.scratch() as scratch:
-            (written := scratch / "manifests").mkdir()
+        self.cache.folder(self.name.partition("/")[0])
+        adding = [*self.unfinished(), *(name for manifest in manifests for name in manifest.files)]
+        fs.write_atomically(
+            self.manifest_folder / _ADDING, json.dumps(adding).encode(), durable=False
+        )
+        _merge(built, self.path)
+        is_plain = all(
+            manifest.sources == [r.sha256 for r in manifest.files.values()]
+            for manifest in manifests
+        )
+        if len(manifests) >= _BATCH_FROM and is_plain:
+            self._write_batches(manifests)
+        else:
             for manifest in manifests:
-                body = json.dumps(manifest._asdict()).encode()
-                fs.write_new(f"{written}{os.sep}{_manifest_name(manifest.part)}", body)
-            kind = self.name.partition("/")[0]
-            for folder in (kind, f"manifests/{kind}"):
-                self.cache.folder(folder)
-            _merge(built, self.path)
-            _merge(written, self.manifest_folder)
+                self._write(self.manifest_path(manifest.part), manifest)
+        fs.remove(self.manifest_folder / _ADDING)
+
+    def forget(self, parts: set[str]) -> None:
+        """Take parts out of the manifests, before they are made again."""
+        for name in (names := self._manifest_names()):
+            if _is_batch(name) and (batch := read_manifest(self.manifest_folder / name)):
+                renamed = batch.renamed or {}
+                kept = {f: r for f, r in batch.files.items() if renamed.get(f, f) not in parts}
+                if len(kept) < len(batch.files):
+                    self._write(self.manifest_folder / name, batch._replace(files=kept))
+        for name in (
+            names.intersection(map(_manifest_name, parts)) if len(parts) >= _BATCH_FROM else ()
+        ):
+            if (one := read_manifest(self.manifest_folder / name)) and len(one.files) == 1:
+                fs.remove(self.manifest_folder / name)
+
+    def rescue(self, name: str) -> Path:
+        """Move a file or folder of the user's out of the tree, to where nothing deletes it."""
+        folder = self.root / RESCUED / self.path.name
+        for target in (folder / name, *(folder / str(n) / name for n in range(2, 1000))):
+            with suppress(FileExistsError, NotADirectoryError):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                if not os.path.lexists(target) or _same_file_content(self.path / name, target):
+                    break
+        fs.replace(self.path / name, target)
+        return folder
 
     def remove(self) -> None:
+        self.cache.discard(self.path)  # first: without their manifests, files look like the user's
         self.cache.discard(self.manifest_folder)
-        self.cache.discard(self.path)
+
+    def _manifest_names(self) -> set[str]:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return {name for name in os.listdir(self.manifest_folder) if name.endswith(".json")}
+        return set()
+
+    def _intact_in(self, name: str) -> Iterable[str]:
+        if (manifest := read_manifest(self.manifest_folder / name)) is None:
+            return ()
+        changed = stamps.changed_files(self.cache, self.root, self.name, manifest.files)
+        if manifest.renamed is None:
+            return () if changed else [manifest.part]
+        intact = manifest.files.keys() - changed if changed else manifest.files.keys()
+        return [manifest.renamed.get(file, file) for file in intact] if manifest.renamed else intact
+
+    def _write_batches(self, manifests: list[Manifest]) -> None:
+        for start in range(0, len(manifests), _LARGEST_BATCH):
+            some = manifests[start : start + _LARGEST_BATCH]
+            files = {name: record for one in some for name, record in one.files.items()}
+            renamed = {name: one.part for one in some for name in one.files if name != one.part}
+            part = f"{_BATCH}{os.urandom(8).hex()}"
+            self._write(self.manifest_folder / f"{part}.json", Manifest(part, [], files, renamed))
+
+    def _write(self, path: Path, manifest: Manifest) -> None:
+        body = {key: value for key, value in manifest._asdict().items() if value is not None}
+        fs.write_atomically(path, json.dumps(body, separators=(",", ":")).encode(), durable=False)
 
     def _settle_overlaps(self, new: list[Manifest], built: Path, keep_first: Sequence[str]) -> None:
         """Refuse a path that another part holds with other bytes, before anything moves."""
@@ -116,11 +207,13 @@ class Tree(NamedTuple):
         if not taken:
             return
         parts = {manifest.part for manifest in new}
-        others = [manifest for manifest in self.manifests() if manifest.part not in parts]
+        known = list(self.manifests())
+        ours = self.unfinished().union(*(manifest.files for manifest in known))
+        others = [manifest for manifest in known if manifest.part not in parts]
         owners = {name: other for other in others for name in other.files}
         folded = {name.casefold(): other for name, other in owners.items()}
         folders = {str(up): other for name, other in owners.items() for up in _parents(name)}
-        for (part, _, files), name in taken:
+        for (part, _, files, _), name in taken:
             owner = owners.get(name)
             if owner and owner.files[name].sha256 == files[name].sha256:
                 continue
@@ -138,13 +231,24 @@ class Tree(NamedTuple):
                     f"{part} and {rival.part} hold different files at {name}.",
                     hint='In the entry, give one of them a folder of its own: subfolder = "NAME".',
                 )
+            self._clear_the_way(name, files[name], ours)
+
+    def _clear_the_way(self, name: str, new: Record, ours: set[str]) -> None:
+        """Rescue what the user has put where a new file goes."""
+        in_the_way = next((up for up in _parents(name) if (self.path / up).is_file()), name)
+        is_ours = in_the_way in ours and not (self.path / in_the_way).is_dir()
+        if is_ours or not self.name.startswith("datasets"):
+            return
+        if os.path.lexists(self.path / in_the_way) and stamps.damage(self.path, name, new):
+            folder = self.rescue(in_the_way)
+            progress.warn(f"Your {in_the_way} was in the way of the dataset's. It is in {folder}.")
 
 
 def find(cache: Cache, name: str, parts: Iterable[str]) -> Tree | None:
     """The first cache's tree that has all of `parts`."""
     wanted = list(parts)
     trees = (Tree(cache, root, name) for root in cache.roots)
-    return next((tree for tree in trees if all(map(tree.has, wanted))), None)
+    return next((tree for tree in trees if not tree.missing(wanted)), None)
 
 
 def everything(cache: Cache, root: Path) -> list[Tree]:
@@ -161,10 +265,22 @@ def everything(cache: Cache, root: Path) -> list[Tree]:
 def read_manifest(path: Path) -> Manifest | None:
     try:
         body = json.loads(path.read_bytes())
-        files = {name: Record(*record) for name, record in body["files"].items()}
-        return Manifest(body["part"], body["sources"], files)
+        files = dict(zip(body["files"], map(Record._make, body["files"].values()), strict=True))
+        manifest = Manifest(body["part"], body["sources"], files, body.get("renamed"))
+        # Joining fails for anything but text, and is much quicker than a test of each value.
+        "".join([manifest.part, *manifest.sources, *(manifest.renamed or {}).values()])
+        "".join(record.sha256 for record in files.values())
+        return None if "\0" in "".join(files) else manifest
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return None
+
+
+def _is_batch(name: str) -> bool:
+    return name.startswith(_BATCH)
+
+
+def _same_file_content(one: Path, other: Path) -> bool:
+    return one.is_file() and other.is_file() and digest_file(one) == digest_file(other)
 
 
 def _manifest_name(part: str) -> str:

@@ -77,7 +77,14 @@ class Board:
         self._controls.pop(stream, None)
 
     def _admit(self, job: Job, now: float) -> None:
-        download = self.policy.admit(job.file, job.groups, now, alone=job.batch.alone)
+        batch = job.batch
+        download = self.policy.admit(
+            job.file,
+            job.groups,
+            now,
+            alone=batch.alone,
+            optional=bool(batch.sink and batch.sink.is_optional),
+        )
         self.jobs[download], job.download = job, download
 
     def _task_for(self, action: Action) -> Task | None:

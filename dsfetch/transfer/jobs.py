@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import BinaryIO, Protocol
 
 from dsfetch import progress
 from dsfetch.digest import Digest
@@ -32,13 +32,26 @@ class Store(Protocol):
     def commit_group(self, files: Sequence[tuple[bytearray, Digest]]) -> None: ...
 
 
+class Sink(Protocol):
+    """Takes files that are only a way to get others. They have no pin, and are not stored."""
+
+    is_optional: bool  # there is another way, so a mirror that has not delivered is not waited for
+
+    def has(self, file: FileSpec) -> bool: ...
+
+    def take(self, file: FileSpec, stream: BinaryIO) -> None: ...
+
+
 class Batch:
     """Files that are asked for together."""
 
-    def __init__(self, advance: progress.Advance, *, alone: bool = False) -> None:
+    def __init__(
+        self, advance: progress.Advance, *, alone: bool = False, sink: Sink | None = None
+    ) -> None:
         """With `alone`, each file starts at once, and waits only for its own mirrors."""
         self.advance = advance
         self.alone = alone
+        self.sink = sink
         self.jobs: list[Job] = []
         self.done = threading.Event()
         self.on_done: Callable[[], None] = lambda: None
@@ -92,6 +105,16 @@ class Job:
     @property
     def spool_so_far(self) -> Spool | None:
         return getattr(self, "spool", None)
+
+    @property
+    def wrong_routes(self) -> list[Route]:
+        """After a failure: the routes that had other bytes."""
+        routes = (route for group in self.groups for route in group)
+        return [
+            route
+            for route, source in zip(routes, self.download.sources, strict=True)
+            if source.is_wrong
+        ]
 
     def shed(self) -> None:
         """Once it is settled. With 100,000 files, the memory counts."""

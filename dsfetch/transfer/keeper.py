@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 import shutil
 import threading
@@ -12,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from dsfetch.digest import Digest
-from dsfetch.errors import LocalError
+from dsfetch.errors import NoSpaceError
 from dsfetch.model import FileSpec
 from dsfetch.text import human_size
 from dsfetch.transfer import reports
@@ -62,7 +63,8 @@ class Keeper:
         download, file = job.download, job.file
         if not self._take_lock(job):
             return partial(self._policy.locked_out, download)
-        if file.hashes and self._store.has(file):
+        sink = job.batch.sink
+        if sink.has(file) if sink else file.hashes and self._store.has(file):
             job.batch.advance(file.size or 0)
             self.conclude(job)
             return None
@@ -84,8 +86,14 @@ class Keeper:
             found = f"{file.pin.algorithm}:{digest.hashes[file.pin.algorithm]}"
             return partial(self._policy.mismatched, download, found)
         self._name_wrong_mirrors(job)
-        job.batch.notes.say(reports.success(download, digest.size))
         data = job.spool.finish()
+        if sink := job.batch.sink:
+            self._board.tell(self._policy.verified, download)
+            with open(data, "rb") if isinstance(data, Path) else io.BytesIO(data) as stream:
+                sink.take(file, stream)
+            self.settle(job, digest)
+            return None
+        job.batch.notes.say(reports.success(download, digest.size))
         if isinstance(data, Path):
             self._board.tell(self._policy.verified, download)  # a slow sync holds up no other file
             self._store.commit(data, digest)
@@ -214,7 +222,7 @@ class Keeper:
 
     def _need_space(self, needed: int) -> None:
         if self._space_check and needed > (free := shutil.disk_usage(self._folder).free):
-            raise LocalError(
+            raise NoSpaceError(
                 f"Not enough space in {self._folder}: {human_size(needed)} needed, "
                 f"{human_size(free)} free.",
                 hint="Free some (`dsfetch gc`, `dsfetch rm NAME`), choose another disk with "

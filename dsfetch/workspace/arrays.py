@@ -9,6 +9,7 @@ from dsfetch.errors import UsageError
 from dsfetch.model import Dataset
 from dsfetch.store import trees
 from dsfetch.workspace.cache_keys import ARRAYS_PART, arrays_name
+from dsfetch.workspace.keeping.holding import hold, hold_if_possible
 from dsfetch.workspace.session import Session
 
 
@@ -30,6 +31,8 @@ def ensure_arrays(session: Session, dataset: Dataset, split: str) -> Path:
         )
     name = arrays_name(dataset, split)
     found = trees.find(session.cache, name, [ARRAYS_PART])
+    if found and found.root == session.cache.home:
+        hold_if_possible(session, dataset)
     return (found or _build_arrays(session, dataset, split, name)).path
 
 
@@ -43,6 +46,7 @@ def _build_arrays(session: Session, dataset: Dataset, split: str, name: str) -> 
     readers = {key: value for key, value in READERS.items() if isinstance(value, ArrayReader)}
     read = lookup(readers, dataset.read.get("reader", ""), "reader").read
     source = ensure_folder(session, dataset, dataset.select([split]))
+    hold(session, dataset)
     tree = trees.Tree(session.cache, session.cache.home, name)
     with locked(session.cache, name, f"converting {dataset.name}"):
         if not tree.has(ARRAYS_PART):

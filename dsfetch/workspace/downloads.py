@@ -13,6 +13,7 @@ from dsfetch.transfer.disk.partial import partial_key
 from dsfetch.transfer.jobs import Batch, Job
 from dsfetch.transfer.protocols.credentials import Credentials
 from dsfetch.transfer.scheduler import Scheduler
+from dsfetch.workspace.detours import get_as_content, get_packs
 from dsfetch.workspace.session import Session
 
 _OWN_LOCK_FROM = 1 << 20  # smaller files share one lock for their dataset
@@ -34,10 +35,19 @@ def download(session: Session, dataset: Dataset, files: Sequence[FileSpec]) -> d
         if len(files) > 1:
             progress.note(f"{dataset.label}: getting {len(files):,} files, {total_size(sizes)}.")
         with progress.bar(dataset.label if len(files) > 1 else files[0].name, total) as advance:
+            files = get_packs(
+                session, dataset, files, plan[files[0].name], _shared_lock(dataset), advance
+            )
             batch = Batch(advance)
             jobs = _add_jobs(batch, dataset, files, plan)
             scheduler.run(batch)
-    if failures := [(file, error) for file in files if (error := jobs[file.name].error)]:
+        failures = [
+            (file, error)
+            for file in files
+            if (error := jobs[file.name].error)
+            and not get_as_content(session, file, jobs[file.name].wrong_routes)
+        ]
+    if failures:
         raise _explain(dataset, failures)
     return {name: job.digest for name, job in jobs.items() if job.digest}
 
@@ -99,9 +109,13 @@ def _add_jobs(
         elif len(files) == 1 or (file.size or 0) > _OWN_LOCK_FROM:
             job = by_key[key] = batch.add(file, groups, key, file.name)
         else:
-            job = by_key[key] = batch.add(file, groups, f"files of {dataset.name}", dataset.name)
+            job = by_key[key] = batch.add(file, groups, _shared_lock(dataset), dataset.name)
         jobs[file.name] = job
     return jobs
+
+
+def _shared_lock(dataset: Dataset) -> str:
+    return f"files of {dataset.name}"
 
 
 def _explain(dataset: Dataset, failures: list[tuple[FileSpec, DsfetchError]]) -> DsfetchError:
@@ -146,7 +160,9 @@ def _out_of_reach(session: Session, dataset: Dataset, files: list[FileSpec]) -> 
         lines.append(f"  {file.name} ({human_size(file.size)})")
         lines += [f"    {url}" for url in session.mirrors.urls(dataset.name, file)[:3]]
     if len(files) > _FILES_LISTED:
-        lines.append(f"  and {len(files) - _FILES_LISTED:,} more: dsfetch info {dataset.label}")
+        lines.append(
+            f"  and {len(files) - _FILES_LISTED:,} more: dsfetch info {dataset.label} --json"
+        )
     if dataset.name == UNREGISTERED:
         hint = "Run the command with a network, or with --mirror FOLDER."
     elif not any(file.urls for file in files):
@@ -166,7 +182,13 @@ def _out_of_reach(session: Session, dataset: Dataset, files: list[FileSpec]) -> 
 
 
 def _manual_steps(dataset: Dataset, files: list[FileSpec]) -> str:
-    listing = "".join(f"\n     {file.name} ({human_size(file.size)})" for file in files)
+    listing = "".join(
+        f"\n     {file.name} ({human_size(file.size)})" for file in files[:_FILES_LISTED]
+    )
+    if len(files) > _FILES_LISTED:
+        listing += (
+            f"\n     and {len(files) - _FILES_LISTED:,} more: dsfetch info {dataset.label} --json"
+        )
     return (
         f"1. Sign in at {dataset.manual}\n2. Save these files:{listing}\n"
         "3. Run: dsfetch import PATH  (the files, or their folder)\n"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import posixpath
 from collections.abc import Sequence
@@ -10,41 +11,75 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dsfetch import fs, progress
-from dsfetch.errors import LocalError
-from dsfetch.model import Dataset, FileSpec
-from dsfetch.store import trees
+from dsfetch.errors import LocalError, NoSpaceError
+from dsfetch.model import Dataset, FileSpec, LongList
+from dsfetch.store import holds, leftovers, trees
 from dsfetch.store.blobs import Blob, Held
 from dsfetch.store.locks import locked
 from dsfetch.store.trees import Part, Tree
 from dsfetch.windows import long_path
 from dsfetch.workspace.cache_keys import folder_name
+from dsfetch.workspace.keeping.holding import hold, hold_if_possible, hold_path
 from dsfetch.workspace.session import Session
 
 if TYPE_CHECKING:
     from dsfetch.archives.safe_names import SafeNames
 
-# A smaller file is copied, so that either copy can repair the other.
+# A larger file that can be downloaded again shares its bytes with its folder. Any other is copied,
+# so that either copy can repair the other.
 _LINK_FROM = 64 << 20
 
 
 def ensure_folder(session: Session, dataset: Dataset, files: Sequence[FileSpec]) -> Path:
     """The dataset's folder, with at least `files` in it, downloaded and unpacked as needed."""
+    if found := _whole_long_list(session, dataset, files):
+        return found.path
     name = folder_name(dataset)
     if found := trees.find(session.cache, name, (file.name for file in files)):
+        if found.root == session.cache.home:
+            hold_if_possible(session, dataset)
         return found.path
     tree = Tree(session.cache, session.cache.home, name)
+    leftovers.reclaim(session.cache)
+    try:
+        _fill(session, tree, dataset, files)
+    except (NoSpaceError, OSError) as exc:
+        stored = {file.pin.hex[:32] for file in files if any(session.blobs.candidates(file.pin))}
+        is_full = not isinstance(exc, OSError) or exc.errno in (errno.ENOSPC, errno.EDQUOT)
+        if not (is_full and leftovers.reclaim(session.cache, stored, is_urgent=True)):
+            raise
+        _fill(session, tree, dataset, files)
+    return tree.path
+
+
+def _whole_long_list(session: Session, dataset: Dataset, files: Sequence[FileSpec]) -> Tree | None:
+    """The complete folder, found without reading a long list of files."""
+    if isinstance(files, LongList):
+        for name in holds.trees_of(hold_path(session, dataset))[:1]:
+            tree = Tree(session.cache, session.cache.home, name)
+            if tree.count_intact() == len(files):
+                return tree
+    return None
+
+
+def _fill(session: Session, tree: Tree, dataset: Dataset, files: Sequence[FileSpec]) -> None:
+    from dsfetch.store import changes
+
     notes = progress.FirstFew(progress.note)
     # A blob can prove damaged, or be removed by another process, between the two steps.
     for _ in range(3):
         files = _missing(tree, files)
         ensure_blobs(session, dataset, files)
-        with locked(session.cache, name, f"unpacking {dataset.name}"):
+        hold(session, dataset)
+        with locked(session.cache, tree.name, f"unpacking {dataset.name}"):
+            files = _missing(tree, files)
+            changes.before_restoring(tree, {file.name for file in files})
             names = _names_for(session, dataset)
-            files = _add_small(session, tree, dataset, _missing(tree, files), names)
+            files = _add_small(session, tree, dataset, files, names)
             files = [file for file in files if not _add(session, tree, dataset, file, names, notes)]
             names.report(dataset.label)
         if not files:
-            return tree.path
+            return
     raise LocalError(
         f"{files[0].name} disappears from {session.cache.home}, or changes there, each time.",
         hint="Check the disk, and that no other program cleans that folder.",
@@ -56,6 +91,7 @@ def ensure_blobs(session: Session, dataset: Dataset, files: Sequence[FileSpec]) 
     if missing := [file for file in files if not held_for_use(session, file)]:
         from dsfetch.workspace.downloads import download
 
+        hold(session, dataset)
         download(session, dataset, [_without_stand_in(file) for file in missing])
 
 
@@ -88,10 +124,14 @@ def _add_small(
 ) -> list[FileSpec]:
     """Copy in, in one step, the small files that need no unpacking. Returns the others."""
     parts: dict[str, Part] = {}
-    with session.cache.scratch() as scratch:
+    with (
+        session.cache.scratch() as scratch,
+        progress.bar("Copying", len(files), unit=" files") as advance,
+    ):
         (built := scratch / "tree").mkdir()
         base, folders = os.path.join(built, ""), {""}
         for file in files:
+            advance(1)
             if (found := session.blobs.read_small(file.pin)) is None or _is_packed(file, found[1]):
                 continue
             path = names(posixpath.join(file.subfolder, file.name))
@@ -158,15 +198,19 @@ def _unpack(
             notes.say(f"Unpacked {file.name}.")
             return hashes
     for piece, blob in held.pieces:
-        _copy(session, blob, Path(long_path(built / place(piece.name))))
+        _copy(session, blob, Path(long_path(built / place(piece.name))), may_link=bool(file.urls))
     return {place(piece.name): blob.sha256 for piece, blob in held.pieces}
 
 
-def _copy(session: Session, blob: Blob, target: Path) -> None:
+def _copy(session: Session, blob: Blob, target: Path, *, may_link: bool) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
-    if blob.root == session.cache.home and blob.path.stat().st_size >= _LINK_FROM:
-        with suppress(OSError):
-            os.link(blob.path, target)
-            return
-    fs.clone(blob.path, target)
+    status = blob.path.stat()
+    # With a second link, a write in one dataset's folder would spoil another's.
+    may_link = may_link and blob.root == session.cache.home and status.st_nlink == 1
+    if not fs.reflink(blob.path, target):
+        if may_link and status.st_size >= _LINK_FROM:
+            with suppress(OSError):
+                os.link(blob.path, target)
+                return
+        fs.clone(blob.path, target)
     fs.make_read_only(target)

@@ -12,7 +12,7 @@ from dsfetch.formats.arrays import npy
 from dsfetch.formats.items import Items
 from dsfetch.formats.samples import ReadOptions
 from dsfetch.fs import StrPath
-from dsfetch.model import Dataset, is_dataset_name
+from dsfetch.model import Dataset, is_dataset_name, split_name
 from dsfetch.store import trees
 from dsfetch.text import some
 from dsfetch.workspace.arguments import as_list, existing_path
@@ -26,7 +26,9 @@ def dataset_named(session: Session, source: StrPath | Iterable[StrPath]) -> Data
     values = [source] if isinstance(source, str | os.PathLike) else list(source)
     if len(values) != 1 or not isinstance(name := values[0], str):
         return None
-    is_a_name = is_dataset_name(name.partition(":")[0]) and "." not in name
+    is_a_name = (
+        is_dataset_name(bare := split_name(name)[0]) and "." not in bare + split_name(name)[2]
+    )
     if name in session.registry or (is_a_name and not os.path.exists(name)):
         return session.registry.resolve(name)
     return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import gzip
 import posixpath
 from collections.abc import Sequence
@@ -84,6 +85,23 @@ def export(
     layout: str | None,
     force: bool,
 ) -> None:
+    for tries_left in (4, 3, 2, 1, 0):
+        try:
+            _export(session, dataset, files, out, layout, force)
+            return
+        except FileNotFoundError as exc:  # an `rm` beside us; the folder is then made again
+            if not tries_left or not str(exc.filename).startswith(str(session.cache.home)):
+                raise
+
+
+def _export(
+    session: Session,
+    dataset: Dataset,
+    files: Sequence[FileSpec],
+    out: Path,
+    layout: str | None,
+    force: bool,
+) -> None:
     placement = LAYOUTS[layout][dataset.name] if layout else Placement()
     sources = {}
     if placement.form in ("published", "gzipped"):
@@ -119,7 +137,10 @@ def _cached(session: Session, dataset: Dataset, files: Sequence[FileSpec]) -> di
     """The verified files of the dataset's folder: not those that a script has left there."""
     folder = ensure_folder(session, dataset, files)
     tree = Tree(session.cache, folder.parent.parent, folder_name(dataset))
-    manifests = filter(None, (tree.manifest(file.name) for file in files))
+    wanted = {file.name for file in files}
+    manifests = [manifest for manifest in tree.manifests() if manifest.part in wanted]
+    if len(manifests) < len(wanted):
+        raise FileNotFoundError(errno.ENOENT, "It was removed just now", str(folder))
     return {name: folder / name for manifest in manifests for name in manifest.files}
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from enum import IntEnum
+from functools import cache
 from typing import Literal
 
 from dsfetch.model import Dataset, FileSpec
@@ -25,8 +26,16 @@ def presence(
     session: Session, dataset: Dataset, files: Iterable[FileSpec] | None = None
 ) -> dict[str, Presence]:
     """By name, for `files` or for all of the dataset's files."""
-    names = map(folder_name, [dataset] if dataset.variant else variants_of(dataset))
-    trees = [Tree(session.cache, root, name) for name in names for root in session.cache.roots]
+
+    def trees() -> list[Tree]:
+        names = map(folder_name, [dataset] if dataset.variant else variants_of(dataset))
+        return [Tree(session.cache, root, name) for name in names for root in session.cache.roots]
+
+    @cache
+    def unpacked() -> set[str]:
+        return {
+            part for tree in trees() for part in tree.listed(file.name for file in dataset.files)
+        }
 
     def is_stored(file: FileSpec) -> bool:
         return any(session.blobs.candidates(file.pin))
@@ -36,8 +45,7 @@ def presence(
             return Presence.PUBLISHED
         if file.contents and all(map(is_stored, file.contents)):
             return Presence.CONTENT
-        is_unpacked = any(tree.manifest_path(file.name).exists() for tree in trees)
-        return Presence.UNPACKED if is_unpacked else Presence.ABSENT
+        return Presence.UNPACKED if file.name in unpacked() else Presence.ABSENT
 
     return {file.name: level(file) for file in (dataset.files if files is None else files)}
 

@@ -20,7 +20,8 @@ class Session:
         self.settings = Settings(options)
         self.cache = Cache(self.settings.cache, self.settings.shared_caches)
         # Entries that arrived in bundles are kept in the cache, and yield to all others.
-        self.registry = Registry(self.settings, [root / "entries" for root in self.cache.roots])
+        folders = [root / name for root in self.cache.roots for name in ("entries", "bundled")]
+        self.registry = Registry(self.settings, folders)
 
     @cached_property
     def blobs(self) -> Blobs:

@@ -6,17 +6,21 @@ import re
 from urllib.parse import unquote, urlsplit
 
 from dsfetch import progress
-from dsfetch.catalog.entry import is_url
+from dsfetch.catalog.file_spec import is_url
 from dsfetch.digest import is_hex
 from dsfetch.errors import UsageError
 from dsfetch.model import UNREGISTERED, Dataset, FileSpec
+from dsfetch.store.holds import Holder
 from dsfetch.text import without_login
+from dsfetch.workspace.keeping.holding import hold, journal
 from dsfetch.workspace.session import Session
 
 
 def pinned(session: Session, file: FileSpec) -> FileSpec:
     if not file.hashes:
-        file = pin_by_download(session, file)
+        with journal(session, Holder(UNREGISTERED)):
+            file = pin_by_download(session, file)
+            hold(session, Dataset(UNREGISTERED, (file,)))
         progress.warn(
             f"Nothing was verified: no hash was given for {file.name}. To pin what arrived, add: "
             f"--sha256 {file.pin.hex}"
@@ -40,7 +44,7 @@ def file_at(urls: list[str], sha256: str | None, size: int | None = None) -> Fil
 
 
 def pin_by_download(session: Session, file: FileSpec) -> FileSpec:
-    """Download a file that has no hash into the store, and pin what arrives."""
+    """Store a file that has no hash, and pin what arrives. Call this inside a `journal`."""
     from dsfetch.workspace.downloads import download
 
     digest = download(session, Dataset(UNREGISTERED, (file,)), [file])[file.name]

@@ -53,6 +53,12 @@ mirror use --clear
 bundle own --out own.tar --force --include-gated
 add mine mine --no-unpack --force
 add listed --from SUMS --base-url {url}
+add other mine --replace --json
+add other@v1 mine --json
+status other mine --json
+du own --json
+rm other@v1 --dry-run --force --json
+gc --arrays --force --dry-run --json
 gc --dry-run --archives --json
 rm own --json
 completion bash

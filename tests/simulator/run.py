@@ -119,6 +119,7 @@ class Run:
         assert file.disk.prefix == download.size, "a file is checked before it is complete"
         if download.size == file.size and all(piece.origin for piece in file.disk.pieces):
             file.is_done, file.ended_at = True, self.now
+            self.progress_at = self.now
             del self._files[download]
             self.policy.verified(download, self.now)
         else:

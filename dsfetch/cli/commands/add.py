@@ -2,13 +2,13 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from dsfetch import progress
-from dsfetch.cli import flags, terminal
-from dsfetch.operations import add
+from dsfetch.cli import flags, reports, terminal
+from dsfetch.operations.add import add
 from dsfetch.text import plural
 
 EXAMPLES = """\
 dsfetch add mnist
+dsfetch add photos@v2 ./photos
 dsfetch add scans https://data.example/scans.tar.gz
 dsfetch add scans ./scans --base-url https://data.example/scans/
 dsfetch add scans --from SHA256SUMS --base-url https://data.example/scans/"""
@@ -16,7 +16,7 @@ dsfetch add scans --from SHA256SUMS --base-url https://data.example/scans/"""
 
 def configure(parser: ArgumentParser) -> None:
     argument = parser.add_argument
-    argument("name", metavar="NAME", help="a registered dataset, or a name for your own")
+    argument("name", metavar="NAME", help="a registered dataset, or your own NAME[@VERSION]")
     argument(
         "sources", nargs="*", action=flags.Paths, metavar="URL|PATH", help="your files or folders"
     )
@@ -25,28 +25,27 @@ def configure(parser: ArgumentParser) -> None:
     argument(
         "--no-unpack", dest="unpack", action="store_false", help="make `get` leave archives packed"
     )
+    argument("--replace", action="store_true", help="pin only these files, and drop the others")
     argument("--force", action="store_true", help="replace pins that have changed")
+    flags.add_json(parser)
     flags.add_download(parser)
 
 
 def run(args: Namespace) -> None:
-    session = flags.session(args)
-    if args.sources or args.listing:
-        dataset = add.add_own(
-            session,
-            args.name,
-            args.sources,
-            listing=args.listing,
-            base_url=args.base_url,
-            unpack=args.unpack,
-            force=args.force,
-        )
-    else:
-        dataset = add.pin_registered(session, args.name)
-    count = plural(len(dataset.files), "file")
-    terminal.show(f"Pinned {dataset.name} ({count}) in {add.project_file(session)}")
-    if not all(file.urls for file in dataset.files):
-        progress.note(
-            "Some files have no URL. Other people can get them by import, a bundle or a mirror. "
-            "If they are online, add them again with --base-url."
-        )
+    report = add(
+        args.name,
+        args.sources,
+        listing=args.listing,
+        base_url=args.base_url,
+        unpack=args.unpack,
+        replace=args.replace,
+        force=args.force,
+        **flags.options(args),
+    )
+    if args.json:
+        terminal.show_json(report._asdict())
+        return
+    terminal.show(f"Pinned {report.name} ({plural(report.files, 'file')}) in {report.project_file}")
+    changes = {"added": report.added, "changed": report.changed, "removed": report.removed}
+    if any(changes.values()) and (report.removed or len(report.added) < report.files):
+        reports.show_changes(changes)

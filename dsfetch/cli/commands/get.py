@@ -3,7 +3,7 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from dsfetch.catalog.entry import is_url
+from dsfetch.catalog.file_spec import is_url
 from dsfetch.cli import flags, terminal
 from dsfetch.errors import UsageError
 from dsfetch.model import UNREGISTERED, Dataset
@@ -19,6 +19,9 @@ cd "$(dsfetch get fashion-mini)"
 dsfetch get coco-2017 --split val --dry-run
 dsfetch get cifar10 --out data --layout torchvision
 dsfetch get https://data.example/scans.tar --sha256 HEX"""
+
+
+_MOST_LISTED = 40
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -88,7 +91,9 @@ def _dry_run(session: Session, selection: get.Selection, *, quietly: bool) -> di
     sizes = [file.size for file in files if file.name not in have]
     if not quietly:
         rows = [(f.name, human_size(f.size), "cached" if f.name in have else "") for f in files]
-        terminal.show_table(rows, right=[1])
+        terminal.show_table(rows[:_MOST_LISTED], right=[1])
+        if len(rows) > _MOST_LISTED:
+            terminal.show(f"... and {len(rows) - _MOST_LISTED:,} more. --json lists them all.")
         terminal.show(f"{dataset.label}: {plural(len(sizes), 'file')} to get, {total_size(sizes)}.")
     return {
         "to_download": sum(filter(None, sizes)),

@@ -38,11 +38,13 @@ def run(args: Namespace) -> None:
 
 
 def _show(report: ImportReport) -> None:
+    lines = []
     for item in report.imported:
         what = f"content of {item.file}" if item.content_only else item.file
-        terminal.show(
+        lines.append(
             f"{item.path}: {item.dataset}, {what}{'' if item.new else ' (already cached)'}"
         )
+    terminal.show_some(lines, 40)
     for dataset, names in report.missing.items():
         if names:
             terminal.show(

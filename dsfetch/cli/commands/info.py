@@ -4,12 +4,13 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from dsfetch.cli import flags, terminal
-from dsfetch.operations import info
-from dsfetch.text import human_size, some
+from dsfetch.operations.info import info
+from dsfetch.text import human_size, some, total_size
 
 EXAMPLES = """\
 dsfetch info mnist
 dsfetch info          # where the cache and the settings are"""
+_MOST_SHOWN, _SAMPLE = 30, 5
 _STRENGTH = {"sha256": "strong", "sha1": "weak", "md5": "weak"}
 
 
@@ -19,11 +20,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    session = flags.session(args)
-    if args.name:
-        facts = info.details(session, session.registry.resolve(args.name))
-    else:
-        facts = info.paths(session)
+    facts = info(args.name, cache=args.cache)
     if args.json:
         terminal.show_json(facts)
     elif args.name:
@@ -33,7 +30,8 @@ def run(args: Namespace) -> None:
 
 
 def _show_dataset(facts: dict[str, Any]) -> None:
-    name = facts["name"] + (f":{facts['variant']}" if facts["variant"] else "")
+    name = facts["name"] + (f"@{facts['version']}" if facts["version"] else "")
+    name += f":{facts['variant']}" if facts["variant"] else ""
     terminal.show(f"{name}: {facts['description']}".rstrip(": "))
     keys = ("homepage", "licence", "citation", "variants", "splits", "classes", "notes", "entry")
     fields = {key: facts[key] for key in keys}
@@ -41,8 +39,13 @@ def _show_dataset(facts: dict[str, Any]) -> None:
     fields["login"] = facts["manual"] and f"needed, at {facts['manual']}"
     fields["cached"] = {"complete": "yes", "partial": "partly", "absent": "no"}[facts["state"]]
     fields["folder"] = facts["folder"]
+    fields["versions"] = [
+        v + " (cached)" * (v in facts["cached_versions"]) for v in facts["versions"]
+    ]
+    files = facts["files"]
+    fields["files"] = f"{len(files):,}, {total_size(file['size'] for file in files)}"
     _show_fields(fields)
-    for file in facts["files"]:
+    for file in files[: _SAMPLE if len(files) > _MOST_SHOWN else None]:
         marks = [human_size(file["size"]), *file["splits"]]
         marks += ["optional"] * file["optional"]
         marks += ["cached as its content" if file["content_only"] else "cached"] * file["cached"]
@@ -51,6 +54,8 @@ def _show_dataset(facts: dict[str, Any]) -> None:
         terminal.show("", f"{file['name']} ({', '.join(marks)})")
         terminal.show(f"  {algorithm} {file[algorithm]} ({strength})")
         terminal.show(*(f"  {url}" for url in file["urls"]))
+    if len(files) > _MOST_SHOWN:
+        terminal.show("", f"... and {len(files) - _SAMPLE:,} more. --json lists them all.")
 
 
 def _show_fields(fields: dict[str, Any]) -> None:

@@ -4,9 +4,8 @@ from argparse import ArgumentParser, Namespace
 
 from dsfetch import progress
 from dsfetch.cli import flags, terminal
-from dsfetch.model import loose
-from dsfetch.operations.list import summary
-from dsfetch.text import total_size
+from dsfetch.operations.list import datasets
+from dsfetch.text import human_size, some, total_size
 
 EXAMPLES = """\
 dsfetch list digits
@@ -22,21 +21,19 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    session = flags.session(args)
-    rows = [
-        summary(session, entry)
-        for entry in session.registry
-        if loose(args.word) in loose(f"{entry.name}\n{entry.description}")
-    ]
-    rows = [row for row in rows if row["state"] != "absent" or not args.cached]
+    rows = datasets(args.word, cached=args.cached, cache=args.cache)
     if args.json:
         terminal.show_json(rows)
     elif not rows:
         progress.note("No cached dataset matches." if args.cached else "No dataset matches.")
     else:
         marks = {"complete": "yes", "partial": "partly", "absent": ""}
-        table = [("NAME", "SIZE", "CACHED", "DESCRIPTION")]
+        table = [("NAME", "ON DISK" if args.cached else "SIZE", "CACHED", "DESCRIPTION")]
         for row in rows:
             size = total_size([row["size"], 0 if row["size_is_exact"] else None])
-            table.append((row["name"], size, marks[row["state"]], row["description"]))
+            size = human_size(row["disk"]) if args.cached else size
+            text = row["description"]
+            if versions := row["cached_versions" if args.cached else "versions"]:
+                text = f"{text} (versions: {some(versions)})".strip()
+            table.append((row["name"], size, marks[row["state"]], text))
         terminal.show_table(table, right=[1])

@@ -33,7 +33,7 @@ def run(args: Namespace) -> None:
             }
         )
     else:
-        terminal.show(*(f"Repaired {path}" for path in report.repaired))
+        terminal.show_some([f"Repaired {path}" for path in report.repaired])
         if not report.damaged:
             terminal.show(f"Checked {plural(report.checked, 'file')}: no damage.")
-    verify.raise_for_damage(session, report, args.names)
+    verify.raise_for_damage(session, report, args.names, was_repair=args.repair)

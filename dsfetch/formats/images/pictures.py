@@ -81,9 +81,9 @@ def _folders_in(folder: Path) -> list[Path]:
 
 
 def images_in(folder: Path) -> Iterator[Path]:
-    for entry in fs.walk(folder):
-        if entry.name.lower().endswith(SUFFIXES) and not entry.name.startswith("."):
-            yield Path(entry)
+    for name, path in fs.walk_all(folder, lambda name: name.startswith(".")):
+        if name.lower().endswith(SUFFIXES):
+            yield Path(path)
 
 
 def _read(root: Path, labels: dict[str, int]) -> Iterator[Sample]:

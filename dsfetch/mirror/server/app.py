@@ -33,9 +33,13 @@ class Server:
         self._datasets = [entry for entry in session.registry if include_gated or not entry.manual]
         # A request's path is only ever a key in this table, never a path on disk.
         self._files: dict[str, tuple[Dataset, FileSpec]] = {}
-        for entry in self._datasets:
+        self._packs = {p.path: p for entry in self._datasets for p in contents.packs_for(entry)}
+        self._published = {file.pin for entry in self._datasets for file in entry.files}
+        self._entries = Index()
+        for entry in self._datasets:  # each name's current version comes first
+            self._entries.add_entry(entry, is_current=False)
             for file in entry.files:
-                self._files[contents.named_path(entry.name, file)] = entry, file
+                self._files.setdefault(contents.named_path(entry.name, file), (entry, file))
                 for piece in (file, *file.contents):
                     for value in piece.hashes.values():
                         self._files.setdefault(f"by-hash/{value}", (entry, piece))
@@ -85,7 +89,9 @@ class Server:
 
     async def _page(self, request: web.Request) -> web.Response:
         base = f"{request.scheme}://{request.host}/"
-        html = await asyncio.to_thread(page.render, self._session, self._datasets, base)
+        html = await asyncio.to_thread(
+            page.render, self._session, list(self._entries.datasets.values()), base
+        )
         return web.Response(text=html, content_type="text/html", headers=_PAGE_POLICY)
 
     async def _index(self, request: web.Request) -> web.Response:
@@ -95,20 +101,28 @@ class Server:
         return web.Response(body=index.to_json(), content_type="application/json")
 
     def _make_index(self) -> Index:
-        index = Index({entry.name: entry for entry in self._datasets})
+        index = Index(self._entries.datasets, versions=self._entries.versions)
         for entry in self._datasets:
-            for held in filter(None, map(self._session.blobs.held, entry.files)):
-                index.files |= {p: listed for p, listed, _ in contents.placements(entry.name, held)}
+            named = contents.by_name(index, entry)
+            for file in entry.files:
+                if held := self._session.blobs.held(file):
+                    placed = contents.placements(entry.name, held, is_named=file.name in named)
+                    index.files |= {path: listed for path, listed, _ in placed}
         return index
 
     async def _file(self, request: web.Request) -> web.StreamResponse:
+        if pack := self._packs.get(request.match_info["path"]):
+            data = await asyncio.to_thread(contents.pack_bytes, self._session, pack)
+            if data is None:  # the client then asks for each file, and those are pulled
+                raise web.HTTPNotFound
+            return relay.from_memory(request, data)
         if (found := self._files.get(request.match_info["path"])) is None:
             raise web.HTTPNotFound
         dataset, file = found
         blobs = self._session.blobs
         if blob := await asyncio.to_thread(blobs.find, file.pin):
             return relay.whole(blob.path)
-        if file not in dataset.files or not tiers_for(self._session, dataset, file):
+        if file.pin not in self._published or not tiers_for(self._session, dataset, file):
             raise web.HTTPNotFound
         if request.method == "HEAD" and file.size is not None and self._pulls.has_room(file.size):
             return web.Response(

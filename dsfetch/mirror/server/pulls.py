@@ -11,6 +11,7 @@ from dsfetch.transfer.disk.partial import partial_key
 from dsfetch.transfer.disk.spool import Spool
 from dsfetch.transfer.jobs import Batch
 from dsfetch.workspace.downloads import check_space, tiers_for
+from dsfetch.workspace.keeping.holding import hold
 from dsfetch.workspace.session import Session
 
 _FAILURE_KEPT = 10  # seconds, so that a class's retries do not each start a download
@@ -27,6 +28,7 @@ class Pull:
         self._job = batch.add(file, tiers_for(session, dataset, file), partial_key(file), file.name)
         batch.on_done = self._end
         try:
+            hold(session, dataset)
             check_space(self._scheduler, [file])
         except (DsfetchError, OSError) as error:
             batch.fail(error)

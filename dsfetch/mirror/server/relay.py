@@ -34,6 +34,28 @@ def whole(path: Path) -> web.FileResponse:
     return _StoredFile(path, headers=_HEADERS)
 
 
+def from_memory(request: web.Request, data: bytes) -> web.Response:
+    response = web.Response(headers=_HEADERS | {"Accept-Ranges": "bytes"})
+    start, stop = _apply_range(request, response, len(data))
+    response.body = data[start:stop]
+    return response
+
+
+def _apply_range(request: web.Request, response: web.StreamResponse, size: int) -> tuple[int, int]:
+    """The span to send. A Range that cannot be read is ignored."""
+    with suppress(ValueError):
+        start, stop, _ = request.http_range.indices(size)
+        if "Range" in request.headers:
+            if start >= stop:
+                raise web.HTTPRequestRangeNotSatisfiable(
+                    headers={"Content-Range": f"bytes */{size}"}
+                )
+            response.set_status(206)
+            response.headers["Content-Range"] = f"bytes {start}-{stop - 1}/{size}"
+            return start, stop
+    return 0, size
+
+
 async def follow(request: web.Request, pull: Pull, blobs: Blobs) -> web.StreamResponse | None:
     """Pass a file on as it arrives, so that no client times out. None if the pull has failed."""
     deadline = time.monotonic() + _HOLD
@@ -46,15 +68,7 @@ async def follow(request: web.Request, pull: Pull, blobs: Blobs) -> web.StreamRe
     response = web.StreamResponse(headers=headers)
     start, stop, size = 0, OPEN_END, pull.size
     if size is not None:
-        stop = size
-        with suppress(ValueError):  # a Range that cannot be read is ignored
-            start, stop, _ = request.http_range.indices(size)
-            if "Range" in request.headers:
-                if start >= stop:
-                    unsatisfied = {"Content-Range": f"bytes */{size}"}
-                    raise web.HTTPRequestRangeNotSatisfiable(headers=unsatisfied)
-                response.set_status(206)
-                response.headers["Content-Range"] = f"bytes {start}-{stop - 1}/{size}"
+        start, stop = _apply_range(request, response, size)
         response.content_length = stop - start
     with suppress(ConnectionError):
         await response.prepare(request)

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from dsfetch import fs, progress
-from dsfetch.catalog.editing import entry_text
+from dsfetch.catalog.editing import save_entry
+from dsfetch.catalog.file_list import is_long
 from dsfetch.catalog.index import INDEX_FILE, Index, is_index, parse_index
-from dsfetch.digest import Digest, key_of
+from dsfetch.digest import Digest, digest_of, key_of
 from dsfetch.errors import DataError
-from dsfetch.model import Dataset, FileSpec
+from dsfetch.model import Dataset
+from dsfetch.store.blobs import SMALL
+from dsfetch.workspace.own_files import difference
 from dsfetch.workspace.session import Session
 
 OWNER = "dsfetch"
@@ -49,46 +54,76 @@ def take_files(session: Session, bundle: str, index: Index) -> dict[str, tuple[D
     with progress.bar("Importing", Path(bundle).stat().st_size) as advance:
         # Members are told by their hashes, so one whose name is damaged is still saved.
         for info in (info for info in _members(bundle) if info.size in algorithms):
-            with session.cache.scratch() as scratch:
-                with open(scratch / "file", "wb") as out:
-                    digest = fs.copy_hashing(_chunks(bundle, info), out, algorithms[info.size])
+            with _spooled(session, _chunks(bundle, info), info.size, algorithms[info.size]) as (
+                digest,
+                commit,
+            ):
                 if digest.sha256 in wanted and digest.sha256 not in found:
                     found[digest.sha256] = digest, not session.blobs.find(digest.pin)
-                    session.blobs.commit(scratch / "file", digest)
+                    commit()
             advance(info.size)
     return {path: found[file.sha256] for path, file in index.files.items() if file.sha256 in found}
 
 
-def adopt_entries(session: Session, index: Index) -> None:
-    """Register the datasets that are new here. One that disagrees with ours gets another name."""
-    registry = session.registry
-    for entry in index.datasets.values():
-        if entry.name in registry:
-            ours = registry.entry(entry.name)
-            if _covers(ours, entry):
-                continue
-            is_adopted = registry.source(entry.name).parent == session.cache.home / "entries"
-            if is_adopted and _covers(entry, ours):  # the same pins, and more files
-                entry = entry._replace(name=ours.name)
+@contextmanager
+def _spooled(
+    session: Session, chunks: Iterator[bytes], size: int, algorithms: set[str]
+) -> Iterator[tuple[Digest, Callable[[], object]]]:
+    """A member's digest, and a function that stores it."""
+    if size <= SMALL:
+        digest = digest_of(data := b"".join(chunks), algorithms)
+        yield digest, partial(session.blobs.commit_bytes, data, digest)
+        return
+    with session.cache.scratch() as scratch:
+        with open(scratch / "file", "wb") as out:
+            digest = fs.copy_hashing(chunks, out, algorithms)
+        yield digest, partial(session.blobs.commit, scratch / "file", digest)
+
+
+def adopt_entries(session: Session, index: Index) -> list[Dataset]:
+    """Register the datasets that are new here, and return each as it is known here.
+
+    One that disagrees with ours gets another name.
+    """
+    registry, cache = session.registry, session.cache
+    names = []
+    for entry in index.entries:
+        ours = registry.readable(entry.full_name) if entry.full_name in registry else None
+        if ours and not _covers(ours, entry):
+            is_adopted = registry.source(ours.full_name).parent.parent == cache.home
+            if is_adopted and not entry.version and not ours.version and _covers(entry, ours):
+                entry = entry._replace(name=ours.name)  # the same pins, and more files
             else:
                 key = key_of([(file.name, file.pin) for file in entry.files])[:6]
                 entry = entry._replace(name=f"{entry.name[:50]}-{key}")
                 progress.warn(
-                    f"The bundle pins {ours.name} differently from {registry.source(ours.name)}, "
-                    f"which stays as it is. The bundle's version is named {entry.name}."
+                    f"The bundle pins {ours.full_name} differently from "
+                    f"{registry.source(ours.full_name)}, which stays as it is. "
+                    f"The bundle's version is named {entry.full_name}."
                 )
-        path = session.cache.folder("entries") / f"{entry.name}.toml"
-        fs.write_atomically(path, entry_text(entry).encode())
+            ours = None
+        if ours is None:
+            _save(session, entry)
+        names.append(entry.full_name)
+        if entry.version and entry is index.datasets.get(entry.name):  # now the bare name's meaning
+            pointer = f'version = "{entry.version}"\n'.encode()
+            fs.write_atomically(cache.folder("bundled") / f"{entry.name}.toml", pointer)
     registry.reload()
+    return list(map(registry.entry, names))
+
+
+def _save(session: Session, entry: Dataset) -> None:
+    # Older versions of dsfetch read all of `entries/`, and would stop at what they do not know.
+    is_new_style = entry.version or is_long(entry.files)
+    file = f"{entry.full_name}.toml"
+    save_entry(session.cache.folder("bundled" if is_new_style else "entries") / file, entry)
+    if is_new_style:
+        fs.remove(session.cache.home / "entries" / file)
 
 
 def _covers(dataset: Dataset, other: Dataset) -> bool:
-    def agree(first: FileSpec, second: FileSpec) -> bool:
-        shared = first.hashes.keys() & second.hashes.keys()
-        return bool(shared) and all(first.hashes[name] == second.hashes[name] for name in shared)
-
-    files = {file.name: file for file in dataset.files}
-    return all(file.name in files and agree(files[file.name], file) for file in other.files)
+    changes = difference(dataset.files, other.files)
+    return not changes.added and not changes.changed
 
 
 def _members(bundle: str) -> Iterator[tarfile.TarInfo]:

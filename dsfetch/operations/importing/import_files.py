@@ -64,20 +64,21 @@ def import_paths(session: Session, names: list[str]) -> ImportReport:
     recogniser = Recogniser(session)
     for path in paths:
         try:
-            if path.is_dir():
-                _import_folder(session, recogniser, path)
-            elif bundles.is_bundle(str(path)):
-                _import_bundle(session, recogniser, str(path))
-            elif not recogniser.take_in(str(path), thorough=True):
-                raise recogniser.why_not(str(path))
+            with session.blobs.grouping():
+                if path.is_dir():
+                    _import_folder(session, recogniser, path)
+                elif bundles.is_bundle(str(path)):
+                    _import_bundle(session, recogniser, str(path))
+                elif not recogniser.take_in(str(path), thorough=True):
+                    raise recogniser.why_not(str(path))
         except DataError as exc:
             report.rejected.append((str(path), exc))
     seen: dict[str, tuple[Dataset, list[FileSpec]]] = {}
     for label, match, is_new in recogniser.finds:
         report.imported.append(
-            Imported(label, match.dataset.name, match.file.name, match.is_content, is_new)
+            Imported(label, match.dataset.full_name, match.file.name, match.is_content, is_new)
         )
-        seen.setdefault(match.dataset.name, (match.dataset, []))[1].append(match.file)
+        seen.setdefault(match.dataset.full_name, (match.dataset, []))[1].append(match.file)
     for entry, files in seen.values():
         report.missing |= missing_files(session, entry, {file.name for file in files})
     return report
@@ -96,7 +97,8 @@ def missing_files(session: Session, entry: Dataset, names: set[str]) -> dict[str
 
 
 def _adopt(session: Session, recogniser: Recogniser, index: Index) -> None:
-    bundles.adopt_entries(session, index)
+    for entry in bundles.adopt_entries(session, index):
+        recogniser.hold(entry)
     recogniser.pins = PinIndex(session.registry)
 
 

@@ -26,7 +26,10 @@ from dsfetch.digest import Digest, Hasher, digest_file
 from dsfetch.errors import DataError
 from dsfetch.formats import not_data
 from dsfetch.formats.arrays import idx
+from dsfetch.model import Dataset
 from dsfetch.operations.importing.pin_index import Match, PinIndex
+from dsfetch.workspace.cache_keys import variants_of
+from dsfetch.workspace.keeping.holding import hold
 from dsfetch.workspace.session import Session
 
 _MOST_LAYERS = 4
@@ -51,6 +54,7 @@ class Recogniser:
         self.pins = PinIndex(session.registry)
         self._session = session
         self._budget = 0
+        self._held: set[str] = set()
         self.finds: list[Find] = []
 
     def take_in(self, path: str, *, thorough: bool) -> bool:
@@ -58,6 +62,12 @@ class Recogniser:
         before = len(self.finds)
         self._take_in(Candidate(path, path, os.path.basename(path), thorough))
         return len(self.finds) > before
+
+    def hold(self, entry: Dataset) -> None:
+        if entry.full_name not in self._held:
+            self._held.add(entry.full_name)
+            for dataset in variants_of(entry):
+                hold(self._session, dataset)
 
     def identify(self, path: Path) -> list[str]:
         """The registered files that a file is, or is the content of. Nothing is stored."""
@@ -74,7 +84,8 @@ class Recogniser:
                     hasher.update(chunk)
                 matches = self.pins.matches(hasher.digest())
         return [
-            f"{m.dataset.name}/{m.file.name}" + " (its content)" * m.is_content for m in matches
+            f"{m.dataset.full_name}/{m.file.name}" + " (its content)" * m.is_content
+            for m in matches
         ]
 
     def why_not(self, path: str) -> DataError:
@@ -96,7 +107,7 @@ class Recogniser:
         if not same_name:
             hint = "If it is your own data, register it: dsfetch add NAME PATH"
             return DataError(f"{path} is not a file of any registered dataset.", hint=hint)
-        owners = ", ".join(dict.fromkeys(match.dataset.name for match in same_name))
+        owners = ", ".join(dict.fromkeys(match.dataset.full_name for match in same_name))
         return DataError(
             f"{path} is not recognised: it has the name of a file of {owners}, but other content.",
             hint="It may be damaged, edited or repacked. Get the file as it was published.",
@@ -177,6 +188,8 @@ class Recogniser:
         new = [
             m for m in matches if not any(blobs.find(f.pin, rehash=True) for f in (m.file, m.piece))
         ]
+        for match in matches:
+            self.hold(match.dataset)
         if new:
             self._commit(file, digest)
         self.finds += [Find(file.label, match, match in new) for match in matches]

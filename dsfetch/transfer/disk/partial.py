@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 import threading
 import zlib
 from collections.abc import Callable, Iterable
@@ -17,7 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dsfetch import fs, owner
-from dsfetch.digest import Digest, key_of
+from dsfetch.digest import CHUNK, Digest, key_of
 from dsfetch.model import FileSpec
 from dsfetch.transfer.disk.hashing import TrailingHasher
 from dsfetch.transfer.ranges import Ranges, Span
@@ -64,7 +65,10 @@ class PartialFile:
                 fs.replace(saved.folder, self._folder)
             else:
                 self._folder.mkdir(exist_ok=True)
-                fs.clone(data, self.path)
+                if shutil.disk_usage(self._folder).free > (saved.progress.size or 2 * extent):
+                    fs.clone(data, self.path)
+                else:
+                    _move_in_steps(data, self.path)
             return self.path.stat().st_size >= extent
         return False
 
@@ -164,6 +168,22 @@ def read_saved(folders: Iterable[Path]) -> list[Saved]:
                 size, version, spans = json.loads(body)
                 found.append(Saved(folder, Progress(size, version, Ranges(spans).spans())))
     return sorted(found, key=lambda saved: -saved.total)
+
+
+def _move_in_steps(source: Path, target: Path) -> None:
+    """With no room for a copy. A rename would be unsafe: its owner may still be writing."""
+    with open(source, "r+b") as reader, open(target, "wb") as writer:
+        stop = reader.seek(0, os.SEEK_END)
+        while stop:
+            start = reader.seek(max(0, stop - CHUNK))
+            data = reader.read(stop - start)
+            reader.truncate(start)
+            writer.seek(start)
+            if data.count(0) == len(data):  # a gap takes no space, and must not take any here
+                writer.truncate(max(stop, writer.seek(0, os.SEEK_END)))
+            else:
+                writer.write(data)
+            stop = start
 
 
 def _is_ours(path: Path) -> bool:

@@ -113,9 +113,11 @@ class Download:
         now: float,
         *,
         is_alone: bool,
+        is_optional: bool,
     ) -> None:
         self.file = file
         self.is_alone = is_alone  # its errors and its progress say nothing about other files
+        self.is_optional = is_optional  # there is another way to get its bytes
         self.sources = sources
         self.patience = patience
         self.tuning = tuning

@@ -103,7 +103,11 @@ class Planner:
                 live.append(source)
         if len(live) < len(download.sources) and verdict.bring_one_back(download, live, now):
             return self._live_sources(download, now)
-        if not live and not download.streams:
+        is_hopeless = download.is_optional and all(
+            not source.host.has_delivered and choosing.is_failing(download, source, now)
+            for source in live
+        )
+        if is_hopeless or not (live or download.streams):
             self._roster.give_up(download, now)
             return None
         return live

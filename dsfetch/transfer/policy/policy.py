@@ -79,7 +79,13 @@ class Policy:
                 host.failures.clear()
 
     def admit(
-        self, file: FileSpec, groups: Sequence[Sequence[Route]], now: float, *, alone: bool = False
+        self,
+        file: FileSpec,
+        groups: Sequence[Sequence[Route]],
+        now: float,
+        *,
+        alone: bool = False,
+        optional: bool = False,
     ) -> Download:
         """With `alone`, the progress of other files is no reason to wait for this one."""
         sources = [
@@ -91,7 +97,9 @@ class Policy:
         if alone:
             is_proven = any(source.host.name and source.host.has_delivered for source in sources)
             patience = Patience(self.tuning, now, was_promised=is_proven)
-        download = Download(file, sources, patience, self.tuning, now, is_alone=alone)
+        download = Download(
+            file, sources, patience, self.tuning, now, is_alone=alone, is_optional=optional
+        )
         self.downloads[download] = []
         self._roster.ahead.add(download)
         self._roster.actions.append(Prepare(download))
@@ -116,6 +124,7 @@ class Policy:
         self._go_on(download, now)
 
     def verified(self, download: Download, now: float) -> None:
+        download.patience.restart(now)  # an empty file is progress too
         for source in download.sources:
             if source.delivered and source.is_in_use:
                 source.host.praise(

@@ -110,8 +110,12 @@ def _cut(download: Download, source: Source, claim: Claim) -> tuple[float, Cut] 
             return None
         kept = 0
     saved = left / theirs - together
-    waste = min(left - kept, tuning.in_flight * theirs * owner.source.host.latency)
-    is_affordable = download.waste + waste <= tuning.most_waste * download.end or is_much_faster
+    # After a lost packet a request looks slow, although its later data is already on the way.
+    usual = max(theirs, ours) if owner.source is source else theirs
+    waste = min(left - kept, tuning.in_flight * usual * owner.source.host.latency)
+    is_affordable = download.waste + waste <= tuning.most_waste * download.end or (
+        is_much_faster and owner.source is not source
+    )
     if saved < max(tuning.least_saving, source.host.latency) or not is_affordable:
         return None
     return saved, Cut((start + kept, stop), owner, waste)

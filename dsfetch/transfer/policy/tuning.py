@@ -61,8 +61,8 @@ class Tuning(NamedTuple):
     least_first_share: int = 128 * _KIB  # before any speed is known
     stride: int = 256 * _MIB  # connections start this far apart at most, so the hash keeps up
     much_faster: float = 4.0
-    in_flight: float = 2.0  # round trips' worth of data, lost when a request is cut short
-    most_waste: float = 0.06  # of the file, spent on cutting requests short
+    in_flight: float = 3.0  # round trips' worth of data, lost when a request is cut short
+    most_waste: float = 0.04  # of the file, spent on cutting requests short
     repeat: int = 256 * _KIB  # reading this much again is cheaper than a new request
     first_ramp: int = 4  # connections in the first trial; later trials double them
     least_gain: float = 0.3  # of a connection's fair share, for a trial to succeed

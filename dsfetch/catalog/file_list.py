@@ -1,0 +1,161 @@
+"""A long list of files, in a text file beside its entry: a line for each file, sorted by name.
+
+A line is the hash, the size (or `-`), the name and, if needed, the file's other keys as JSON.
+Tabs stand between them. The entry pins the list by its sha256.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from dsfetch.catalog.file_spec import dump_file, parse_file
+from dsfetch.catalog.tables import Table, read_text
+from dsfetch.digest import HEX_LENGTHS, is_hex
+from dsfetch.errors import UsageError
+from dsfetch.model import Dataset, FileSpec, LongList, inner_path
+
+LONG_FROM = 100  # files
+_HEADER = "# dsfetch file list 1: hash, size, name. `dsfetch add` writes it."
+_LINE = re.compile(r"([0-9a-fA-F]+)[\t,; ]+(\d{1,18}|-)[\t,; ]+(.+?)(?:\t(\{.*\}))?[\t ]*")
+_ALGORITHMS = {length: name for name, length in HEX_LENGTHS.items()}
+_HINT = (
+    "Restore it, for example with `git checkout`. To change the files, use "
+    "`dsfetch add NAME PATH --replace`."
+)
+
+
+def is_long(files: Sequence[FileSpec]) -> bool:
+    return len(files) >= LONG_FROM and not any(file.optional or file.variants for file in files)
+
+
+def pending_name(path: Path) -> Path:
+    """Where a new list waits until its entry pins it, so that no kill can part the two."""
+    return path.with_name(path.name + ".new")
+
+
+def dump_list(files: Sequence[FileSpec], path: str) -> tuple[bytes, dict[str, Any]]:
+    """The list's bytes, and the entry's `file_list` table."""
+    bases = Counter(
+        file.urls[0].removesuffix(quote(file.name))
+        for file in files
+        if len(file.urls) == 1 and file.urls[0].endswith("/" + quote(file.name))
+    )
+    base = max(bases, key=bases.__getitem__, default="")
+    data = _joined(_line(file, base) for file in sorted(files, key=lambda file: file.name))
+    table: dict[str, Any] = {"path": path, "sha256": _sha256(data), "files": len(files)}
+    if all(file.size is not None for file in files):
+        table["size"] = sum(file.size or 0 for file in files)
+    return data, table | ({"base_url": base} if base else {})
+
+
+def as_saved(dataset: Dataset) -> Dataset:
+    """The dataset as it will be read back, with a long list known by its hash."""
+    files = list(dataset.files)
+    if not is_long(files):
+        return dataset._replace(files=tuple(files))
+    table = dump_list(files, "")[1]
+    return dataset._replace(
+        files=LongList(table["sha256"], len(files), table.get("size"), lambda: files)
+    )
+
+
+def open_list(table: Table) -> LongList:
+    """From an entry's `file_list` table. The list itself is not read yet."""
+    table.allow("path", "sha256", "files", "size", "base_url")
+    relative, sha256 = inner_path(table.text("path")), table.text("sha256").lower()
+    if not relative or not table.source.lower().endswith(".toml"):
+        raise table.error("path", "must be a relative path with no `..`, in a TOML file")
+    if not is_hex(sha256, "sha256"):
+        raise table.error("sha256", "must be 64 hex digits")
+    if (count := table.get("files", int, 0)) < 1:
+        raise table.error("files", "must be the number of files")
+    path = Path(table.source).resolve().parent / relative
+
+    def read() -> list[FileSpec]:
+        lines = _pinned_lines(path, sha256, table.source)
+        files = [_parse(line, table.text("base_url"), path) for line in lines]
+        if len({file.name for file in files}) != count or len(files) != count:
+            raise table.error("files", f"is {count}, but {path} lists {len(files)}", _HINT)
+        return files
+
+    return LongList(
+        sha256, count, table.get("size", int, 0) if "size" in table.values else None, read
+    )
+
+
+def _pinned_lines(path: Path, sha256: str, entry: str) -> list[str]:
+    """The lines as they were written, whatever an editor or git has since done to their form."""
+    for candidate in (path, pending_name(path)):
+        with suppress(FileNotFoundError):
+            if _sha256(data := candidate.read_bytes()) == sha256:
+                return data.decode().split("\n")[1:-1]
+    if not path.exists():
+        raise UsageError(f"{entry} lists its files in {path}, which is missing.", hint=_HINT)
+    lines = list(_tidied(read_text(path), path))
+    if _sha256(_joined(lines)) != sha256:
+        raise UsageError(f"{path} is not the list that {entry} pins.", hint=_HINT)
+    return lines
+
+
+def _tidied(text: str, path: Path) -> Iterator[str]:
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip("\t,; ") and not line.lstrip().startswith("#"):
+            if not (found := _LINE.fullmatch(line.lstrip())):
+                raise UsageError(
+                    f"{path}: line {number} is not a hash, a size and a name.", hint=_HINT
+                )
+            yield "\t".join(filter(None, (found[1].lower(), *found.groups()[1:])))
+
+
+def _line(file: FileSpec, base: str) -> str:
+    usual = FileSpec(
+        file.name, {file.pin.algorithm: file.pin.hex}, file.size, _urls(base, file.name)
+    )
+    others: dict[str, Any] = {}
+    if file != usual:
+        plain = dump_file(usual)
+        others = {key: value for key, value in dump_file(file).items() if plain.get(key) != value}
+        others |= {"urls": []} if base and not file.urls else {}
+    is_plain = file.name.isprintable() and file.name == file.name.strip('" ')
+    fields = [file.pin.hex, "-" if file.size is None else str(file.size)]
+    fields.append(file.name if is_plain else json.dumps(file.name))
+    return "\t".join(fields + [json.dumps(others, sort_keys=True)] * bool(others))
+
+
+def _parse(line: str, base: str, path: Path) -> FileSpec:
+    try:
+        value, size, name, *others = line.split("\t")
+        name = json.loads(name) if name.startswith('"') else name
+        algorithm = _ALGORITHMS[len(value)]
+        file = FileSpec(
+            name, {algorithm: value}, None if size == "-" else int(size), _urls(base, name)
+        )
+        is_sound = is_hex(value, algorithm) and inner_path(name) == name and name.isprintable()
+        if others or not is_sound or not name or (file.size or 0) < 0:
+            values = dump_file(file) | (json.loads(others[0]) if others else {})
+            file = parse_file(Table(values, str(path), f"{name}: "), {})._replace(optional=False)
+    except (ValueError, LookupError, TypeError) as exc:
+        raise UsageError(
+            f"{path} has a line that cannot be read: {line[:200]!r}.", hint=_HINT
+        ) from exc
+    return file
+
+
+def _urls(base: str, name: str) -> tuple[str, ...]:
+    return (base + quote(name),) if base else ()
+
+
+def _joined(lines: Iterable[str]) -> bytes:
+    return "\n".join([_HEADER, *lines, ""]).encode()
+
+
+def _sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

@@ -1,0 +1,99 @@
+"""One file of an entry: from a table to a checked FileSpec, and back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+from urllib.parse import urlsplit
+
+from dsfetch.catalog.tables import Table
+from dsfetch.digest import HEX_LENGTHS, is_hex
+from dsfetch.model import FileSpec, inner_path
+from dsfetch.text import without_login
+
+_PIN_KEYS = ("name", "size", *HEX_LENGTHS)
+_FILE_KEYS = ("urls", "unpack", "subfolder", "splits", "variants", "optional", "contents")
+
+
+def parse_file(table: Table, variants: Iterable[str]) -> FileSpec:
+    table.allow(*_PIN_KEYS, *_FILE_KEYS)
+    subfolder = table.text("subfolder")
+    for inner in (contents := table.tables("contents")):
+        inner.allow(*_PIN_KEYS)
+    return _parse_pin(table)._replace(
+        urls=tuple(dict.fromkeys(checked_url(table, "urls", url) for url in table.texts("urls"))),
+        unpack=table.get("unpack", bool, True),
+        subfolder=subfolder and checked_path(table, "subfolder", subfolder),
+        splits=table.texts("splits"),
+        variants=table.among("variants", variants, "variants"),
+        optional=table.get("optional", bool, False),
+        contents=tuple(map(_parse_pin, contents)),
+    )
+
+
+def _parse_pin(table: Table) -> FileSpec:
+    if "name" not in table.values:
+        raise table.error("name", "is missing", "Every file needs a name and a hash.")
+    name = checked_path(table, "name", table.get("name", str, ""))
+    hashes = {}
+    for algorithm, length in HEX_LENGTHS.items():
+        if algorithm in table.values:
+            hashes[algorithm] = table.text(algorithm).lower().removeprefix(f"{algorithm}:")
+            if not is_hex(hashes[algorithm], algorithm):
+                raise table.error(algorithm, f"must be {length} hex digits")
+    if not hashes:
+        raise table.error("sha256", "is missing", f"Give {name} a sha256, a sha1 or an md5.")
+    size = table.get("size", int, 0)
+    if size < 0:
+        raise table.error("size", "must not be negative")
+    return FileSpec(name, hashes, size if "size" in table.values else None)
+
+
+def checked_path(table: Table, key: str, name: str) -> str:
+    path = inner_path(name)
+    if not path or "\n" in path or "\r" in path:
+        raise table.error(
+            key,
+            f"is {name!r}, which is not a path inside the dataset's folder",
+            "Use a relative path with no `..`.",
+        )
+    return path
+
+
+def is_url(text: str) -> bool:
+    try:
+        parts = urlsplit(text)
+        _ = parts.port
+    except ValueError:
+        return False
+    if parts.scheme in ("file", "package"):
+        return bool(parts.path)
+    return len(parts.scheme) > 1 and bool(parts.hostname)
+
+
+def checked_url(table: Table, key: str, url: str) -> str:
+    if not is_url(url):
+        raise table.error(
+            key,
+            f"holds {without_login(url)!r}, which is not a URL",
+            "Start it with https://, http:// or file://.",
+        )
+    return url
+
+
+def dump_file(file: FileSpec) -> dict[str, Any]:
+    table: dict[str, Any] = {"name": file.name}
+    if file.size is not None:
+        table["size"] = file.size
+    table |= file.hashes
+    if not file.unpack:
+        table["unpack"] = False
+    rest = {
+        "subfolder": file.subfolder,
+        "splits": list(file.splits),
+        "variants": list(file.variants),
+        "optional": file.optional,
+        "urls": [without_login(url) for url in file.urls],
+        "contents": [dump_file(inner) for inner in file.contents],
+    }
+    return table | {key: value for key, value in rest.items() if value}

@@ -1,0 +1,128 @@
+"""Who needs which files. `rm` and `gc` delete only what no hold lists.
+
+A hold is a file in `holds/`: a line of JSON, and then a pin on each line. It is written before
+its files arrive, and deleted after they have gone, so a kill can leave no file without one.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from dsfetch import fs, owner
+from dsfetch.digest import Pin, key_of
+from dsfetch.model import loose
+from dsfetch.store.cache import Cache
+
+FOLDER = "holds"
+UNRECORDED = "+unrecorded"  # in place of a name: for files that were here before any hold
+_JOURNAL = ".journal"
+
+
+class Holder(NamedTuple):
+    dataset: str
+    version: str = ""
+    place: str = ""  # the project's file or the registry folder; empty for a built-in dataset
+
+    def __str__(self) -> str:
+        name = f"{self.dataset}@{self.version}" if self.version else self.dataset
+        return f"{name} of {self.place}" if self.place else name
+
+    def path(self, root: Path, key: str) -> Path:
+        return root / FOLDER / f"{loose(self.dataset)}-{key_of(self.version, self.place, key)}"
+
+
+class Hold(NamedTuple):
+    path: Path
+    holder: Holder
+    trees: list[str]  # the first is the dataset's folder
+    pins: list[str] | None  # as sha256, or as ALGORITHM-HEX; None if the hold is damaged
+
+    @property
+    def is_journal(self) -> bool:
+        return self.path.name.endswith(_JOURNAL)
+
+
+def pin_line(pin: Pin) -> str:
+    return pin.hex if pin.algorithm == "sha256" else f"{pin.algorithm}-{pin.hex}"
+
+
+def write(
+    cache: Cache, holder: Holder, key: str, trees: Sequence[str], pins: Iterable[str]
+) -> None:
+    body = "".join(f"{line}\n" for line in pins).encode()
+    head = json.dumps([holder, trees, _checksum(holder, trees, body)]).encode()
+    cache.folder(FOLDER)
+    fs.write_atomically(holder.path(cache.home, key), head + b"\n" + body)
+
+
+def trees_of(path: Path) -> list[str]:
+    """Without reading the pins. Nothing if there is no such hold."""
+    try:
+        with open(path, "rb") as stream:
+            return [str(name) for name in json.loads(stream.readline())[1]]
+    except (OSError, ValueError, LookupError, TypeError):
+        return []
+
+
+def everything(root: Path) -> list[Hold]:
+    paths = (path for path in fs.children(root / FOLDER) if not path.name.startswith("."))
+    return list(filter(None, map(_read, paths)))
+
+
+@contextmanager
+def frozen(cache: Cache) -> Iterator[None]:
+    """While this lasts no hold is written, so none can come between a decision and a deletion."""
+    from dsfetch.store.locks import locked
+
+    with locked(cache, FOLDER, "changing what the cache keeps"):
+        yield
+
+
+class Journal:
+    """Holds files whose hashes are known only as they arrive, until a real hold lists them."""
+
+    def __init__(self, cache: Cache, holder: Holder) -> None:
+        self._cache, self._holder = cache, holder
+        self._path = cache.home / FOLDER / f"{loose(holder.dataset)}-{owner.new_token()}{_JOURNAL}"
+
+    def note(self, hashes: Sequence[str]) -> None:
+        if not self._path.exists():
+            self._cache.folder(FOLDER)
+            fs.write_atomically(self._path, json.dumps([self._holder, [], None]).encode() + b"\n")
+        with open(self._path, "ab") as stream:
+            stream.write("".join(f"{sha256}\n" for sha256 in hashes).encode())
+            stream.flush()
+            os.fsync(stream.fileno())
+
+    def remove(self) -> None:
+        fs.remove(self._path)
+
+    def abandon(self) -> None:
+        """After a failure: let `gc` have its files, although this process still runs."""
+        if self._path.exists():
+            name = f"{loose(self._holder.dataset)}-{os.urandom(8).hex()}{_JOURNAL}"
+            fs.replace(self._path, self._path.with_name(name))
+
+
+def _read(path: Path) -> Hold | None:
+    try:
+        head, _, body = path.read_bytes().partition(b"\n")
+        fields, trees, checksum = json.loads(head)
+        holder = Holder(*map(str, fields))
+        if path.name.endswith(_JOURNAL) or checksum == _checksum(holder, trees, body):
+            return Hold(path, holder, trees, body.decode().split())
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, TypeError):
+        pass
+    return Hold(path, Holder(path.name.partition("-")[0]), [], None)
+
+
+def _checksum(holder: Holder, trees: Sequence[str], body: bytes) -> int:
+    return zlib.crc32(json.dumps([holder, trees]).encode() + body)

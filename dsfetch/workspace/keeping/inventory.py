@@ -1,0 +1,90 @@
+"""What the caches hold of some datasets, under today's pins and earlier ones."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from dsfetch.model import Dataset, loose, split_name
+from dsfetch.store import holds, trees
+from dsfetch.store.blobs import Blob
+from dsfetch.store.holds import Hold
+from dsfetch.store.trees import Tree
+from dsfetch.workspace.cache_keys import packed, variants_of
+from dsfetch.workspace.keeping.holding import hashes_held, hashes_in, pins_of, trees_of
+from dsfetch.workspace.session import Session
+
+
+class Inventory(NamedTuple):
+    blobs: list[Blob]
+    trees: list[Tree]
+    holds: list[Hold]
+
+
+def take_inventory(session: Session, names: Sequence[str], roots: Sequence[Path]) -> Inventory:
+    """With no names, everything. A name covers every project, and need not be registered."""
+    found = Inventory([], [], [])
+    for root in roots:
+        all_trees, all_holds = trees.everything(session.cache, root), holds.everything(root)
+        if not names:
+            parts = Inventory(list(session.blobs.everything(root)), all_trees, all_holds)
+        else:
+            parts = named(session, root, names, all_trees, all_holds)
+        found.blobs.extend(parts.blobs)
+        found.trees.extend(parts.trees)
+        found.holds.extend(parts.holds)
+    return found
+
+
+def named(
+    session: Session, root: Path, names: Sequence[str], all_trees: list[Tree], all_holds: list[Hold]
+) -> Inventory:
+    own_holds = [hold for hold in all_holds if any(is_for(hold, name) for name in names)]
+    entries = [form for name in names for form in _forms(session, name)]
+    tree_names = {name for hold in own_holds for name in hold.trees}
+    tree_names.update(name for entry in entries for name in trees_of(entry))
+    whole = {loose(name) for name, version, _ in map(split_name, names) if not version}
+    own_trees = [
+        tree for tree in all_trees if tree.name in tree_names or loose(tree.dataset) in whole
+    ]
+    hashes = hashes_held(root, own_holds) | sources_of(own_trees)
+    hashes |= hashes_in(root, (pin for entry in entries for pin in pins_of(entry)))
+    blobs = (Blob(root, sha256) for sha256 in sorted(hashes))
+    return Inventory(
+        [blob for blob in blobs if os.path.exists(blob.location)], own_trees, own_holds
+    )
+
+
+def is_for(hold: Hold, text: str) -> bool:
+    name, version, _ = split_name(text)
+    holder = hold.holder
+    return loose(holder.dataset) == loose(name) and version.casefold() in (
+        "",
+        holder.version.casefold(),
+    )
+
+
+def check_known(session: Session, names: Sequence[str]) -> None:
+    """Refuse a name that is neither registered nor cached."""
+    for name in names:
+        if name not in session.registry and not any(
+            take_inventory(session, [name], session.cache.roots)
+        ):
+            session.registry.resolve(name)
+
+
+def sources_of(made: Iterable[Tree]) -> set[str]:
+    """The blobs that some trees were made from."""
+    return {sha256 for tree in made for manifest in tree.manifests() for sha256 in manifest.sources}
+
+
+def _forms(session: Session, text: str) -> list[Dataset]:
+    registry = session.registry
+    name, version, _ = split_name(text)
+    names = [text] if version else [name, *(f"{name}@{v}" for v in registry.versions(name))]
+    entries = (registry.readable(one) for one in names if one in registry)
+    distinct = {entry.version: entry for entry in entries if entry}.values()
+    chosen = [dataset for entry in distinct for dataset in variants_of(entry)]
+    return chosen + [packed(dataset) for dataset in chosen if isinstance(dataset.files, tuple)]
