@@ -29,26 +29,34 @@ def disk_megabytes(folder):
     return sum(path.stat().st_blocks for path in files_in(folder)) * 512 / 1e6
 
 
+def race_with_cp():
+    copy_and_hash = "cp -r photos ../copy && find photos -type f -exec sha256sum {} +"
+    commands = {
+        "cp -r and sha256sum": ["sh", "-c", copy_and_hash],
+        "add and get": ["sh", "-c", f"{COMMAND} add photos photos && {COMMAND} get"],
+    }
+    return race(commands, ROUNDS, start_afresh).values()
+
+
+def on_disk():
+    """`add` and the first `get` of 10,000 files, on disk"""
+    with workspace():
+        make_photos(COUNTS[0])
+        theirs, ours = race_with_cp()
+        print(f"  ratio: {ours.seconds / theirs.seconds:.1f}")
+
+
 def add_and_get():
     """`add` and the first `get`; then a warm `get`, and a warm `load` of another dataset"""
     for count in COUNTS:
         print(f"  {count:,} files")
         with workspace(TMPFS):
             make_photos(count)
-            commands = {
-                "cp -r and sha256sum": [
-                    "sh",
-                    "-c",
-                    "cp -r photos ../copy && find photos -type f -exec sha256sum {} +",
-                ],
-                "add and get": ["sh", "-c", f"{COMMAND} add photos photos && {COMMAND} get"],
-            }
-            theirs, ours = race(commands, ROUNDS, start_afresh).values()
+            theirs, ours = race_with_cp()
             target("ratio", ours.seconds / theirs.seconds, at_most=10)
             target("peak MB", ours.megabytes, at_most=300)
-            print(
-                f"  cache: {disk_megabytes('../cache'):.0f} MB; photos: {disk_megabytes('photos'):.0f} MB"
-            )
+            cached, own = disk_megabytes("../cache"), disk_megabytes("photos")
+            print(f"  cache: {cached:.0f} MB; photos: {own:.0f} MB")
             warm_runs()
 
 
@@ -108,4 +116,4 @@ def packs():
 
 
 if __name__ == "__main__":
-    main(add_and_get, scaling, packs)
+    main(add_and_get, on_disk, scaling, packs)
