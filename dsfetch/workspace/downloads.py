@@ -41,6 +41,7 @@ def download(session: Session, dataset: Dataset, files: Sequence[FileSpec]) -> d
             batch = Batch(advance)
             jobs = _add_jobs(batch, dataset, files, plan)
             scheduler.run(batch)
+            batch.jobs.clear()  # ends a cycle, so their memory is free for the next step
         failures = [
             (file, error)
             for file in files
