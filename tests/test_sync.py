@@ -224,8 +224,11 @@ def test_s3_is_written_and_read_also_by_dask_with_a_worker_killed(
         workers = [worker.start("--nthreads", 1, stderr=None) for _ in range(2)]
         try:
             sync = cli.start("mirror", "sync", bucket, "wide", "--dask", address)
-            wait_until(lambda: any(cache.glob(f"partial/*-{workers[0].pid}-*")))
-            workers[0].kill()
+
+            def busy():  # Dask may give every file to the worker that joins first
+                return [w for w in workers if any(cache.glob(f"partial/*-{w.pid}-*"))]
+
+            wait_until(busy)[0].kill()
             assert "doing it here" not in cli.finish(sync).err
         finally:
             for process in workers:

@@ -13,9 +13,10 @@ from support.mirror import unused_port
 
 def wait_until(condition, timeout=60):
     deadline = time.monotonic() + timeout
-    while not condition():
+    while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
+    return result
 
 
 def is_listening(port, address="127.0.0.1"):
