@@ -28,6 +28,7 @@ class FileSpec(NamedTuple):
     variants: tuple[str, ...] = ()  # empty: every variant has it
     optional: bool = False
     contents: tuple[FileSpec, ...] = ()  # what it unpacks to, where those hashes are known
+    headers: tuple[tuple[str, str], ...] = ()  # of a recorded reply, for `run` to send again
 
     @property
     def pin(self) -> Pin:
@@ -39,8 +40,14 @@ class LongList(Sequence[FileSpec]):
     """Files that are listed in a side file, and read on first use. None of them is optional."""
 
     def __init__(
-        self, sha256: str, count: int, size: int | None, read: Callable[[], list[FileSpec]]
+        self,
+        sha256: str,
+        count: int,
+        size: int | None,
+        read: Callable[[], list[FileSpec]],
+        hosts: Callable[[], list[str]],
     ):
+        self.hosts = hosts  # a URL on each host that the list names; much quicker than reading it
         self.sha256 = sha256
         self.size = size  # of all the files; None if one has no pinned size
         self._count = count
@@ -77,6 +84,7 @@ class Dataset(NamedTuple):
     variants: Mapping[str, Variant] = {}  # the first is the default
     variant: str = ""  # set once one is chosen
     version: str = ""
+    kind: str = ""  # such as image or text
 
     @property
     def full_name(self) -> str:

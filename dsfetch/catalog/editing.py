@@ -73,10 +73,14 @@ def save_datasets(path: Path, datasets: Sequence[Dataset], mirror_url: str = "")
 def save_entry(path: Path, dataset: Dataset) -> None:
     """Write a dataset as a registry file."""
     with _entry_of(dataset, path.parent, f"{path.stem}.txt") as entry:
-        document = tomlkit.document()
-        for key, value in entry.items():
-            document[key] = _item(key, value)
-        fs.write_atomically(path, tomlkit.dumps(document).encode())
+        fs.write_atomically(path, as_toml(entry).encode())
+
+
+def as_toml(entry: Mapping[str, Any]) -> str:
+    document = tomlkit.document()
+    for key, value in entry.items():
+        document[key] = _item(key, value)
+    return tomlkit.dumps(document)
 
 
 @contextmanager
@@ -110,21 +114,21 @@ def _update(tables: Any, name: str, entry: dict[str, Any]) -> None:
         "file_list" in entry,
     ):
         tables[name] = _item("entry", entry)
-    elif "files" in entry:
-        _update_files(old["files"], entry["files"])
-    else:
-        for key in ("version", "file_list"):
-            if key in entry:
-                old[key] = _item(key, entry[key])
+        return
+    if "files" in entry:
+        update_files(old["files"], entry["files"])
+    for key in ("version", "file_list", "manual"):
+        if key in entry and old.get(key) != entry[key]:
+            old[key] = _item(key, entry[key])
 
 
-def _update_files(tables: Any, files: list[dict[str, Any]]) -> None:
+def update_files(tables: Any, files: list[dict[str, Any]]) -> None:
     wanted = {file["name"]: file for file in files}
     for index in reversed(range(len(tables))):
         if (file := wanted.pop(inner_path(tables[index]["name"]), None)) is None:
             del tables[index]
             continue
-        for key in ("size", *HEX_LENGTHS, "urls", "contents", "unpack"):
+        for key in ("size", *HEX_LENGTHS, "urls", "contents", "unpack", "headers"):
             if key not in file:
                 tables[index].pop(key, None)
             elif tables[index].get(key) != file[key]:
@@ -136,6 +140,8 @@ def _update_files(tables: Any, files: list[dict[str, Any]]) -> None:
 
 def _item(key: str, value: Any) -> Any:
     """A value laid out for reading: one URL a line, and long lists of words wrapped."""
+    if key == "headers":
+        return _inline(value)
     if isinstance(value, Mapping):
         table = tomlkit.table(is_super_table=None if value else False)
         for name, inner in value.items():
@@ -159,5 +165,5 @@ def _item(key: str, value: Any) -> Any:
 
 def _inline(values: Mapping[str, Any]) -> Any:
     table = tomlkit.inline_table()
-    table.update(values)
+    table.update({k: _inline(v) if isinstance(v, Mapping) else v for k, v in values.items()})
     return table

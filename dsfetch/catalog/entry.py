@@ -26,7 +26,7 @@ def parse_entry(name: str, table: Table) -> Dataset:
     bare, at, version = name.partition("@")
     if not is_dataset_name(bare) or (at and not is_version(version)):
         raise table.error(name, "is not a valid dataset name", NAME_RULE)
-    table.allow("format", *_TEXTS, *_LISTS, "read", "variants", "files", "file_list")
+    table.allow("format", "kind", *_TEXTS, *_LISTS, "read", "variants", "files", "file_list")
     variants = {key: _parse_variant(inner) for key, inner in table.named_tables("variants")}
     read = _parse_read(table.table("read"))
     named = [*table.texts("splits"), *read.get("splits", ())]
@@ -38,6 +38,7 @@ def parse_entry(name: str, table: Table) -> Dataset:
         name=bare,
         version=version,
         files=files,
+        kind=table.text("kind"),
         splits=tuple(dict.fromkeys(named)),
         classes=table.texts("classes"),
         keep_first=table.texts("keep_first"),
@@ -91,7 +92,10 @@ def _check_distinct(files: list[FileSpec], tables: list[Table]) -> None:
 
 
 def dump_entry(dataset: Dataset) -> dict[str, Any]:
-    """The table that `parse_entry` reads back as `dataset`, less any logins in its URLs."""
+    """The table that `parse_entry` reads back as `dataset`, less any logins in its URLs.
+
+    Its `kind` is left out too, since older releases would refuse the key.
+    """
     table: dict[str, Any] = {key: getattr(dataset, key) for key in _TEXTS}
     table |= {key: list(getattr(dataset, key)) for key in _LISTS}
     table["read"] = dict(dataset.read)

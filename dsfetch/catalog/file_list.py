@@ -25,6 +25,7 @@ from dsfetch.model import Dataset, FileSpec, LongList, inner_path
 LONG_FROM = 100  # files
 _HEADER = "# dsfetch file list 1: hash, size, name. `dsfetch add` writes it."
 _LINE = re.compile(r"([0-9a-fA-F]+)[\t,; ]+(\d{1,18}|-)[\t,; ]+(.+?)(?:\t(\{.*\}))?[\t ]*")
+_URL_START = re.compile(r'"(https?://[^/"]+)')
 _ALGORITHMS = {length: name for name, length in HEX_LENGTHS.items()}
 _HINT = (
     "Restore it, for example with `git checkout`. To change the files, use "
@@ -62,9 +63,12 @@ def as_saved(dataset: Dataset) -> Dataset:
     if not is_long(files):
         return dataset._replace(files=tuple(files))
     table = dump_list(files, "")[1]
-    return dataset._replace(
-        files=LongList(table["sha256"], len(files), table.get("size"), lambda: files)
-    )
+
+    def urls() -> list[str]:
+        return [url for file in files for url in file.urls]
+
+    listed = LongList(table["sha256"], len(files), table.get("size"), lambda: files, urls)
+    return dataset._replace(files=listed)
 
 
 def open_list(table: Table) -> LongList:
@@ -86,9 +90,13 @@ def open_list(table: Table) -> LongList:
             raise table.error("files", f"is {count}, but {path} lists {len(files)}", _HINT)
         return files
 
-    return LongList(
-        sha256, count, table.get("size", int, 0) if "size" in table.values else None, read
-    )
+    def hosts() -> list[str]:
+        with suppress(OSError, UsageError):  # the command that needs the list will say why
+            return [table.text("base_url"), *set(_URL_START.findall(read_text(path)))]
+        return [table.text("base_url")]
+
+    size = table.get("size", int, 0) if "size" in table.values else None
+    return LongList(sha256, count, size, read, hosts)
 
 
 def _pinned_lines(path: Path, sha256: str, entry: str) -> list[str]:

@@ -13,10 +13,12 @@ from dsfetch.text import without_login
 
 _PIN_KEYS = ("name", "size", *HEX_LENGTHS)
 _FILE_KEYS = ("urls", "unpack", "subfolder", "splits", "variants", "optional", "contents")
+# No others, since an entry may be a stranger's: it must not set a cookie or redirect.
+REPLAYED_HEADERS = ("content-disposition", "content-encoding", "content-type", "link")
 
 
 def parse_file(table: Table, variants: Iterable[str]) -> FileSpec:
-    table.allow(*_PIN_KEYS, *_FILE_KEYS)
+    table.allow(*_PIN_KEYS, *_FILE_KEYS, "headers")
     subfolder = table.text("subfolder")
     for inner in (contents := table.tables("contents")):
         inner.allow(*_PIN_KEYS)
@@ -28,7 +30,20 @@ def parse_file(table: Table, variants: Iterable[str]) -> FileSpec:
         variants=table.among("variants", variants, "variants"),
         optional=table.get("optional", bool, False),
         contents=tuple(map(_parse_pin, contents)),
+        headers=_parse_headers(table.table("headers")) if "headers" in table.values else (),
     )
+
+
+def _parse_headers(table: Table) -> tuple[tuple[str, str], ...]:
+    table.allow(*REPLAYED_HEADERS)
+    for name in table.values:
+        if not is_header_value(table.text(name)):
+            raise table.error(name, "must be one line of ASCII text")
+    return tuple((name, table.text(name)) for name in sorted(table.values))
+
+
+def is_header_value(text: str) -> bool:
+    return bool(text) and text.isascii() and text.isprintable()
 
 
 def _parse_pin(table: Table) -> FileSpec:
@@ -95,5 +110,6 @@ def dump_file(file: FileSpec) -> dict[str, Any]:
         "optional": file.optional,
         "urls": [without_login(url) for url in file.urls],
         "contents": [dump_file(inner) for inner in file.contents],
+        "headers": dict(file.headers),
     }
     return table | {key: value for key, value in rest.items() if value}

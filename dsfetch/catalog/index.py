@@ -58,10 +58,17 @@ class Index:
             "datasets": {name: dump_entry(self.datasets[name]) for name in sorted(self.datasets)},
             "files": {path: self.files[path]._asdict() for path in sorted(self.files)},
         }
-        added = {
+        added: dict[str, Any] = {
             "current": {name: e.version for name, e in sorted(self.datasets.items()) if e.version},
             "versions": {name: dump_entry(entry) for name, entry in self.versions.items()},
             "packs": {path: self.packs[path]._asdict() for path in sorted(self.packs)},
+        }
+        tables = {**body["datasets"], **added["versions"]}
+        added["headers"] = {
+            f"{name}/{file['name']}": file.pop("headers")
+            for name, table in tables.items()
+            for file in table["files"]
+            if "headers" in file
         }
         body |= {key: value for key, value in added.items() if value}
         return json.dumps({_KEY: FORMAT, "checksum": _checksum(body), **body}, indent=1).encode()
@@ -92,6 +99,10 @@ def parse_index(data: bytes, source: str) -> Index:
             is_sound = is_hex(listed.sha256, "sha256") and is_hex(listed.pin, listed.algorithm)
             if not path or inner_path(path) != path or not is_sound:
                 raise ValueError(f"it lists {path!r} wrongly")
+        if headers := body.get("headers"):
+            for name, table in (body["datasets"] | body.get("versions", {})).items():
+                for file in table["files"]:
+                    file["headers"] = headers.get(f"{name}/{file['name']}", {})
         whole, current = Table(body, source), body.get("current", {})
         datasets = {
             name: parse_entry(f"{name}@{current[name]}" if name in current else name, table)

@@ -4,19 +4,34 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from enum import IntEnum
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from dsfetch.catalog.entry import parse_entry
-from dsfetch.catalog.settings import PROJECT_FILE, Settings
+from dsfetch.catalog.settings import PROJECT_FILE, SHIPPED, Settings
 from dsfetch.catalog.tables import Table, read_table
 from dsfetch.errors import UsageError
 from dsfetch.model import Dataset, loose, split_name
 from dsfetch.text import nearest, some
 
+MAIN_FOLDER = SHIPPED / "registry"
+WIDER_FOLDER = MAIN_FOLDER / "wider"
+# A main entry cannot gain files, since they name its folder. Its later variants are in NAME-more.
+MORE = "-more"
 _Key = tuple[str, str]  # the loose name, and the version
+
+
+class Provenance(IntEnum):
+    """Where an entry is from. Of two with one name, the earlier in this list wins."""
+
+    PROJECT = 0
+    USER = 1
+    MAIN = 2
+    BUNDLE = 3
+    WIDER = 4
 
 
 class _Definition(NamedTuple):
@@ -51,9 +66,15 @@ class Registry:
             *filter(os.path.isdir, self._last_folders),
         ):
             for file in sorted(os.listdir(folder)):
-                if file.lower().endswith(".toml") and _is_entry(file):
+                if _is_entry(file):
                     found.setdefault(_key(file[:-5]), _Definition(file[:-5], folder / file))
         return found
+
+    @cached_property
+    def _wider(self) -> dict[_Key, str]:
+        """These are looked at only when no other entry has a name."""
+        names = sorted(file[:-5] for file in os.listdir(WIDER_FOLDER) if _is_entry(file))
+        return {_key(name): name for name in names}
 
     def reload(self) -> None:
         self._settings.reload()
@@ -61,13 +82,21 @@ class Registry:
         self._parsed.clear()
 
     def __contains__(self, text: str) -> bool:
+        """Not counting the wider registry, whose names yield to paths, mirrors and bundles."""
         key = _key(text)
         return key in self._definitions or (not key[1] and bool(self.versions(text)))
 
+    def knows(self, text: str) -> bool:
+        return text in self or _key(text) in self._wider
+
     def __iter__(self) -> Iterator[Dataset]:
-        """Every entry that can be read, with each of its versions."""
-        for name in self.names():
-            entries = map(self.readable, [name, *(f"{name}@{v}" for v in self.versions(name))])
+        return self.entries([*self.names(), *self.wider_names()])
+
+    def entries(self, names: Iterable[str], *, with_files: bool = True) -> Iterator[Dataset]:
+        """Those that can be read, with each of their versions. The current one comes first."""
+        for name in names:
+            forms = [name, *(f"{name}@{version}" for version in self.versions(name))]
+            entries = (self.readable(form, with_files=with_files) for form in forms)
             yield from {entry.version: entry for entry in entries if entry}.values()
 
     def readable(self, name: str, *, with_files: bool = True) -> Dataset | None:
@@ -87,9 +116,18 @@ class Registry:
             return None
 
     def names(self) -> list[str]:
-        """Without versions."""
+        """Without versions, and without the wider registry."""
         spellings = {key[0]: found.spelling for key, found in reversed(self._definitions.items())}
         return sorted(spelling.partition("@")[0] for spelling in spellings.values())
+
+    def wider_names(self) -> list[str]:
+        taken = {name for name, _ in self._definitions}
+        return [name for key, name in self._wider.items() if key[0] not in taken]
+
+    def own_names(self) -> list[str]:
+        """Those with an entry or a version that was not shipped."""
+        own = {key[0] for key, one in self._definitions.items() if one.path.parent != MAIN_FOLDER}
+        return [name for name in self.names() if loose(name) in own]
 
     def versions(self, text: str) -> list[str]:
         name = _key(text)[0]
@@ -113,13 +151,45 @@ class Registry:
 
     def source(self, text: str) -> Path:
         """The file that defines a dataset."""
-        return self._definitions[self._find(text)].path
+        return self._definition(self._find(text)).path
+
+    def provenance(self, text: str) -> Provenance:
+        source = self.source(text)
+        if source == self._settings.project_file:
+            return Provenance.PROJECT
+        if source.parent in self._last_folders:
+            return Provenance.BUNDLE
+        shipped = {MAIN_FOLDER: Provenance.MAIN, WIDER_FOLDER: Provenance.WIDER}
+        return shipped.get(source.parent, Provenance.USER)
+
+    def hides(self, shipped_name: str) -> bool:
+        return self.provenance(shipped_name) not in (Provenance.MAIN, Provenance.WIDER)
+
+    def shipped(self, name: str) -> tuple[Dataset, Provenance]:
+        """A shipped entry, even if another has taken its name."""
+        if _key(name) in self._wider:
+            return parse_entry(name, read_table(WIDER_FOLDER / f"{name}.toml")), Provenance.WIDER
+        return parse_entry(name, read_table(MAIN_FOLDER / f"{name}.toml")), Provenance.MAIN
+
+    def more_variants(self, name: str) -> list[str]:
+        more = name + MORE
+        is_there = more not in self and _key(more) in self._wider
+        return list(self.entry(more).variants) if is_there else []
+
+    def spelt_out(self, text: str) -> str:
+        """NAME-more:VARIANT for a NAME:VARIANT that is there. Any other text stays as it is."""
+        name, version, variant = split_name(text)
+        if variant and not version and name in self:
+            is_own = loose(variant) in map(loose, self.entry(name).variants)
+            if not is_own and loose(variant) in map(loose, self.more_variants(name)):
+                return f"{name}{MORE}:{variant}"
+        return text
 
     def entry(self, text: str) -> Dataset:
         """A dataset with all of its variants."""
         key = self._find(text)
         if key not in self._parsed:
-            spelling, where = self._definitions[key]
+            spelling, where = self._definition(key)
             table = read_table(where) if isinstance(where, Path) else where
             if "version" in table.values and not key[1]:
                 table.allow("format", "version")
@@ -138,13 +208,20 @@ class Registry:
             raise TypeError(f"A dataset's name is a str, not a {type(name).__name__}.")
         return self.entry(name).choose(split_name(name)[2])
 
+    def _definition(self, key: _Key) -> _Definition:
+        if key in self._definitions:
+            return self._definitions[key]
+        return _Definition(self._wider[key], WIDER_FOLDER / f"{self._wider[key]}.toml")
+
     def _find(self, text: str) -> _Key:
-        if (key := _key(text)) in self._definitions:
+        if (key := _key(self.spelt_out(text))) in self._definitions:
             return key
         name, version, _ = split_name(text)
         if (versions := self.versions(text)) and not version:
             return key[0], versions[-1].casefold()
-        if version and name in self:
+        if key in self._wider:
+            return key
+        if version and self.knows(name):
             hint = f"Its versions: {some(versions, 20)}." if versions else "It has no versions."
             raise UsageError(f"{name} has no version {version!r}.", hint=hint)
         if os.path.exists(text):
@@ -152,7 +229,8 @@ class Registry:
             raise UsageError(f"{text} is a path, not a dataset's name.", hint=hint)
         raise UsageError(
             f"No dataset is named {name!r}.",
-            hint=f"{nearest(name, self.names())}`dsfetch list` shows them all.",
+            hint=f"{nearest(name, self.names() + self.wider_names())}"
+            "`dsfetch list WORD` searches them all.",
         )
 
 
@@ -163,4 +241,5 @@ def _key(text: str) -> _Key:
 
 def _is_entry(file: str) -> bool:
     # Editors and macOS leave hidden twins, and people keep their settings beside their entries.
-    return not file.startswith(".") and file not in (PROJECT_FILE, "mirrors.toml", "pyproject.toml")
+    is_other = file.startswith(".") or file in (PROJECT_FILE, "mirrors.toml", "pyproject.toml")
+    return file.lower().endswith(".toml") and not is_other

@@ -14,6 +14,7 @@ from dsfetch.model import Dataset, FileSpec
 from dsfetch.store.blobs import Blob, Held
 from dsfetch.text import some
 from dsfetch.workspace.cache_keys import variants_of
+from dsfetch.workspace.keeping.inventory import names_in_use
 from dsfetch.workspace.presence import Presence, presence
 from dsfetch.workspace.session import Session
 
@@ -31,7 +32,7 @@ def choose(session: Session, names: Sequence[str], *, include_gated: bool) -> li
     for dataset in map(registry.resolve, names):
         wanted.setdefault(dataset.full_name, set()).update(file.name for file in dataset.select())
     shares = []
-    for entry in map(registry.entry, wanted) if names else registry:
+    for entry in map(registry.entry, wanted) if names else registry.entries(names_in_use(session)):
         usual = wanted.get(entry.full_name, ())
         levels = presence(session, entry)
         files = [f for f in entry.files if f.name in usual or levels[f.name] >= Presence.CONTENT]

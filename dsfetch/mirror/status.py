@@ -117,7 +117,9 @@ def _trials(session: Session, name: str | None, every_url: bool) -> Iterator[Tri
     mirrors = session.mirrors
     datasets: Iterable[Dataset] = session.registry
     wanted: list[Mirror] = []
-    is_one_dataset = name is not None and name in session.registry
+    is_one_dataset = name is not None and (
+        name in session.registry or (session.registry.knows(name) and not _is_mirror(session, name))
+    )
     if name and is_one_dataset:
         datasets = [session.registry.resolve(name)]
     elif name:
@@ -143,6 +145,11 @@ def _trials(session: Session, name: str | None, every_url: bool) -> Iterator[Tri
                     if key not in seen:
                         seen.add(key)
                         yield trial
+
+
+def _is_mirror(session: Session, name: str) -> bool:
+    ids = {word.lower() for mirror in session.mirrors.known for word in (mirror.id, mirror.region)}
+    return name.lower() in ids or Path(name).is_dir()
 
 
 def _label(session: Session, url: str) -> str:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple, Unpack
 from urllib.parse import quote
@@ -13,8 +12,6 @@ from dsfetch import progress
 from dsfetch.archives.kinds import unpacked_name
 from dsfetch.catalog import editing
 from dsfetch.catalog.checksums import read_checksums
-from dsfetch.catalog.entry import NAME_RULE
-from dsfetch.catalog.file_list import as_saved
 from dsfetch.catalog.file_spec import is_url
 from dsfetch.catalog.index import INDEX_FILE, parse_index
 from dsfetch.catalog.mirrors import Mirror
@@ -22,20 +19,23 @@ from dsfetch.catalog.settings import PROJECT_FILE, Options
 from dsfetch.digest import digest_file
 from dsfetch.errors import UsageError, local_errors
 from dsfetch.fs import StrPath
-from dsfetch.model import Dataset, FileSpec, is_dataset_name, is_version, loose, split_name
+from dsfetch.model import Dataset, FileSpec, loose, split_name
 from dsfetch.store.blobs import SMALL, Blob
-from dsfetch.store.holds import Holder
-from dsfetch.store.locks import locked
 from dsfetch.text import plural, some, without_login
 from dsfetch.workspace.arguments import as_list, existing_path
-from dsfetch.workspace.cache_keys import variants_of
 from dsfetch.workspace.detours import read_url
-from dsfetch.workspace.keeping.holding import hold, journal
+from dsfetch.workspace.keeping.holding import journal
+from dsfetch.workspace.keeping.project import (
+    checked_name,
+    editing_alone,
+    holder_of,
+    in_project,
+    project_file,
+    saving,
+)
 from dsfetch.workspace.own_files import difference, files_under, is_same
 from dsfetch.workspace.session import Session
 from dsfetch.workspace.urls import file_at, pin_by_download
-
-_UNVERSIONED = "unversioned"
 
 
 class AddReport(NamedTuple):
@@ -76,9 +76,7 @@ def add(
     session = Session(options)
     if not (given := as_list(sources)) and not listing:
         return _pin_registered(session, name)
-    bare, at, version = name.partition("@")
-    if not is_dataset_name(bare) or (at and not is_version(version)):
-        raise UsageError(f"{name!r} is not a valid name for a dataset.", hint=NAME_RULE)
+    bare, version = checked_name(name)
     if base_url and not is_url(base_url):
         raise UsageError(f"{without_login(base_url)!r} is not a URL.", hint="Correct --base-url.")
     wish = _Wish(bare, version, base_url, unpack, force, replace or bool(version))
@@ -86,15 +84,14 @@ def add(
 
 
 def _add_own(session: Session, wish: _Wish, sources: list[str], new: list[FileSpec]) -> AddReport:
-    old = _in_project(session, wish.name)
+    old = in_project(session, wish.name)
     if old is None and wish.name in session.registry:
         progress.warn(
             f"In this project, {wish.name} now hides the registry's dataset of that name. If these "
             f"are its files, delete the entry from {PROJECT_FILE} and use `dsfetch import` instead."
         )
-    place = os.path.realpath(_project_file(session))
     paths: dict[str, str] = {}  # by sha256
-    with journal(session, Holder(wish.name, wish.version, place)):
+    with journal(session, holder_of(session, wish.name, wish.version)):
         for source in sources:
             is_remote = is_url(source) or "://" in source
             new += (
@@ -102,24 +99,13 @@ def _add_own(session: Session, wish: _Wish, sources: list[str], new: list[FileSp
                 if is_remote
                 else _pin_paths(session, source, old, paths)
             )
-        with _editing_alone(session):
-            old = _in_project(session, wish.name)
+        with editing_alone(session):
+            old = in_project(session, wish.name)
             dataset = _merged(session, wish, old, new)
-            # Its own pins would otherwise be lost, now that the bare name means a version.
-            earlier = (
-                [old._replace(version=_UNVERSIONED)]
-                if old and wish.version and not old.version
-                else []
-            )
-            for entry in (*earlier, dataset):
-                for form in variants_of(as_saved(entry)):
-                    hold(session, form, place)
-            for sha256, path in paths.items():  # an `rm` may have taken one before it was held
-                if not os.path.exists(Blob(session.cache.home, sha256).location):
-                    session.blobs.commit_copy(path)
-            editing.save_datasets(_project_file(session), [*earlier, dataset])
-    if earlier:
-        progress.note(f"The earlier pins are kept as {earlier[0].full_name}.")
+            with saving(session, dataset, old):
+                for sha256, path in paths.items():  # an `rm` may have taken one before it was held
+                    if not os.path.exists(Blob(session.cache.home, sha256).location):
+                        session.blobs.commit_copy(path)
     if old and not wish.is_exact and any(map(os.path.isdir, map(os.path.expanduser, sources))):
         _warn_of_files_gone(old, new, sources)
     return _report(session, dataset, old)
@@ -153,7 +139,7 @@ def _merged(session: Session, wish: _Wish, old: Dataset | None, new: list[FileSp
     dataset = (old or Dataset(wish.name, ()))._replace(
         files=tuple(files.values()), version=wish.version
     )
-    if wish.version and (same := _in_project(session, dataset.full_name)):
+    if wish.version and (same := in_project(session, dataset.full_name)):
         if any(difference(same.files, dataset.files)) and not wish.force:
             hint = "Choose a new version, or add --force to change this one."
             raise UsageError(f"{same.full_name} already pins other files.", hint=hint)
@@ -171,7 +157,7 @@ def _warn_of_files_gone(old: Dataset, new: list[FileSpec], sources: list[str]) -
 
 
 def _pin_registered(session: Session, name: str) -> AddReport:
-    with _editing_alone(session):
+    with editing_alone(session):
         offered, mirror = ([], None) if name in session.registry else _from_a_mirror(session, name)
         if not offered:
             entry = session.registry.entry(name)
@@ -180,10 +166,10 @@ def _pin_registered(session: Session, name: str) -> AddReport:
                     variants={variant: entry.variants[variant], **entry.variants}
                 )
             offered = [entry]
-        old = _in_project(session, offered[-1].name)
-        if mirror or _in_project(session, offered[-1].full_name) is None:
-            editing.save_datasets(_project_file(session), offered, _url_to_save(session, mirror))
-            session.registry.reload()
+        old = in_project(session, offered[-1].name)
+        if mirror or in_project(session, offered[-1].full_name) is None:
+            editing.save_datasets(project_file(session), offered, _url_to_save(session, mirror))
+            session.reload()
     return _report(session, offered[-1], old)
 
 
@@ -212,24 +198,6 @@ def _url_to_save(session: Session, mirror: Mirror | None) -> str:
     return without_login(mirror.url)
 
 
-@contextmanager
-def _editing_alone(session: Session) -> Iterator[None]:
-    path = _project_file(session)
-    with locked(session.cache, os.path.realpath(path), f"editing {path}"):
-        session.registry.reload()
-        yield
-
-
-def _project_file(session: Session) -> Path:
-    return session.settings.project_file or Path.cwd() / PROJECT_FILE
-
-
-def _in_project(session: Session, name: str) -> Dataset | None:
-    registry = session.registry
-    is_there = name in registry and registry.source(name) == session.settings.project_file
-    return registry.entry(name) if is_there else None
-
-
 def _report(session: Session, dataset: Dataset, old: Dataset | None) -> AddReport:
     changes = difference(old.files if old else (), dataset.files)
     if not any(mirror.url for mirror in session.mirrors.named) and not all(
@@ -239,7 +207,7 @@ def _report(session: Session, dataset: Dataset, old: Dataset | None) -> AddRepor
             "Some files have no URL. Other people can get them by import, a bundle or a mirror. "
             "If they are online, add them again with --base-url."
         )
-    return AddReport(dataset.full_name, _project_file(session), len(dataset.files), *changes)
+    return AddReport(dataset.full_name, project_file(session), len(dataset.files), *changes)
 
 
 def _pin_url(session: Session, url: str) -> FileSpec:

@@ -25,7 +25,8 @@ def fetch(
 ) -> Path:
     """Download one file, verify it, and return its path. Several URLs are mirrors of it.
 
-    With no `sha256` nothing is verified, and the file is downloaded every time.
+    A URL that an entry lists uses that entry's pin and mirrors. For any other, with no `sha256`,
+    nothing is verified and the file is downloaded every time.
     """
     session = Session(options)
     file = pinned(session, file_at(as_list(url), sha256, size))

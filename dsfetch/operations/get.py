@@ -11,10 +11,12 @@ from dsfetch.catalog.settings import Options
 from dsfetch.errors import UsageError, local_errors
 from dsfetch.fs import StrPath
 from dsfetch.model import Dataset, FileSpec
+from dsfetch.store.holds import trees_of
 from dsfetch.text import some
 from dsfetch.workspace.arguments import as_list
 from dsfetch.workspace.cache_keys import packed
 from dsfetch.workspace.folders import ensure_folder
+from dsfetch.workspace.keeping.holding import hold_path
 from dsfetch.workspace.session import Session
 
 
@@ -58,6 +60,8 @@ def select(
         source = session.registry.source(dataset.full_name)
         meaning = dataset.full_name if dataset.version else f"the one in {source}"
         progress.note(f"{dataset.name} means {meaning}. Also here: {some(others)}.")
+    if dataset.full_name not in session.registry and not trees_of(hold_path(session, dataset)):
+        progress.note(f"{dataset.label}: {dataset.notes}")  # the first time, for a wider entry
     if layout:
         from dsfetch.workspace import layouts
 

@@ -29,6 +29,7 @@ def details(session: Session, dataset: Dataset) -> dict[str, Any]:
         "name": dataset.name,
         "variant": dataset.variant or None,
         "variants": list(dataset.variants),
+        "more_variants": session.registry.more_variants(dataset.name),
         "description": dataset.description,
         "homepage": dataset.homepage,
         "licence": dataset.licence,

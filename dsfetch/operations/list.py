@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from dsfetch.catalog.lookup.prebuilt import row_of, shipped_index
 from dsfetch.errors import local_errors
 from dsfetch.fs import StrPath
 from dsfetch.model import Dataset, LongList, loose
 from dsfetch.store import holds, trees
 from dsfetch.workspace.cache_keys import variants_of
 from dsfetch.workspace.keeping.holding import hold_path
+from dsfetch.workspace.keeping.inventory import names_in_use
 from dsfetch.workspace.presence import presence, state_of
 from dsfetch.workspace.session import Session
 
@@ -20,18 +22,16 @@ _STATES = ("complete", "partial", "absent")
 def datasets(
     word: str = "", *, cached: bool = False, cache: StrPath | None = None
 ) -> list[dict[str, Any]]:
-    """What `dsfetch list --json` prints: the datasets whose name or description holds `word`."""
+    """What `dsfetch list --json` prints: those whose name, description or kind holds `word`."""
     session = Session({"cache": cache})
-    entries = (
-        session.registry.readable(name, with_files=False) for name in session.registry.names()
-    )
-    rows = [
-        summary(session, entry)
-        for entry in entries
-        if entry and loose(word) in loose(f"{entry.name}\n{entry.description}")
-    ]
+    in_use = names_in_use(session)
+    entries = (session.registry.readable(name, with_files=False) for name in in_use)
+    rows = [summary(session, entry) for entry in entries if entry and _has(row_of(entry), word)]
     if not cached:
-        return rows
+        prebuilt = shipped_index().rows
+        others = (prebuilt[name] for name in set(session.registry.wider_names()) - set(in_use))
+        rows += (row | _never_used() for row in others if _has(row, word))
+        return sorted(rows, key=lambda row: row["name"])
     from dsfetch.operations.du import use_of
     from dsfetch.workspace.keeping.ledger import Ledger
 
@@ -41,24 +41,22 @@ def datasets(
 
 
 def summary(session: Session, entry: Dataset) -> dict[str, Any]:
-    """A dataset's row. Its size is that of a plain `get`."""
     state = _state(session, entry)
-    if isinstance(files := entry.choose().select(), LongList):
-        size, is_exact = files.size or 0, files.size is not None
-    else:
-        size, is_exact = sum(f.size or 0 for f in files), all(f.size is not None for f in files)
-    return {
-        "name": entry.name,
-        "description": entry.description,
-        "licence": entry.licence,
-        "size": size,
-        "size_is_exact": is_exact,
-        "variants": list(entry.variants),
-        "gated": bool(entry.manual),
+    return row_of(entry) | {
+        "wider": entry.full_name not in session.registry,
         "cached": state == "complete",
         "state": state,
         **versions_of(session, entry),
     }
+
+
+def _never_used() -> dict[str, Any]:
+    absent = {"wider": True, "cached": False, "state": "absent"}
+    return absent | {"version": None, "versions": [], "cached_versions": []}
+
+
+def _has(row: dict[str, Any], word: str) -> bool:
+    return loose(word) in loose(f"{row['name']}\n{row['description']}\n{row['kind']}")
 
 
 def versions_of(session: Session, entry: Dataset) -> dict[str, Any]:

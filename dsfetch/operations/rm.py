@@ -6,7 +6,7 @@ from dsfetch import fs
 from dsfetch.errors import LocalError
 from dsfetch.model import loose, split_name
 from dsfetch.store import holds
-from dsfetch.workspace.keeping.inventory import Inventory, check_known
+from dsfetch.workspace.keeping.inventory import Inventory, known_names
 from dsfetch.workspace.keeping.ledger import Ledger
 from dsfetch.workspace.keeping.removal import Cleanup, Scale, delete, file_in_use, tidy
 from dsfetch.workspace.session import Session
@@ -14,7 +14,7 @@ from dsfetch.workspace.session import Session
 
 def remove(session: Session, names: list[str], *, dry_run: bool, force: bool) -> Cleanup:
     """Delete datasets with their variants and earlier pins, but nothing that another needs."""
-    check_known(session, names)
+    names = known_names(session, names)
     if not session.cache.exists:
         return Cleanup([], [])
     if dry_run:

@@ -75,7 +75,7 @@ class _Repairer:
     def repair_tree(self, tree: Tree, damage: list[Damage]) -> None:
         session, registry = self._session, self._session.registry
         names = [tree.dataset, *(f"{tree.dataset}@{v}" for v in registry.versions(tree.dataset))]
-        entries = (registry.readable(name) for name in names if name in registry)
+        entries = (registry.readable(name) for name in names if registry.knows(name))
         has_lost_a_manifest = any(item.record is None for item in damage)
         for dataset in (dataset for entry in entries if entry for dataset in variants_of(entry)):
             for form in (dataset, packed(dataset)):

@@ -75,6 +75,11 @@ def everything(root: Path) -> list[Hold]:
     return list(filter(None, map(_read, paths)))
 
 
+def holders(root: Path) -> set[str]:
+    """The loose names of the datasets that have a hold. No hold is read."""
+    return {path.name.partition("-")[0] for path in fs.children(root / FOLDER)}
+
+
 @contextmanager
 def frozen(cache: Cache) -> Iterator[None]:
     """While this lasts no hold is written, so none can come between a decision and a deletion."""

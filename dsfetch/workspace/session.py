@@ -10,6 +10,7 @@ from dsfetch.catalog.settings import Options, Settings
 from dsfetch.store.cache import Cache
 
 if TYPE_CHECKING:
+    from dsfetch.catalog.lookup.pin_index import PinIndex
     from dsfetch.catalog.mirrors import Mirrors
     from dsfetch.store.blobs import Blobs
     from dsfetch.transfer.scheduler import Scheduler
@@ -34,6 +35,17 @@ class Session:
         from dsfetch.catalog.mirrors import Mirrors
 
         return Mirrors(self.settings)
+
+    @cached_property
+    def pins(self) -> PinIndex:
+        from dsfetch.catalog.lookup.pin_index import PinIndex
+
+        return PinIndex(self.registry)
+
+    def reload(self) -> None:
+        """Read the entries again, after this process or another has changed them."""
+        self.registry.reload()
+        self.__dict__.pop("pins", None)
 
     def portable_options(self) -> Options:
         """These settings, spelled out for a process that has other files and variables."""

@@ -29,7 +29,7 @@ class _CacheStore:
 
 
 def new_scheduler(options: Options, cache: Cache, blobs: Blobs) -> Scheduler:
-    tuning, rate = _tuning(options), options.get("limit_rate")
+    tuning, rate = tuning_in(options), options.get("limit_rate")
     limiter = Limiter(None if rate is None else parse_size(rate))
     return Scheduler(
         cache.folder(""),
@@ -42,10 +42,10 @@ def new_scheduler(options: Options, cache: Cache, blobs: Blobs) -> Scheduler:
 
 
 def new_opener(options: Options, read_size: int) -> Opener:
-    return Opener(_tuning(options), options.get("client"), options.get("http2", False), read_size)
+    return Opener(tuning_in(options), options.get("client"), options.get("http2", False), read_size)
 
 
-def _tuning(options: Options) -> Tuning:
+def tuning_in(options: Options) -> Tuning:
     return tuning_for(
         connections=options.get("connections"),
         retries=options.get("retries"),

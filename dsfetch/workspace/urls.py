@@ -3,29 +3,84 @@
 from __future__ import annotations
 
 import re
+from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from dsfetch import progress
 from dsfetch.catalog.file_spec import is_url
+from dsfetch.catalog.registry import Provenance
 from dsfetch.digest import is_hex
-from dsfetch.errors import UsageError
+from dsfetch.errors import DataError, UsageError
 from dsfetch.model import UNREGISTERED, Dataset, FileSpec
 from dsfetch.store.holds import Holder
 from dsfetch.text import without_login
 from dsfetch.workspace.keeping.holding import hold, journal
+from dsfetch.workspace.presence import presence
 from dsfetch.workspace.session import Session
+
+if TYPE_CHECKING:
+    from dsfetch.catalog.lookup.pin_index import Match
 
 
 def pinned(session: Session, file: FileSpec) -> FileSpec:
-    if not file.hashes:
-        with journal(session, Holder(UNREGISTERED)):
-            file = pin_by_download(session, file)
-            hold(session, Dataset(UNREGISTERED, (file,)))
+    """The file with a sha256. Where an entry lists its URL, it comes by that entry's mirrors."""
+    alone = Dataset(UNREGISTERED, (file,))
+    if file.hashes and presence(session, alone)[file.name]:
+        return file
+    with journal(session, Holder(UNREGISTERED)):
+        found = _by_its_entry(session, file)
+        if is_unverified := not found and not file.hashes:
+            found = pin_by_download(session, file)
+        if found:
+            hold(session, Dataset(UNREGISTERED, (found,)))
+    file = found or file
+    if is_unverified:
         progress.warn(
             f"Nothing was verified: no hash was given for {file.name}. To pin what arrived, add: "
             f"--sha256 {file.pin.hex}"
         )
     return file
+
+
+def listed_at(session: Session, url: str) -> Match | None:
+    """The file that a URL stands for.
+
+    A bundle may be a stranger's. Its entries count only offline, for files that are cached, and
+    never in place of the user's own entry or of a shipped one whose file is here.
+    """
+    matches = session.pins.at_url(url, bundles=session.settings.offline)
+    if not matches or matches[0].provenance in (Provenance.PROJECT, Provenance.USER):
+        return next(iter(matches), None)
+    usable = (m for m in matches if m is matches[0] or m.provenance is Provenance.BUNDLE)
+    return next((m for m in usable if any(session.blobs.candidates(m.file.pin))), matches[0])
+
+
+def _by_its_entry(session: Session, file: FileSpec) -> FileSpec | None:
+    from dsfetch.workspace.downloads import download, tiers_for
+
+    match = next(filter(None, (listed_at(session, url) for url in file.urls)), None)
+    if match is None:
+        return None
+    listed, dataset = match.file, match.dataset
+    sizes, hashes = {file.size, listed.size} - {None}, listed.hashes
+    if len(sizes) > 1 or (file.hashes and hashes.get("sha256", file.pin.hex) != file.pin.hex):
+        return None
+    urls = tuple(dict.fromkeys((*file.urls, *listed.urls)))
+    listed = listed._replace(urls=urls, hashes={**hashes, **file.hashes}, contents=())
+    if not session.blobs.find(listed.pin):
+        if not tiers_for(session, dataset, listed):
+            return None
+        try:
+            download(session, dataset, [listed])
+        except DataError:
+            progress.warn(f"No mirror has {listed.name} as {dataset.full_name} pins it.")
+            return None
+    if (blob := session.blobs.find(listed.pin)) is None:
+        return None
+    source = session.registry.source(dataset.full_name)
+    whose = "" if match.provenance in (Provenance.MAIN, Provenance.WIDER) else f" in {source}"
+    progress.note(f"This URL is {listed.name} of {dataset.full_name}{whose}, and has its pin.")
+    return file._replace(hashes={"sha256": blob.sha256}, size=blob.path.stat().st_size)
 
 
 def file_at(urls: list[str], sha256: str | None, size: int | None = None) -> FileSpec:
@@ -40,7 +95,7 @@ def file_at(urls: list[str], sha256: str | None, size: int | None = None) -> Fil
         raise UsageError(
             "Several URLs need a hash, to show that they hold the same file.", hint="Add --sha256."
         )
-    return FileSpec(_name_in(urls[0]), hashes, size, tuple(urls), unpack=False)
+    return FileSpec(name_in(urls[0]), hashes, size, tuple(urls), unpack=False)
 
 
 def pin_by_download(session: Session, file: FileSpec) -> FileSpec:
@@ -51,7 +106,7 @@ def pin_by_download(session: Session, file: FileSpec) -> FileSpec:
     return file._replace(hashes=digest.hashes, size=digest.size)
 
 
-def _name_in(url: str) -> str:
+def name_in(url: str) -> str:
     last = re.split(r"[/\\]", unquote(urlsplit(url).path).rstrip("/"))[-1]
     name = re.sub(r'[\x00-\x1f<>:"|?*]', "_", last).strip(". ")
     return name.encode()[-120:].decode(errors="ignore") or "download"

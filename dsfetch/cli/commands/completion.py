@@ -33,7 +33,9 @@ def answer_shell(parser: ArgumentParser) -> None:
 def _datasets(prefix: str) -> Iterable[str]:
     registry = Session({}).registry
     name, colon, _ = prefix.partition(":")
-    return [f"{name}:{v}" for v in registry.entry(name).variants] if colon else registry.names()
+    if not colon:
+        return registry.names() + (registry.wider_names() if prefix else [])
+    return [f"{name}:{v}" for v in (*registry.entry(name).variants, *registry.more_variants(name))]
 
 
 def _mirrors(prefix: str) -> Iterable[str]:

@@ -35,6 +35,7 @@ def _show_dataset(facts: dict[str, Any]) -> None:
     terminal.show(f"{name}: {facts['description']}".rstrip(": "))
     keys = ("homepage", "licence", "citation", "variants", "splits", "classes", "notes", "entry")
     fields = {key: facts[key] for key in keys}
+    fields["variants"] = facts["variants"] + facts["more_variants"]
     fields["licence"] = facts["licence"] or "not stated"
     fields["login"] = facts["manual"] and f"needed, at {facts['manual']}"
     fields["cached"] = {"complete": "yes", "partial": "partly", "absent": "no"}[facts["state"]]

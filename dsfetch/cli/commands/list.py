@@ -1,6 +1,8 @@
 from __future__ import annotations
 
+import sys
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
 from dsfetch import progress
 from dsfetch.cli import flags, terminal
@@ -9,11 +11,15 @@ from dsfetch.text import human_size, some, total_size
 
 EXAMPLES = """\
 dsfetch list digits
+dsfetch list audio
 dsfetch list --cached"""
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("word", nargs="?", default="", metavar="WORD", help="text to look for")
+    parser.add_argument(
+        "word", nargs="?", default="", metavar="WORD", help="text to look for, or a kind"
+    )
+    parser.add_argument("--all", action="store_true", help="also show the wider registry")
     parser.add_argument(
         "--cached", action="store_true", help="only datasets that are fully or partly cached"
     )
@@ -27,13 +33,26 @@ def run(args: Namespace) -> None:
     elif not rows:
         progress.note("No cached dataset matches." if args.cached else "No dataset matches.")
     else:
-        marks = {"complete": "yes", "partial": "partly", "absent": ""}
-        table = [("NAME", "ON DISK" if args.cached else "SIZE", "CACHED", "DESCRIPTION")]
-        for row in rows:
-            size = total_size([row["size"], 0 if row["size_is_exact"] else None])
-            size = human_size(row["disk"]) if args.cached else size
-            text = row["description"]
-            if versions := row["cached_versions" if args.cached else "versions"]:
-                text = f"{text} (versions: {some(versions)})".strip()
-            table.append((row["name"], size, marks[row["state"]], text))
-        terminal.show_table(table, right=[1])
+        _show(rows, args)
+
+
+def _show(rows: list[dict[str, Any]], args: Namespace) -> None:
+    shows_all = args.all or args.word or args.cached
+    shown = [row for row in rows if shows_all or not row["wider"] or row["state"] != "absent"]
+    marks = {"complete": "yes", "partial": "partly", "absent": ""}
+    table = [("NAME", "KIND", "ON DISK" if args.cached else "SIZE", "CACHED", "DESCRIPTION")]
+    for row in sorted(shown, key=lambda row: row["wider"]):
+        size = total_size([row["size"], 0 if row["size_is_exact"] else None])
+        size = human_size(row["disk"]) if args.cached else size.removeprefix("size ")
+        text = row["description"]
+        if versions := row["cached_versions" if args.cached else "versions"]:
+            text = f"{text} (versions: {some(versions)})".strip()
+        table.append((row["name"], row["kind"], size, marks[row["state"]], text))
+    terminal.show_table(table, right=[2])
+    if len(shown) < len(rows):
+        sys.stdout.flush()
+        kinds = ", ".join(sorted({row["kind"] for row in rows} - {""}))
+        progress.note(
+            f"There are {len(rows) - len(shown)} more. Use `dsfetch list WORD`, or --all.\n"
+            f"WORD may be a kind: {kinds}."
+        )

@@ -11,11 +11,11 @@ from contextlib import suppress
 from aiohttp import web
 
 from dsfetch import fs, progress
-from dsfetch.catalog.index import INDEX_FILE, SUMS_FILE, Index
+from dsfetch.catalog.index import INDEX_FILE, SUMS_FILE
 from dsfetch.mirror import contents
 from dsfetch.mirror.server import page, relay
+from dsfetch.mirror.server.offer import Offer
 from dsfetch.mirror.server.pulls import Pulls
-from dsfetch.model import Dataset, FileSpec
 from dsfetch.transfer.protocols.body import WRONG_UPSTREAM_HEADER
 from dsfetch.workspace.downloads import tiers_for
 from dsfetch.workspace.presence import can_share
@@ -30,19 +30,7 @@ class Server:
         self._session = session
         self._token = token
         self._pulls = Pulls(session, max_pull)
-        self._datasets = [entry for entry in session.registry if include_gated or not entry.manual]
-        # A request's path is only ever a key in this table, never a path on disk.
-        self._files: dict[str, tuple[Dataset, FileSpec]] = {}
-        self._packs = {p.path: p for entry in self._datasets for p in contents.packs_for(entry)}
-        self._published = {file.pin for entry in self._datasets for file in entry.files}
-        self._entries = Index()
-        for entry in self._datasets:  # each name's current version comes first
-            self._entries.add_entry(entry, is_current=False)
-            for file in entry.files:
-                self._files.setdefault(contents.named_path(entry.name, file), (entry, file))
-                for piece in (file, *file.contents):
-                    for value in piece.hashes.values():
-                        self._files.setdefault(f"by-hash/{value}", (entry, piece))
+        self._offer = Offer(session, include_gated=include_gated)
 
     def application(self) -> web.Application:
         app = web.Application(middlewares=[self._gate])
@@ -89,47 +77,36 @@ class Server:
 
     async def _page(self, request: web.Request) -> web.Response:
         base = f"{request.scheme}://{request.host}/"
-        html = await asyncio.to_thread(
-            page.render, self._session, list(self._entries.datasets.values()), base
-        )
+        index = await asyncio.to_thread(self._offer.entries)
+        datasets = list(index.datasets.values())
+        html = await asyncio.to_thread(page.render, self._session, datasets, base)
         return web.Response(text=html, content_type="text/html", headers=_PAGE_POLICY)
 
     async def _index(self, request: web.Request) -> web.Response:
-        index = await asyncio.to_thread(self._make_index)
+        index = await asyncio.to_thread(self._offer.index)
         if request.path.endswith(SUMS_FILE):
             return web.Response(body=index.to_sums(), content_type="text/plain", charset="utf-8")
         return web.Response(body=index.to_json(), content_type="application/json")
 
-    def _make_index(self) -> Index:
-        index = Index(self._entries.datasets, versions=self._entries.versions)
-        for entry in self._datasets:
-            named = contents.by_name(index, entry)
-            for file in entry.files:
-                if held := self._session.blobs.held(file):
-                    placed = contents.placements(entry.name, held, is_named=file.name in named)
-                    index.files |= {path: listed for path, listed, _ in placed}
-        return index
-
     async def _file(self, request: web.Request) -> web.StreamResponse:
-        if pack := self._packs.get(request.match_info["path"]):
+        if pack := self._offer.pack_at(request.match_info["path"]):
             data = await asyncio.to_thread(contents.pack_bytes, self._session, pack)
             if data is None:  # the client then asks for each file, and those are pulled
                 raise web.HTTPNotFound
             return relay.from_memory(request, data)
-        if (found := self._files.get(request.match_info["path"])) is None:
+        if (found := self._offer.file_at(request.match_info["path"])) is None:
             raise web.HTTPNotFound
-        dataset, file = found
-        blobs = self._session.blobs
-        if blob := await asyncio.to_thread(blobs.find, file.pin):
+        dataset, file, is_published = found
+        if blob := await asyncio.to_thread(self._session.blobs.find, file.pin):
             return relay.whole(blob.path)
-        if file.pin not in self._published or not tiers_for(self._session, dataset, file):
+        if not is_published or not tiers_for(self._session, dataset, file):
             raise web.HTTPNotFound
         if request.method == "HEAD" and file.size is not None and self._pulls.has_room(file.size):
             return web.Response(
                 headers={"Content-Length": str(file.size), "Accept-Ranges": "bytes"}
             )
         pull = self._pulls.follow(dataset, file)
-        if pull and (response := await relay.follow(request, pull, blobs)) is not None:
+        if pull and (response := await relay.follow(request, pull)) is not None:
             return response
         # Only its content is here. A 404 sends dsfetch to by-hash for that.
         if can_share(self._session, dataset, [file]):

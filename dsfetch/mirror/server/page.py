@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from html import escape
 
-from dsfetch.catalog.settings import SHIPPED
+from dsfetch.catalog.registry import MAIN_FOLDER
 from dsfetch.model import Dataset
 from dsfetch.operations.list import summary
 from dsfetch.text import quoted, total_size
@@ -58,7 +58,7 @@ def _row(session: Session, entry: Dataset) -> str:
     size = total_size(file.size for file in entry.choose().select())
     partly = "<small>partly cached</small>" * (summary(session, entry)["state"] == "partial")
     commands = [f"dsfetch get {entry.name}"]
-    if not session.registry.source(entry.name).is_relative_to(SHIPPED / "registry"):
+    if not session.registry.source(entry.name).is_relative_to(MAIN_FOLDER):
         commands.insert(0, f"dsfetch add {entry.name}")  # takes the entry from this mirror
     return (
         f"<tr><td><b>{escape(entry.name)}</b><small>{escape(entry.description)}</small></td>"

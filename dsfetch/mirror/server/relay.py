@@ -9,10 +9,9 @@ from pathlib import Path
 
 from aiohttp import web
 
-from dsfetch.mirror.server.pulls import Pull
-from dsfetch.store.blobs import Blobs
 from dsfetch.transfer.protocols.body import PULLING_HEADER
 from dsfetch.transfer.ranges import OPEN_END
+from dsfetch.workspace.pulls import Follower, Pull
 
 _HEADERS = {"Content-Type": "application/octet-stream", "X-Content-Type-Options": "nosniff"}
 TRY_AGAIN = {"Retry-After": "1"}
@@ -56,13 +55,13 @@ def _apply_range(request: web.Request, response: web.StreamResponse, size: int) 
     return 0, size
 
 
-async def follow(request: web.Request, pull: Pull, blobs: Blobs) -> web.StreamResponse | None:
+async def follow(request: web.Request, pull: Pull) -> web.StreamResponse | None:
     """Pass a file on as it arrives, so that no client times out. None if the pull has failed."""
     deadline = time.monotonic() + _HOLD
     while pull.ended_at is None and time.monotonic() < deadline:
         await asyncio.sleep(_POLL)
     if pull.ended_at is not None:
-        blob = blobs.find(pull.file.pin)
+        blob = pull.blob()
         return whole(blob.path) if blob else None
     headers = _HEADERS | {PULLING_HEADER: "1", "Accept-Ranges": "bytes"}
     response = web.StreamResponse(headers=headers)
@@ -72,44 +71,32 @@ async def follow(request: web.Request, pull: Pull, blobs: Blobs) -> web.StreamRe
         response.content_length = stop - start
     with suppress(ConnectionError):
         await response.prepare(request)
-        is_sent = request.method == "HEAD" or await _copy(
-            request, response, pull, blobs, start, stop
-        )
+        is_sent = request.method == "HEAD" or await _copy(request, response, pull, start, stop)
         if not is_sent and request.transport:
             request.transport.abort()
     return response
 
 
 async def _copy(
-    request: web.Request, response: web.StreamResponse, pull: Pull, blobs: Blobs, at: int, stop: int
+    request: web.Request, response: web.StreamResponse, pull: Pull, start: int, stop: int
 ) -> bool:
     """The file's last byte waits for the hash, so a whole file that arrives is always right."""
-    seen = None  # the spool's record; a new one means that bytes we sent were thrown out
-    while at < stop or not stop:
-        has_ended, spool = pull.ended_at is not None, pull.spool
-        current = spool.written if spool else None
-        if seen is not None and current is not seen:
-            return False
-        if has_ended:
-            break
-        ready = (
-            min(stop, pull.size - 1)
-            if pull.size is not None
-            else (current.prefix - 1 if current else 0)
-        )
-        if spool and (data := await asyncio.to_thread(spool.read, at, min(_STEP, ready - at))):
-            seen = current
+    follower = Follower(pull, start)
+    while pull.ended_at is None:
+        if follower.at == stop > 0:
+            return True
+        size, spool = pull.size, pull.spool
+        known = size if size is not None else spool.written.prefix if spool else 0
+        most = min(_STEP, min(stop, known - 1) - follower.at)
+        if data := await asyncio.to_thread(follower.read, most):
             await response.write(data)
-            at += len(data)
         elif request.transport is None:  # the client has left
             return False
         else:
             await asyncio.sleep(_POLL)
-    else:
-        return True
-    blob = blobs.find(pull.file.pin)
-    if blob is None:
+    if (blob := await asyncio.to_thread(follower.blob)) is None:
         return False
+    at = follower.at
     with open(blob.path, "rb") as stream:
         stream.seek(at)
         while data := await asyncio.to_thread(stream.read, min(_STEP, stop - at)):

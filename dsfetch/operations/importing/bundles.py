@@ -102,19 +102,26 @@ def adopt_entries(session: Session, index: Index) -> list[Dataset]:
                     f"The bundle's version is named {entry.full_name}."
                 )
             ours = None
-        if ours is None:
+        if ours is None and not _is_in_wider_registry(session, entry):
             _save(session, entry)
         names.append(entry.full_name)
         if entry.version and entry is index.datasets.get(entry.name):  # now the bare name's meaning
             pointer = f'version = "{entry.version}"\n'.encode()
             fs.write_atomically(cache.folder("bundled") / f"{entry.name}.toml", pointer)
-    registry.reload()
+    session.reload()
     return list(map(registry.entry, names))
+
+
+def _is_in_wider_registry(session: Session, entry: Dataset) -> bool:
+    """With the same files. A bundle's entry wins over one that only has its name."""
+    if entry.full_name in session.registry or not session.registry.knows(entry.full_name):
+        return False
+    return not any(difference(session.registry.entry(entry.full_name).files, entry.files))
 
 
 def _save(session: Session, entry: Dataset) -> None:
     # Older versions of dsfetch read all of `entries/`, and would stop at what they do not know.
-    is_new_style = entry.version or is_long(entry.files)
+    is_new_style = entry.version or is_long(entry.files) or any(f.headers for f in entry.files)
     file = f"{entry.full_name}.toml"
     save_entry(session.cache.folder("bundled" if is_new_style else "entries") / file, entry)
     if is_new_style:

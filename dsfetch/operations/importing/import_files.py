@@ -13,7 +13,6 @@ from dsfetch.errors import DataError, local_errors
 from dsfetch.fs import StrPath
 from dsfetch.model import Dataset, FileSpec
 from dsfetch.operations.importing import bundles
-from dsfetch.operations.importing.pin_index import PinIndex
 from dsfetch.operations.importing.recognise import Find, Recogniser
 from dsfetch.text import some
 from dsfetch.workspace.arguments import as_list, existing_path
@@ -99,7 +98,6 @@ def missing_files(session: Session, entry: Dataset, names: set[str]) -> dict[str
 def _adopt(session: Session, recogniser: Recogniser, index: Index) -> None:
     for entry in bundles.adopt_entries(session, index):
         recogniser.hold(entry)
-    recogniser.pins = PinIndex(session.registry)
 
 
 def _import_bundle(session: Session, recogniser: Recogniser, bundle: str) -> None:
@@ -107,7 +105,7 @@ def _import_bundle(session: Session, recogniser: Recogniser, bundle: str) -> Non
     _adopt(session, recogniser, index)
     taken = bundles.take_files(session, bundle, index)
     for path, (digest, is_new) in taken.items():
-        matches = recogniser.pins.matches(digest)
+        matches = session.pins.matches(digest)
         recogniser.finds += [Find(f"{bundle}/{path}", match, is_new) for match in matches]
     if lost := [path for path in index.files if path not in taken]:
         raise DataError(
@@ -134,11 +132,11 @@ def _import_folder(session: Session, recogniser: Recogniser, folder: Path) -> No
                     found_bundles.append(entry.path)
                 elif recogniser.take_in(entry.path, thorough=False):
                     found = True
-                elif recogniser.pins.same_name(entry.name):
+                elif session.pins.same_name(entry.name):
                     raise recogniser.why_not(entry.path)
             except DataError as exc:
                 # A broken file that has nothing to do with us is not our business.
-                if recogniser.pins.same_name(entry.name):
+                if session.pins.same_name(entry.name):
                     damage.append(exc.message)
             except (PermissionError, FileNotFoundError) as exc:
                 if exc.filename != entry.path:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,12 +23,13 @@ from dsfetch.archives.compression import (
 from dsfetch.archives.kinds import unpacked_name
 from dsfetch.archives.members import Member, is_tar, is_zip
 from dsfetch.archives.unpack import size_limit
+from dsfetch.catalog.lookup.pin_index import Match
+from dsfetch.catalog.registry import MORE
 from dsfetch.digest import Digest, Hasher, digest_file
 from dsfetch.errors import DataError
 from dsfetch.formats import not_data
 from dsfetch.formats.arrays import idx
 from dsfetch.model import Dataset
-from dsfetch.operations.importing.pin_index import Match, PinIndex
 from dsfetch.workspace.cache_keys import variants_of
 from dsfetch.workspace.keeping.holding import hold
 from dsfetch.workspace.session import Session
@@ -51,7 +53,6 @@ class Candidate(NamedTuple):
 
 class Recogniser:
     def __init__(self, session: Session) -> None:
-        self.pins = PinIndex(session.registry)
         self._session = session
         self._budget = 0
         self._held: set[str] = set()
@@ -73,16 +74,16 @@ class Recogniser:
         """The registered files that a file is, or is the content of. Nothing is stored."""
         size = path.stat().st_size
         with open(path, "rb") as stream:
-            algorithms = self.pins.algorithms(path.name, size, stream.read(HEAD))
-        matches = self.pins.matches(digest_file(path, algorithms)) if algorithms else []
+            algorithms = self._session.pins.algorithms(path.name, size, stream.read(HEAD))
+        matches = self._session.pins.matches(digest_file(path, algorithms)) if algorithms else []
         with open_content(path) as content:
             head = head_of(content)
             size = idx.parse_header(head, path).file_size if idx.matches(head) else -1
-            if not matches and not content.seekable() and self.pins.has_size(size):
-                hasher = Hasher(self.pins.algorithms(path.name, size, head))
+            if not matches and not content.seekable() and self._session.pins.has_size(size):
+                hasher = Hasher(self._session.pins.algorithms(path.name, size, head))
                 for chunk in fs.take(content, size + 1):
                     hasher.update(chunk)
-                matches = self.pins.matches(hasher.digest())
+                matches = self._session.pins.matches(hasher.digest())
         return [
             f"{m.dataset.full_name}/{m.file.name}" + " (its content)" * m.is_content
             for m in matches
@@ -95,7 +96,7 @@ class Recogniser:
             head = stream.read(HEAD)
         if wrong := not_data.identify(head):
             return wrong.error(path)
-        same_name = self.pins.same_name(name)
+        same_name = self._session.pins.same_name(name)
         sizes = [match.piece.size or 0 for match in same_name]
         if (
             sizes
@@ -119,9 +120,15 @@ class Recogniser:
             head = head_of(stream)
         if not file.depth:
             self._budget = size_limit(size)
-        algorithms = self.pins.algorithms(file.name, size, head, thorough=file.thorough)
-        if algorithms and self._take(file, algorithms):
-            return
+        algorithms = self._session.pins.algorithms(file.name, size, head, thorough=file.thorough)
+        matches = self._take(file, algorithms) if algorithms else []
+        if not matches:
+            self._look_inside(file, size, head)
+        elif all(match.dataset.name.endswith(MORE) for match in matches):
+            with suppress(DataError):  # it may be a main dataset's files, packed again
+                self._look_inside(file, size, head)
+
+    def _look_inside(self, file: Candidate, size: int, head: bytes) -> None:
         if idx.matches(head) and size < (whole := idx.parse_header(head, file.label).file_size):
             message = f"{file.label} is cut off: it has {size:,} of {whole:,} bytes."
             raise CutOffError(message, hint=COPY_AGAIN)
@@ -145,9 +152,9 @@ class Recogniser:
             stream.seek(0)
             content = decompress(stream, codec, file.label)
             head = head_of(content)
-            is_wanted = file.thorough or bool(self.pins.same_name(file.name))
+            is_wanted = file.thorough or bool(self._session.pins.same_name(file.name))
             inner = file._replace(name=unpacked_name(file.name))
-            if is_tar(head) and not self.pins.has_size(size):
+            if is_tar(head) and not self._session.pins.has_size(size):
                 if is_wanted:  # there is no telling without inflating all of it
                     self._search(file, tar_members.members(content, file.label))
             elif is_wanted or self._is_promising(inner.name, size, head):
@@ -167,7 +174,7 @@ class Recogniser:
         if idx.matches(head) and len(head) >= 4 + 4 * head[3]:
             size = idx.parse_header(head, name).file_size
         is_wrapper = bool(codec_of(head)) or is_zip(head)
-        return is_wrapper or bool(self.pins.algorithms(name, size, head))
+        return is_wrapper or bool(self._session.pins.algorithms(name, size, head))
 
     def _spool(self, file: Candidate, content: io.BufferedReader) -> None:
         """Examine a stream, by way of a scratch file."""
@@ -180,10 +187,10 @@ class Recogniser:
                         raise DataError(f"{file.label} is too large when unpacked.", hint=hint)
             self._take_in(file._replace(path=out.name, depth=file.depth + 1))
 
-    def _take(self, file: Candidate, algorithms: set[str]) -> bool:
+    def _take(self, file: Candidate, algorithms: set[str]) -> list[Match]:
         blobs = self._session.blobs
         digest = digest_file(file.path, algorithms)
-        matches = self.pins.matches(digest)
+        matches = self._session.pins.matches(digest)
         # Content is of no further use beside the file that it comes from.
         new = [
             m for m in matches if not any(blobs.find(f.pin, rehash=True) for f in (m.file, m.piece))
@@ -193,7 +200,7 @@ class Recogniser:
         if new:
             self._commit(file, digest)
         self.finds += [Find(file.label, match, match in new) for match in matches]
-        return bool(matches)
+        return matches
 
     def _commit(self, file: Candidate, digest: Digest) -> None:
         if file.depth:

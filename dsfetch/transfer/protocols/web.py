@@ -122,13 +122,16 @@ class Web:
         form: Mapping[str, str] | None = None,
     ) -> Reply:
         def headers() -> dict[str, str]:
-            is_drive = host_of(url).partition(":")[0].endswith(".google.com")
+            host = host_of(url).partition(":")[0]
+            is_drive = host.endswith(".google.com")
             span = ask()
             last = "" if span is None or span[1] == OPEN_END else span[1] - 1
             values = {
                 "User-Agent": f"Mozilla/5.0 (compatible; {_AGENT})" if is_drive else _AGENT,
                 "Accept": "*/*",
                 "Accept-Encoding": "identity",
+                # MS MARCO's large files on Azure need this.
+                "X-Ms-Version": host.endswith(".web.core.windows.net") and "2019-12-12",
                 "Range": span and f"bytes={span[0]}-{last}",
                 "Authorization": self._credentials.authorization(route, url),
                 "Cookie": self._cookies and self._cookies.header_for(url),

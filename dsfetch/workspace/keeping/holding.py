@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from dsfetch.catalog.settings import SHIPPED
+from dsfetch.catalog.registry import Provenance
 from dsfetch.model import Dataset, LongList
 from dsfetch.store import holds
 from dsfetch.store.holds import Hold, Holder
@@ -19,11 +19,10 @@ def place_of(session: Session, name: str) -> str:
     """Whose dataset this is: a project's, a registry folder's, or everyone's who uses the cache."""
     if name not in session.registry:
         return ""
-    source, project = session.registry.source(name), session.settings.project_file
-    if source == project:
+    source, provenance = session.registry.source(name), session.registry.provenance(name)
+    if provenance is Provenance.PROJECT:
         return os.path.realpath(source)
-    is_common = source.parent == SHIPPED / "registry" or source.parent.parent in session.cache.roots
-    return "" if is_common else os.path.realpath(source.parent)
+    return os.path.realpath(source.parent) if provenance is Provenance.USER else ""
 
 
 def hold_path(session: Session, dataset: Dataset) -> Path:

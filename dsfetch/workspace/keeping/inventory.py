@@ -66,13 +66,21 @@ def is_for(hold: Hold, text: str) -> bool:
     )
 
 
-def check_known(session: Session, names: Sequence[str]) -> None:
-    """Refuse a name that is neither registered nor cached."""
+def known_names(session: Session, names: Sequence[str]) -> list[str]:
+    """The names, spelt out. One that is neither registered nor cached is refused."""
     for name in names:
-        if name not in session.registry and not any(
+        if not session.registry.knows(name) and not any(
             take_inventory(session, [name], session.cache.roots)
         ):
             session.registry.resolve(name)
+    return list(map(session.registry.spelt_out, names))
+
+
+def names_in_use(session: Session) -> list[str]:
+    """Every registered name but those of the wider registry that no cache has used."""
+    held = {name for root in session.cache.roots for name in holds.holders(root)}
+    wider = [name for name in session.registry.wider_names() if loose(name) in held] if held else []
+    return sorted([*session.registry.names(), *wider])
 
 
 def sources_of(made: Iterable[Tree]) -> set[str]:
@@ -84,7 +92,7 @@ def _forms(session: Session, text: str) -> list[Dataset]:
     registry = session.registry
     name, version, _ = split_name(text)
     names = [text] if version else [name, *(f"{name}@{v}" for v in registry.versions(name))]
-    entries = (registry.readable(one) for one in names if one in registry)
+    entries = (registry.readable(one) for one in names if registry.knows(one))
     distinct = {entry.version: entry for entry in entries if entry}.values()
     chosen = [dataset for entry in distinct for dataset in variants_of(entry)]
     return chosen + [packed(dataset) for dataset in chosen if isinstance(dataset.files, tuple)]

@@ -59,7 +59,12 @@ class Dialer:
             return self._contexts[http2]
 
     def dial(self, origin: Origin, control: Control, *, http2: bool = False) -> Wire:
-        proxy = proxy_for(*origin)
+        return self.dial_through(proxy_for(*origin), origin, control, http2=http2)
+
+    def dial_through(
+        self, proxy: ProxyServer | None, origin: Origin, control: Control, *, http2: bool = False
+    ) -> Wire:
+        """The scheme may also be `tcp`, for a connection that carries the caller's own protocol."""
         sockets: list[socket.socket] = []
 
         def use(sock: socket.socket) -> socket.socket:
@@ -76,7 +81,7 @@ class Dialer:
                     return Wire(sock, sock, proxy)
                 _tunnel(sock, origin, proxy)
             via = ""
-            if origin.scheme == "http":
+            if origin.scheme != "https":
                 return Wire(sock, sock, None)
             if isinstance(sock, ssl.SSLSocket):
                 from urllib3.util.ssltransport import SSLTransport

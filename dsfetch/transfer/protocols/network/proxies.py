@@ -42,8 +42,8 @@ class ProxyServer(NamedTuple):
 def proxy_for(scheme: str, host: str, port: int) -> ProxyServer | None:
     for variable in (f"{scheme}_proxy", "all_proxy"):
         if url := _variable(variable):
-            return None if _is_excluded(host, port) else _parse(url, variable.upper())
-    if sys.platform in ("win32", "darwin") and not _is_excluded(host, port):
+            return None if is_excluded(host, port) else _parse(url, variable.upper())
+    if sys.platform in ("win32", "darwin") and not is_excluded(host, port):
         from urllib.request import getproxies, proxy_bypass
 
         if (url := getproxies().get(scheme, "")) and not proxy_bypass(host):
@@ -70,7 +70,7 @@ def _parse(url: str, origin: str) -> ProxyServer:
     raise Fault(Kind.REFUSED, f"{origin} is not valid; write it as http://USER:PASSWORD@HOST:PORT")
 
 
-def _is_excluded(host: str, port: int) -> bool:
+def is_excluded(host: str, port: int) -> bool:
     for item in _variable("no_proxy").lower().replace(",", " ").split():
         name = item.removesuffix(f":{port}").lstrip("*.").strip("[]")
         if item == "*" or host == name or host.endswith(f".{name}"):

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from dsfetch.errors import UsageError
 
-_FILE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+FILE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
 def tls_context(protocols: list[str]) -> ssl.SSLContext:
@@ -16,7 +16,7 @@ def tls_context(protocols: list[str]) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.set_alpn_protocols(protocols)
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # an intermediate CA will do, as in curl
-    named = {os.environ[name]: name for name in _FILE_VARIABLES if os.environ.get(name)}
+    named = {os.environ[name]: name for name in FILE_VARIABLES if os.environ.get(name)}
     for path, variable in named.items():
         try:
             context.load_verify_locations(*((None, path) if os.path.isdir(path) else (path,)))

@@ -1,0 +1,1 @@
+"""Finding registered files by URL, hash, size or name."""

@@ -1,0 +1,108 @@
+"""The index of the shipped entries, which is built ahead so that few of them need to be parsed.
+
+It says which entries may hold a key. The entries themselves decide, so keys can be short.
+"""
+
+from __future__ import annotations
+
+import json
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cache, cached_property
+from typing import Any
+
+from dsfetch.catalog.lookup.clues import clues_to, plain_name
+from dsfetch.catalog.lookup.spellings import site_in, url_key
+from dsfetch.catalog.settings import SHIPPED
+from dsfetch.model import Dataset, FileSpec, LongList
+
+PATH = SHIPPED / "registry" / "index.json"
+
+
+class Prebuilt:
+    def __init__(self, tables: dict[str, Any]) -> None:
+        self.sites: list[str] = tables["sites"]
+        self.rows: dict[str, dict[str, Any]] = tables["rows"]  # for `list`, of the wider entries
+        self._tables = tables
+
+    @cached_property
+    def clues(self) -> dict[str, set[str]]:
+        """By algorithm."""
+        return {name: set(words.split()) for name, words in self._tables["clues"].items()}
+
+    def entries_with(self, key: str) -> list[str]:
+        return self._by_key.get(_short(key), [])
+
+    @cached_property
+    def _by_key(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for name, keys in self._tables["keys"].items():
+            for key in keys.split():
+                names.setdefault(key, []).append(name)
+        return names
+
+
+@cache
+def shipped_index() -> Prebuilt:
+    return Prebuilt(json.loads(PATH.read_bytes()))
+
+
+def keys_of(file: FileSpec, *, is_wider: bool) -> Iterator[tuple[str, FileSpec]]:
+    """The hashes and names by which a file and its contents are looked up."""
+    for piece in (file, *file.contents):
+        yield from ((value, piece) for value in piece.hashes.values())
+        if not is_wider:  # there, names such as train.csv are too common to mean anything
+            yield f"={plain_name(piece.name)}", piece
+
+
+def sites_in(files: Iterable[FileSpec]) -> set[str]:
+    urls = files.hosts() if isinstance(files, LongList) else (u for f in files for u in f.urls)
+    starts = {"/".join(url.split("/")[:3]) for url in urls}
+    return {site_in(start) for start in starts} - {""}
+
+
+def row_of(entry: Dataset) -> dict[str, Any]:
+    """What `list` says of an entry, whatever the cache holds. The size is a plain `get`'s."""
+    if isinstance(files := entry.choose().select(), LongList):
+        size, is_exact = files.size or 0, files.size is not None
+    else:
+        size, is_exact = sum(f.size or 0 for f in files), all(f.size is not None for f in files)
+    return {
+        "name": entry.name,
+        "kind": entry.kind,
+        "description": entry.description,
+        "licence": entry.licence,
+        "size": size,
+        "size_is_exact": is_exact,
+        "variants": list(entry.variants),
+        "gated": bool(entry.manual),
+    }
+
+
+def build(main: list[Dataset], wider: list[Dataset]) -> str:
+    """The text of the index, with a line for each entry so that changes are easy to review."""
+    keys: defaultdict[str, set[str]] = defaultdict(set)
+    clues: defaultdict[str, set[str]] = defaultdict(set)
+    for is_wider, entries in ((False, main), (True, wider)):
+        for name, file in ((entry.name, file) for entry in entries for file in entry.files):
+            keys[name].update(key for key, _ in keys_of(file, is_wider=is_wider))
+            keys[name].update(filter(None, map(url_key, file.urls)))
+            for piece in (file, *file.contents):
+                found = clues_to(piece, is_content=piece is not file, is_wider=is_wider)
+                clues[piece.pin.algorithm].update(found)
+    sites = sites_in(file for entry in (*main, *wider) for file in entry.files)
+    tables: dict[str, dict[str, Any]] = {
+        "clues": {name: " ".join(sorted(clues[name])) for name in sorted(clues)},
+        "keys": {name: " ".join(sorted(map(_short, own))) for name, own in keys.items()},
+        "rows": {entry.name: row_of(entry) for entry in wider},
+    }
+    parts = [f'"sites": {json.dumps(sorted(sites), indent=0)}']
+    for title, table in tables.items():
+        lines = (f"{json.dumps(name)}: {json.dumps(value)}" for name, value in table.items())
+        parts.append(f'"{title}": {{\n' + ",\n".join(lines) + "\n}")
+    return "{\n" + ",\n".join(parts) + "\n}\n"
+
+
+def _short(key: str) -> str:
+    return f"{zlib.crc32(key.encode(errors='replace')):08x}"
