@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from dsfetch.catalog.settings import SHIPPED
+import registry_index
+from dsfetch.catalog.registry import MAIN_FOLDER
 from dsfetch.text import total_size
 from dsfetch.workspace.cache_keys import variants_of
 from dsfetch.workspace.session import Session
@@ -20,6 +21,21 @@ The size is that of a plain `get`: the first variant, without optional parts. Th
 among the dataset's files; an md5 catches damage, but not a deliberate change. `dsfetch info NAME`
 gives the homepage and the citation. Check a licence at its source before you rely on it.
 
+## The wider registry
+
+There are 547 more datasets, from the hashes that libraries such as TFDS, torchvision, PaddleNLP and
+NLTK publish. Find them with `dsfetch list WORD`, where WORD may be a kind such as `audio`.
+
+- An entry lists only the files that some library pins, so it may be incomplete. `load` reads none.
+- Where there are several sizes, versions or languages, a plain `get` takes one. That choice is
+  model-labelled. `info` lists the others, for `NAME:VARIANT` or `--only FILE`.
+- Where there are several archives, each is unpacked in a folder of its own.
+- These names rank last. Your own entry, path, mirror or bundle of the same name wins.
+- Other forms of a main dataset, such as `imdb:keras` or `bloodmnist:224`, are in an entry called
+  `NAME-more`. They are cached under that name.
+
+## The main datasets
+
 | Name | What it is | Size | Pin | `load` | Mirrors in China | Licence |
 | --- | --- | --- | --- | --- | --- | --- |
 """
@@ -27,9 +43,7 @@ gives the homepage and the citation. Check a licence at its source before you re
 
 def page():
     session = Session({})
-    entries = [
-        e for e in session.registry if session.registry.source(e.name).is_relative_to(SHIPPED)
-    ]
+    entries = registry_index.entries_in(MAIN_FOLDER)
     rows = "".join(f"| {' | '.join(row(session, entry))} |\n" for entry in entries)
     notes = "".join(f"- **{entry.name}**: {entry.notes}\n" for entry in entries if entry.notes)
     return f"{INTRODUCTION}{rows}\n## Notes on single datasets\n\n{notes}"

@@ -135,7 +135,8 @@ def kind_of_main(name):
 def wider_entries(folder, main):
     urls, rows = usable_urls(read(folder / "urls.tsv")), defaultdict(list)
     for row in read(folder / "files.tsv"):
-        if not {"wrong-pin", "adds-to-existing"}.intersection(row["flags"].split("|")):
+        is_new = not {"wrong-pin", "adds-to-existing"}.intersection(row["flags"].split("|"))
+        if is_new and urls[row["dataset"], row["file"]]:  # one with no URL left is a stale pin
             rows[row["dataset"]].append(row)
     for about in read(folder / "about.tsv"):
         name = about["dataset"]

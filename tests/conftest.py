@@ -5,6 +5,7 @@ import os
 import runpy
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ import tomlkit
 import trustme
 from hypothesis import HealthCheck, settings
 
+from support.child import SCRIPT_START
 from support.files import MNIST_FILES
 from support.mirror import Mirror, Refusing
 from support.proxy import Proxy
@@ -128,6 +130,17 @@ def cli():
     for process in command.started:
         process.kill()
         process.wait()
+
+
+@pytest.fixture
+def run(cli):
+    """run(code, *flags) runs a Python script under `dsfetch run`."""
+
+    def script(code, *flags, arguments=(), **keywords):
+        program = [sys.executable, "-c", SCRIPT_START + textwrap.dedent(code), *arguments]
+        return cli("run", *flags, "--", *program, **keywords)
+
+    return script
 
 
 @pytest.fixture

@@ -19,7 +19,8 @@ def facts(shared):
         with open(shared / f"facts/{name}.tsv", encoding="utf-8") as stream:
             return list(csv.DictReader(stream, delimiter="\t", quoting=csv.QUOTE_NONE))
 
-    return {name: table(name) for name in ("about", "datasets", "urls")}
+    names = ("about", "datasets", "urls", "pins/files", "pins/urls")
+    return {name: table(name) for name in names}
 
 
 @pytest.fixture
@@ -43,17 +44,22 @@ def test_every_dataset_is_described_as_in_the_facts(facts, session):
 
 
 def test_every_file_has_the_facts_pins_and_exactly_its_usable_urls(facts, session):
-    files = {(entry.name, file.name): file for entry in session.registry for file in entry.files}
+    main = session.registry.entries(session.registry.names())
+    files = {(entry.name, file.name): file for entry in main for file in entry.files}
+    added = {(row["dataset"], row["file"]): row for row in facts["pins/files"]}
     assert len(files) == len(facts["datasets"]) + 4
     for row in facts["datasets"]:
         key = row["dataset"], row["file"]
         algorithms = ["sha256"] if key[0] == "lfw" else ["sha256", "sha1", "md5"]
-        assert files[key].hashes == {name: row[name] for name in algorithms if row[name]}
+        hashes = {name: row[name] or added.get(key, {}).get(name) for name in algorithms}
+        assert files[key].hashes == {name: value for name, value in hashes.items() if value}
+        assert files[key].pin.hex == next(row[name] for name in algorithms if row[name])
         has_size = row["size"] and "do not enforce the size" not in row["note"]
         assert files[key].size == (int(row["size"]) if has_size else None)
         assert files[key].optional == ("optional" in row["role"])
         assert bool(files[key].variants) == ("variant" in row["role"] or key[0] == "lsun")
-        rows = [url for url in facts["urls"] if (url["dataset"], url["file"]) == key]
+        every = facts["urls"] + facts["pins/urls"]
+        rows = [url for url in every if (url["dataset"], url["file"]) == key]
         usable = {url["url"] for url in rows if url["identical"] != "NO"}
         assert set(session.mirrors.urls(key[0], files[key])) == usable
 

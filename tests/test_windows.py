@@ -9,7 +9,8 @@ from PIL import Image
 
 import dsfetch
 from conftest import OUTER_ENVIRONMENT, Command
-from support.files import MINI, contents, files_in, flip_bit, noise, write, zip_bytes
+from support.child import SCRIPT_START, site
+from support.files import MINI, contents, files_in, flip_bit, noise, sha256, write, zip_bytes
 from support.programs import wait_until
 from support.proxy import tls_for
 from support.wine import Wine, windows_path
@@ -72,6 +73,22 @@ class TestUnderWine:
         assert wine.json("gc", "--archives")["freed"] > 2_000_000
         wine("rm", "own")
         assert not any(files_in(cache / kind) for kind in ("blobs", "datasets", "staging"))
+
+    def test_run_answers_records_and_gives_the_childs_exit_code(
+        self, wine, mirror, proxy, register, ca
+    ):
+        register("own", FILES, site("https://lab.example/"))
+        proxy(mirror(FILES | {"new": b"new"}))
+        code = "show('https://lab.example/a.bin'); show('https://else.example/new'); sys.exit(3)"
+        write(Path("train.py"), SCRIPT_START + code)
+        keywords = {"env": {"SSL_CERT_FILE": windows_path(ca.path)}, "exit": 3}
+
+        for flags in (["--record", "paper"], ["--offline"]):
+            done = wine("run", *flags, "--", wine.python, "train.py", **keywords)
+
+            assert done.out.split() == [sha256(FILES["a.bin"]), sha256(b"new")]
+        write(Path("go.bat"), "@exit /b 5")
+        wine("run", "go", exit=5)
 
     def test_a_cache_from_linux_is_used_in_place(self, wine, publish):
         publish("own", FILES)

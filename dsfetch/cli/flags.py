@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 class Parser(argparse.ArgumentParser):
     _is_parsing = False
-    _has_commands = False
+    _keeps_order = False  # where a command, ours or the user's, takes the rest of the line
 
     def __init__(self, **keywords: Any) -> None:
         # An abbreviation that works today would break when a similar flag is added.
@@ -28,12 +28,16 @@ class Parser(argparse.ArgumentParser):
         )
 
     def add_subparsers(self, **keywords: Any) -> Any:
-        self._has_commands = True
+        self._keeps_order = True
         return super().add_subparsers(**keywords)
 
+    def add_argument(self, *names: Any, **keywords: Any) -> Any:
+        self._keeps_order |= keywords.get("nargs") == argparse.REMAINDER
+        return super().add_argument(*names, **keywords)
+
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        """Let flags stand between positional arguments, where there are no subcommands."""
-        if self._has_commands or self._is_parsing:
+        """Let flags stand between positional arguments."""
+        if self._keeps_order or self._is_parsing:
             return super().parse_known_args(args, namespace)
         self._is_parsing = True  # older Pythons call back here
         try:

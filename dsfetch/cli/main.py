@@ -18,6 +18,7 @@ from dsfetch.version import __version__
 
 COMMANDS = {
     "get": "download, verify and unpack datasets; print their folders",
+    "run": "run a program unchanged; its downloads come from the cache and the mirrors",
     "import": "add files that you already have; they are recognised by content",
     "convert": "write a dataset, or your own files, in another format",
     "list": "list the datasets",
@@ -40,6 +41,7 @@ COMMANDS = {
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _EXAMPLES = """\
 dsfetch convert fashion-mini --to cntk --out Data   # needs no network
+dsfetch run --mirror cn -- python train.py
 dsfetch get mnist --mirror cn
 dsfetch import ~/Downloads"""
 

@@ -11,7 +11,7 @@ from dsfetch.catalog.file_spec import is_url
 from dsfetch.catalog.registry import Provenance
 from dsfetch.digest import is_hex
 from dsfetch.errors import DataError, UsageError
-from dsfetch.model import UNREGISTERED, Dataset, FileSpec
+from dsfetch.model import UNREGISTERED, Dataset, FileSpec, loose
 from dsfetch.store.holds import Holder
 from dsfetch.text import without_login
 from dsfetch.workspace.keeping.holding import hold, journal
@@ -42,14 +42,18 @@ def pinned(session: Session, file: FileSpec) -> FileSpec:
     return file
 
 
-def listed_at(session: Session, url: str) -> Match | None:
-    """The file that a URL stands for.
+def listed_at(session: Session, url: str, *, ignoring: str = "") -> Match | None:
+    """The file that a URL stands for. `ignoring` is the loose name of an entry of the project.
 
     A bundle may be a stranger's. Its entries count only offline, for files that are cached, and
-    never in place of the user's own entry or of a shipped one whose file is here.
+    never in place of the project's entry, or of another whose file is here.
     """
-    matches = session.pins.at_url(url, bundles=session.settings.offline)
-    if not matches or matches[0].provenance in (Provenance.PROJECT, Provenance.USER):
+    matches = [
+        match
+        for match in session.pins.at_url(url, bundles=session.settings.offline)
+        if (match.provenance, loose(match.dataset.name)) != (Provenance.PROJECT, ignoring)
+    ]
+    if not matches or matches[0].provenance is Provenance.PROJECT:
         return next(iter(matches), None)
     usable = (m for m in matches if m is matches[0] or m.provenance is Provenance.BUNDLE)
     return next((m for m in usable if any(session.blobs.candidates(m.file.pin))), matches[0])

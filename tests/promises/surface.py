@@ -60,6 +60,8 @@ du own --json
 rm other@v1 --dry-run --force --json
 gc --arrays --force --dry-run --json
 gc --dry-run --archives --json
+list --all
+127 run --offline --record paper --skip *.zip -- no-such-program
 rm own --json
 completion bash
 """

@@ -125,7 +125,8 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
     def do_HEAD(self):
-        self.reply(405)
+        if not (self.server.hook and self.server.hook(self)):
+            self.reply(405)
 
     def do_GET(self):
         server = self.server
@@ -152,7 +153,7 @@ class Handler(BaseHTTPRequestHandler):
         for name, value in {"Content-Length": len(body), **dict(headers)}.items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(body)
+        self.wfile.write(b"" if self.command == "HEAD" else body)
         return True
 
     def misbehave(self, faults):

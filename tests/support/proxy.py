@@ -56,6 +56,8 @@ class Proxy(Server):
 
 
 class HttpHandler(BaseHTTPRequestHandler):
+    rbufsize = 0  # a body must stay in the socket, for the relay
+
     def log_message(self, *args):
         pass
 
@@ -76,6 +78,8 @@ class HttpHandler(BaseHTTPRequestHandler):
             return
         lines = [self.requestline, *(f"{k}: {v}" for k, v in self.headers.items()), "", ""]
         self.server.relay(self.connection, host, 80, "\r\n".join(lines).encode())
+
+    do_HEAD = do_POST = do_GET
 
 
 class SocksHandler(StreamRequestHandler):

@@ -73,7 +73,8 @@ class PinIndex:
                 self._add_urls(name, is_shipped=False)
             found = self._by_url.get(key, [])
         usable = (m for m in found if bundles or m.provenance is not Provenance.BUNDLE)
-        return sorted(usable, key=self._rank)
+        # In rare cases two spellings hold different files.
+        return sorted(usable, key=lambda match: (self._rank(match), url not in match.file.urls))
 
     def sites(self, *, bundles: bool) -> set[str]:
         """Those at which `at_url` may find something."""

@@ -41,7 +41,7 @@ def _show(rows: list[dict[str, Any]], args: Namespace) -> None:
     shown = [row for row in rows if shows_all or not row["wider"] or row["state"] != "absent"]
     marks = {"complete": "yes", "partial": "partly", "absent": ""}
     table = [("NAME", "KIND", "ON DISK" if args.cached else "SIZE", "CACHED", "DESCRIPTION")]
-    for row in sorted(shown, key=lambda row: row["wider"]):
+    for row in sorted(shown, key=lambda row: (row["kind"] != (args.word or None), row["wider"])):
         size = total_size([row["size"], 0 if row["size_is_exact"] else None])
         size = human_size(row["disk"]) if args.cached else size.removeprefix("size ")
         text = row["description"]

@@ -1,0 +1,1 @@
+"""`run`: a proxy on loopback that answers one program's downloads."""

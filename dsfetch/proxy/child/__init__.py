@@ -1,0 +1,1 @@
+"""The program that `run` starts: its process, signals and variables."""

@@ -1,0 +1,146 @@
+"""Which requests are answered from pins, and getting their files."""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
+from urllib.parse import unquote
+
+import h11
+
+from dsfetch import progress
+from dsfetch.catalog.lookup.pin_index import Match
+from dsfetch.catalog.lookup.spellings import hosts_of, site_in
+from dsfetch.catalog.registry import Provenance
+from dsfetch.model import loose, split_name
+from dsfetch.proxy import secrecy
+from dsfetch.proxy.answer import Answer
+from dsfetch.proxy.peer import Asked, Peer, url_of
+from dsfetch.proxy.tally import Tally
+from dsfetch.store.blobs import Blob
+from dsfetch.text import human_size, quoted
+from dsfetch.transfer.protocols.network.dialer import Origin
+from dsfetch.workspace.session import Session
+from dsfetch.workspace.urls import listed_at
+
+if TYPE_CHECKING:
+    from dsfetch.workspace.pulls import Pull
+
+# A dsfetch inside the child holds the file's lock already, so a pull would wait for ever.
+_OUR_AGENT = re.compile(r"\bdsfetch/")
+# The Hub's client needs headers that only the Hub can give.
+_HUB_AGENT = re.compile(r"\b(hf_hub|huggingface_hub)/")
+
+
+class PinnedFiles:
+    def __init__(self, session: Session, tally: Tally, skips: Sequence[str], record: str) -> None:
+        self._session, self._tally, self._skips = session, tally, skips
+        self._offline = session.settings.offline
+        self._renewed = "" if self._offline else loose(split_name(record)[0])
+        self._sites = session.pins.sites(bundles=self._offline)
+        self._pulls: dict[str, Pull] = {}
+        self._lock = threading.Lock()
+        self._stack = ExitStack()
+        self._is_closed = False
+
+    @property
+    def hosts(self) -> list[str]:
+        return [host for site in self._sites for host in hosts_of(site)]
+
+    def lists(self, origin: Origin) -> bool:
+        site = site_in(url_of(origin))
+        return site in self._sites and origin.host in hosts_of(site)
+
+    def skips(self, url: str) -> bool:
+        """A pattern may be a whole URL, one with no scheme, or a host."""
+        bare = url.partition("://")[2]
+        spellings = {url, bare, bare.partition("/")[0], bare.partition("?")[0], secrecy.shown(url)}
+        spellings |= set(map(unquote, spellings))
+        return any(
+            text == glob or fnmatchcase(text, glob) for glob in self._skips for text in spellings
+        )
+
+    def match(self, asked: Asked) -> Match | None:
+        """The pin that answers a request. None if only its host can."""
+        agent = asked.headers.get("user-agent", "")
+        if asked.method not in ("GET", "HEAD") or self.skips(asked.url) or _HUB_AGENT.search(agent):
+            return None
+        match = listed_at(self._session, asked.url, ignoring=self._renewed)
+        if match is None or self._session.blobs.find(match.file.pin):
+            return match
+        has_login = "cookie" in asked.headers or secrecy.secrets_in(asked.url, asked.headers)
+        if _OUR_AGENT.search(agent) or (match.dataset.manual and has_login):
+            return None
+        from dsfetch.workspace.downloads import tiers_for
+
+        # The child has no login, so this file of a gated entry may need none.
+        match = match._replace(dataset=match.dataset._replace(manual=""))
+        with self._lock:
+            is_in_reach = not self._offline or tiers_for(self._session, match.dataset, match.file)
+        return match if is_in_reach else None
+
+    def answer(self, client: Peer, asked: Asked, match: Match) -> Blob | None:
+        """Returns the file, unless it is not in the cache in the end."""
+        dataset, file, url = match.dataset, match.file, secrecy.shown(asked.url)
+        if match.provenance in (Provenance.PROJECT, Provenance.BUNDLE):
+            whose = "this project" if match.provenance is Provenance.PROJECT else "a bundle"
+            message = f"dsfetch: {url} is answered by {dataset.full_name}, an entry from {whose}."
+            self._tally.say_once(progress.note, message)
+        answer = Answer(client, asked, file)
+        if blob := self._session.blobs.find(file.pin):
+            is_pulled = file.pin.hex in self._pulls
+            self._count(self._tally.fetched if is_pulled else self._tally.cached, match, blob)
+            answer.from_blob(blob)
+        elif asked.method == "HEAD":
+            answer.head_only()
+        elif blob := answer.from_pull(pull := self._pull(match), lambda: self._is_closed):
+            self._count(self._tally.fetched, match, blob)
+        elif not self._is_closed:
+            self._fail(client, url, pull)
+        return blob
+
+    def close(self) -> None:
+        """Unfinished downloads keep what has arrived."""
+        with self._lock, self._stack:
+            self._is_closed = True
+            for pull in self._pulls.values():
+                pull.cancel()
+            for pull in self._pulls.values():
+                pull.join()
+
+    def _pull(self, match: Match) -> Pull:
+        from dsfetch.workspace.pulls import Pull
+
+        file = match.file._replace(contents=())  # unpacked content is of no use to the child
+        with self._lock:
+            if self._is_closed:
+                raise ConnectionAbortedError
+            pull = self._pulls.get(file.pin.hex)
+            if pull is None or not pull.is_current or (pull.succeeded and not pull.blob()):
+                if not self._pulls:
+                    self._stack.enter_context(self._session.scheduler)
+                label = f"{file.name} of {match.dataset.full_name} ({human_size(file.size)})"
+                progress.note(f"dsfetch: getting {label}.")
+                pull = self._pulls[file.pin.hex] = Pull(self._session, match.dataset, file)
+            return pull
+
+    def _count(self, table: dict[str, tuple[str, int]], match: Match, blob: Blob) -> None:
+        table[blob.sha256] = match.dataset.full_name, blob.path.stat().st_size
+
+    def _fail(self, client: Peer, url: str, pull: Pull) -> None:
+        self._tally.failed[url] = None
+        if pull.got_wrong_bytes:
+            message = f"{url} no longer holds its pinned file. To take it as it is now, add: "
+            message += f"--skip {quoted(url)}"
+        elif pull.blob():
+            message = f"A mirror sent wrong bytes for {url}. The right file is now in the cache: "
+            message += "run the command again."
+        else:
+            message = f"No mirror gave {url}. Run the command again to resume, or try --mirror."
+        self._tally.say_once(progress.warn, message)
+        if client.http.our_state is h11.SEND_RESPONSE:
+            client.reply("GET", 502, message)

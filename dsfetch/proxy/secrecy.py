@@ -1,0 +1,74 @@
+"""Tokens, cookies, passwords and signatures: seeing them, so that none is stored or shown."""
+
+from __future__ import annotations
+
+import os
+import re
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from urllib.parse import quote
+
+from dsfetch.catalog.lookup.signatures import split_secrets
+from dsfetch.text import quoted
+
+_SECRET_NAME = re.compile(r"token|secret|passw|credential|auth|api[-_]?key|access[-_]?key", re.I)
+_SECRET_VARIABLE = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|KEY|KEY_ID)$", re.I)
+_SHORTEST = 8  # a shorter value would be found by chance
+_IN_A_BODY = re.compile(
+    rb'"(?:(?:access|refresh|id|session|auth|bearer|cas|csrf)[-_]?)?token"\s*:\s*"[\w.+/=~-]{16,}"'
+    rb'|"(?:(?:client|api)[-_]?secret|api[-_]?key|secret[-_]?access[-_]?key)"\s*:\s*"[^"\s]{8,}"'
+    rb"|(?:[?&;]|\\u0026)(?:x-amz-|x-goog-|x-oss-)?sig(?:nature)?=[\w%+/=~-]{16,}",
+    re.IGNORECASE,
+)
+_IN_A_COMMAND = re.compile(
+    r"^-[ubH]|^--(user|cookie|header|.*(token|secret|key|auth))\b|passw|bearer |://[^/]*@", re.I
+)
+_MOST_INFLATED = 8 << 20
+
+
+def secrets_in(url: str, headers: Mapping[str, str]) -> list[str]:
+    """What a request logs in with, other than cookies."""
+    values = [
+        value.split()[-1]  # past a word such as Bearer
+        for name, value in headers.items()
+        if value.strip() and _SECRET_NAME.search(name) and name != "proxy-authorization"
+    ]
+    return values + split_secrets(url)[1]
+
+
+def cookies_in(header: str, separator: str) -> set[str]:
+    """Each NAME=VALUE."""
+    return {part.partition(";")[0].strip() for part in header.split(separator)} - {""}
+
+
+def holds_a_secret(data: bytes, known: Iterable[str]) -> bool:
+    """Whether a small reply repeats a known secret, or seems to hand out a new one."""
+    if data.startswith(b"\x1f\x8b"):
+        with suppress(zlib.error):
+            data += zlib.decompressobj(31).decompress(data, _MOST_INFLATED)
+    values = (value for value in (*known, *_of_the_environment()) if len(value) >= _SHORTEST)
+    spellings = {spelling for value in values for spelling in (value, quote(value, safe=""))}
+    is_repeated = any(text.encode(errors="replace") in data for text in spellings)
+    return is_repeated or bool(_IN_A_BODY.search(data))
+
+
+def shown(url: str, known: Iterable[str] = ()) -> str:
+    """A URL that is fit for a message. A secret may also stand in its path."""
+    url = split_secrets(url)[0]
+    for value in (*known, *_of_the_environment()):
+        if len(value) >= _SHORTEST:
+            url = url.replace(value, "***").replace(quote(value, safe=""), "***")
+    return url
+
+
+def shown_command(words: Sequence[str]) -> str:
+    text = " ".join(map(quoted, words))
+    is_risky = any(
+        _IN_A_COMMAND.search(word) or shown(word) != word.partition("#")[0] for word in words
+    )
+    return "COMMAND" if is_risky or "\n" in text or len(text) > 200 else text
+
+
+def _of_the_environment() -> list[str]:
+    return [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)]
