@@ -73,7 +73,7 @@ def test_it_pins_the_url_that_was_asked_for_and_replays_it(run, cli, web, elsewh
 
     assert set(pins()) == {BASE + path for path in ("latest", "api?q=1", "api?q=2", "empty")}
     assert pins()[BASE + "latest"] == sha256(BIG)
-    assert f"Not recorded: {BASE}absent: its host answered HTTP 404" in recorded.err
+    assert f"Not recorded: {BASE}absent: HTTP 404" in recorded.err
     assert cli.json("info", "paper")["manual"] is None
     server.close()
     replayed = run(code, "--offline", **elsewhere())
@@ -116,7 +116,9 @@ def test_a_listed_file_is_recorded_too(run, web, register, elsewhere, monkeypatc
     )
 
 
-@pytest.mark.parametrize("login", ["Authorization='Bearer abcdefghij'", "Cookie='id=abcdefghij'"])
+@pytest.mark.parametrize(
+    "login", ["Authorization='Bearer abcdefghij'", "Cookie='id=abcdefghij'", "X_Lab_Key='abcdef'"]
+)
 def test_what_needed_a_login_is_gated(run, cli, web, elsewhere, login):
     web({"a": BIG, "b": b"public"})
     code = f"show('{BASE}a', {login}); show('{BASE}b')"
@@ -127,6 +129,63 @@ def test_what_needed_a_login_is_gated(run, cli, web, elsewhere, login):
     assert "--include-gated" in cli("bundle", "paper", "--out", "b.tar", exit=2).err
     assert run(code, "--offline", **elsewhere("--include-gated")).out == first.out
     assert run(code, "--cache", "empty").out == first.out
+
+
+def test_a_gated_file_is_verified_with_the_childs_token(run, web):
+    server = web({"a": BIG}, authorization="Bearer abcdefghij")
+    code = f"show('{BASE}a', Authorization='Bearer abcdefghij')"
+    run(code, "--record", "paper")
+
+    assert "fetched and verified" in run(code, "--cache", "second").err
+    server.files["a"] = BIG[::-1]
+    assert run(code, "--cache", "third").out.strip() in ("broken", "502")
+
+
+def test_urls_that_differ_only_in_a_ticket_or_a_flag_keep_their_own_bytes(run, web):
+    paths = ["f", "f?download=1", "s?key=train_images_01", "s?key=test_images_001"]
+    paths += ["dl?token=A", "dl?token=B"]
+    replies = {f"/{path}": (200, path.encode(), {"Content-Type": "text/plain"}) for path in paths}
+    moved = {f"/{n}": (302, b"", {"Location": f"/cdn?sig={n}"}) for n in "xy"}
+    web(replies=replies | moved | {f"/cdn?sig={n}": (200, n.encode()) for n in "xy"})
+    both_at_once = f"""
+import requests
+links = [requests.get("{BASE}" + n, allow_redirects=False).headers["Location"] for n in "xy"]
+for link in links: requests.get("{BASE}" + link[1:])
+"""
+
+    run(showing(*paths) + both_at_once, "--record", "paper")
+
+    replayed = run(showing(*paths, "x", "y", "dl?token=C"), "--offline").out.split()
+    assert replayed == [*(sha256(text.encode()) for text in (*paths, "x", "y")), "403"]
+    assert BASE + "s?key=train_images_01" in pins()
+
+
+def test_what_cannot_be_recorded_is_named_and_not_waited_for(run, web):
+    web({"stream": b""}, {"/head": (200, BIG), "/post": (200, b"ok")}, endless=True)
+    code = f"fetch('{BASE}stream').read(9); fetch('{BASE}head', method='HEAD')"
+
+    done = run(f"{code}; fetch('{BASE}post', method='POST')", "--record", "paper")
+
+    assert all(f"Not recorded: {BASE}{path}: " in done.err for path in ("stream", "head", "post"))
+    assert not Path("dsfetch.toml").exists()
+
+
+def test_one_recording_does_not_answer_for_another(run, web):
+    server = web({"a": b"old"})
+    run(showing("a"), "--record", "first")
+    server.files["a"] = b"new"
+
+    run(showing("a"), "--record", "paper")
+
+    assert (pins("first"), pins()) == ({BASE + "a": sha256(b"old")}, {BASE + "a": sha256(b"new")})
+
+
+def test_data_that_only_mentions_tokens_is_recorded(run, web):
+    web({"data/train.json": b'{"token": "internationalization"}'})
+
+    run(showing("data/train.json"), "--record", "paper", env={"S3_KEY": "data/train.json"})
+
+    assert list(pins()) == [BASE + "data/train.json"]
 
 
 def test_a_cookie_that_anyone_gets_is_no_login(run, cli, web):

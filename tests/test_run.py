@@ -122,7 +122,7 @@ def test_head_and_ranges(run, cached):
         f"206 bytes 5-9/3000000 {DATA[5:10].hex()}",
         f"206 bytes 2999997-2999999/3000000 {DATA[-3:].hex()}",
         f"206 bytes 2999998-2999999/3000000 {DATA[-2:].hex()}",
-        f"416 bytes */3000000 {b'dsfet'.hex()}",
+        "416 bytes */3000000 ",
         *[f"200 None {DATA[:5].hex()}"] * 2,
         "200",
     ]
@@ -185,6 +185,71 @@ def test_wrong_bytes_never_arrive_whole_and_the_message_gives_the_skip(run, orig
     assert f"--skip {URL}" in done.err
     for skip in (URL, "lab.example", "*.bin"):
         assert run(f"show({URL!r})", "--skip", skip).out.split() == [sha256(other)]
+
+
+def test_a_client_cannot_resume_on_top_of_wrong_bytes(run, mirror, proxy, register):
+    register("own", {"a.bin": DATA}, LAB, site("https://good.example/good/"))
+    write(Path("dsfetch.toml"), '[mirrors.lab]\nprefixes = "https://lab.example/"\n')
+    proxy(mirror({"a.bin": DATA[::-1], "good/a.bin": DATA}, total_rate=4e6))
+    resume = f"show({URL!r}, Range='bytes=2900000-')"
+
+    done = run(f"show({URL!r}); {resume}; show({URL!r})", "--mirror", "lab")
+
+    assert done.out.split() == ["broken", "502", sha256(DATA)]
+    assert "Delete any part of it" in done.err
+
+
+@pytest.mark.parametrize("url", [URL, "http://lab.example/other"])
+def test_a_script_that_ignores_the_status_saves_no_error_page(run, register, url):
+    register("own", {"a.bin": DATA}, LAB)
+    code = f"""
+        import requests
+        try: print(requests.get({url!r}).content)
+        except requests.RequestException: print("failed")
+    """
+
+    assert run(code, "--offline").out == "failed\n"
+
+
+def test_a_file_that_the_cache_cannot_take_is_passed_on(run, origin, cache):
+    origin()
+    write(cache / "partial", "a file in place of a folder")
+
+    done = run(f"show({URL!r})")
+
+    assert done.out.split() == [sha256(DATA)] and "not verified: lab.example" in done.err
+
+
+def test_heads_that_are_not_quite_right_pass(run, origin):
+    origin(hook=lambda h: h.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length : 2\r\n\r\nok"))
+    code = """
+        import http.client
+        http.client.HTTPConnection._encode_request = lambda self, line: line.encode()
+        print(fetch("https://lab.example/x?q=\u6570").read())
+    """
+
+    assert run(code).out == "b'ok'\n"
+
+
+def test_aiohttp_sends_no_login_that_it_would_not_have_sent(run, origin):
+    server = origin({"b": b"b"})
+    write(Path.home() / ".netrc", "machine lab.example login me password pw\n")
+
+    run(with_client("aiohttp"), arguments=[LAB.url + "b"])
+
+    assert [seen.headers["Authorization"] for seen in server.requests] == [None]
+
+
+def test_connections_to_a_silent_host_end_with_the_childs_patience(run, origin):
+    origin(stall=True)
+    code = f"""
+        import time
+        for _ in range(20): show("{LAB.url}b", timeout=0.3)
+        time.sleep(1.1); show("{LAB.url}b", timeout=0.3); time.sleep(0.5)
+        print(len(os.listdir(f"/proc/{{os.getppid()}}/task")))
+    """
+
+    assert int(run(code).out.split()[-1]) < 10
 
 
 def test_a_dsfetch_inside_the_child_does_not_wait_for_itself(run, origin):

@@ -2,13 +2,14 @@
 
 import os
 import ssl
+import sys
 from pathlib import Path
 
 import pytest
 import trustme
 
 from dsfetch.proxy.authority import Authority
-from support.child import everything_under, site
+from support.child import SCRIPT_START, everything_under, site
 from support.files import noise, sha256, write
 from support.proxy import Proxy
 
@@ -148,12 +149,17 @@ def test_no_secret_reaches_a_file_or_a_message(run, mirror, proxy, cache):
     proxy(mirror({"a": DATA, "b": DATA, "c": DATA}, hook=answer))
     code = """
         import requests
-        session, base = requests.Session(), "https://lab.example/"
-        session.get(base + "a?v=2&token={query}")
-        session.get(base + "b", headers={{"Authorization": "Bearer {header}"}})
-        session.get(base + "echo", headers={{"X-Api-Key": "{header}"}})
-        for path in ("moved", "token", "{path}/a"): session.get(base + path)
-        session.post(base + "login"); session.get(base + "c")
+        session = requests.Session()
+        for method, path, headers in [
+            ("GET", "a?v=2&token={query}", None),
+            ("GET", "b", {{"Authorization": "Bearer {header}"}}),
+            ("GET", "echo", {{"X-Api-Key": "{header}"}}),
+            *(("GET", path, None) for path in ("moved", "token", "{path}/a")),
+            ("POST", "login", None),
+            ("GET", "c", None),
+        ]:
+            try: session.request(method, "https://lab.example/" + path, headers=headers)
+            except requests.RequestException: pass
     """.format(**secrets)
     env = {"LAB_TOKEN": secrets["path"]}
 
@@ -163,8 +169,21 @@ def test_no_secret_reaches_a_file_or_a_message(run, mirror, proxy, cache):
     stored = everything_under(".", cache) + said.encode()
     assert [name for name, value in secrets.items() if value.encode() in stored] == []
     pins = Path("dsfetch.toml").read_text()
-    assert all(f'"https://lab.example/{path}"' in pins for path in ("a?v=2", "b", "c", "moved"))
-    assert said.count("Not recorded") == 3
+    wanted = ("a?v=2&token=~", 'b"', 'c"', 'moved"')
+    assert all(f'"https://lab.example/{path}' in pins for path in wanted)
+    assert said.count("Not recorded") == 4
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["HF_TOKEN=hunter22", "--oauth2-bearer hunter22", "-u me:hunter22", "--api-key hunter22"],
+)
+def test_a_command_with_a_secret_is_not_repeated(cli, words):
+    write(Path("train.py"), SCRIPT_START + "show('http://lab.example/a')")
+
+    done = cli("run", "--offline", sys.executable, "train.py", *words.split())
+
+    assert "--record NAME -- COMMAND" in done.err
 
 
 def test_a_projects_entry_answers_only_inside_it_and_is_named(run, cli, tmp_path):

@@ -42,7 +42,11 @@ def span_asked(header: str, size: int) -> range | None:
 
 
 class Answer:
-    def __init__(self, client: Peer, asked: Asked, file: FileSpec) -> None:
+    def __init__(
+        self, client: Peer, asked: Asked, file: FileSpec, unchecked: list[Follower]
+    ) -> None:
+        """`unchecked` is what earlier replies sent of this file before they broke off."""
+        self._unchecked = unchecked
         self._client, self._asked, self._file = client, asked, file
         self._etag = f'"{file.pin.algorithm}-{file.pin.hex}"'
         is_current = (
@@ -54,28 +58,43 @@ class Answer:
         self._start(self._file.size)
         self._client.send(h11.EndOfMessage())
 
-    def from_blob(self, blob: Blob) -> None:
+    def from_blob(self, blob: Blob) -> bool:
+        """False if the child must not have this range."""
         size = blob.path.stat().st_size
+        if self._builds_on_wrong_bytes(blob):
+            return False
         if (span := self._start(size)) is not None:
             self._finish(blob, span.start, span.stop if self._asked.method == "GET" else 0)
+        return True
 
     def from_pull(self, pull: Pull, is_stopped: Callable[[], bool]) -> Blob | None:
-        """None if the pull has failed. The reply's last byte waits for the hash."""
+        """None if the reply cannot be finished. Its last byte waits for the hash."""
         from dsfetch.workspace.pulls import Follower
 
         if not self._wait_for_bytes(pull, is_stopped):
-            if blob := pull.blob():
-                self.from_blob(blob)
-            return blob
+            blob = pull.blob()
+            return blob if blob and self.from_blob(blob) else None
         span = self._start(size := pull.size) or range(0)
         follower = Follower(pull, span.start)
-        kept = self._relay(pull, follower, None if size is None else span.stop, is_stopped)
-        blob = follower.blob()
-        if blob is None or size not in (None, blob.path.stat().st_size):
-            return None
+        is_checked = False
+        try:
+            kept = self._relay(pull, follower, None if size is None else span.stop, is_stopped)
+            blob = pull.blob()
+            if not blob or size not in (None, blob.path.stat().st_size):
+                return None
+            if not (is_checked := follower.agrees_with(blob)) or self._builds_on_wrong_bytes(blob):
+                return None
+        finally:
+            if not is_checked:
+                self._unchecked.append(follower)
         self._client.send_data(kept)
         self._finish(blob, follower.at, blob.path.stat().st_size if size is None else span.stop)
         return blob
+
+    def _builds_on_wrong_bytes(self, blob: Blob) -> bool:
+        """A client that resumes would add the right end to the wrong start that it has."""
+        span = span_asked(self._range, blob.path.stat().st_size)
+        return bool(span and span.start) and not all(f.agrees_with(blob) for f in self._unchecked)
 
     def _wait_for_bytes(self, pull: Pull, is_stopped: Callable[[], bool]) -> bool:
         """False if the pull ends first."""
@@ -122,7 +141,8 @@ class Answer:
             self._client.start_reply(200, headers | {"Content-Length": size})
             return range(size)
         if not span:
-            self._client.reply("GET", 416, "No such range.", Content_Range=f"bytes */{size}")
+            self._client.start_reply(416, {"Content-Range": f"bytes */{size}", "Content-Length": 0})
+            self._client.send(h11.EndOfMessage())
             return None
         headers["Content-Range"] = f"bytes {span.start}-{span.stop - 1}/{size}"
         self._client.start_reply(206, headers | {"Content-Length": len(span)})

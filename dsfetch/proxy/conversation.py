@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import hmac
+import select
 import socket
 import ssl
+import sys
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -51,6 +53,15 @@ class Conversation:
         with suppress(OSError):
             socket.socket.shutdown(self._client.sock, socket.SHUT_RDWR)
 
+    def end_if_abandoned(self) -> None:
+        """A child that has given up on a silent host must not cost a thread for ever."""
+        if sys.platform == "linux" and self._upstream.is_waiting:
+            poller = select.poll()
+            with suppress(OSError, ValueError):
+                poller.register(self._client.sock, select.POLLRDHUP)
+                if poller.poll(0):
+                    self.interrupt()
+
     def hold(self) -> None:
         try:
             self._client.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -58,9 +69,13 @@ class Conversation:
             while isinstance(request := self._client.next(), h11.Request) and self._take(request):
                 pass
         except (OSError, h11.ProtocolError, Fault) as exc:
+            if isinstance(exc, h11.RemoteProtocolError) and self._client.http.our_state is h11.IDLE:
+                message = "A program sent a request that dsfetch cannot read. Try --skip HOST."
+                self._services.tally.say_once(progress.warn, message)
             progress.detail(f"dsfetch: a connection ended early ({type(exc).__name__}).")
         finally:
-            if self._client.http.our_state in (h11.SEND_BODY, h11.ERROR):
+            is_cut = self._client.http.our_state in (h11.SEND_BODY, h11.ERROR)
+            if is_cut and not self._client.has_refused:
                 self._client.reset()
             self._client.sock.close()
             self._upstream.close()
@@ -69,14 +84,14 @@ class Conversation:
         """Deal with one request. True if another may follow."""
         client, method = self._client, request.method.decode()
         if self._inside is None and not self._has_password(request):
-            challenge = 'Basic realm="dsfetch"'
-            client.reply(method, 407, "This needs a password.", Proxy_Authenticate=challenge)
+            challenge = {"Proxy-Authenticate": 'Basic realm="dsfetch"', "Content-Length": "0"}
+            client.refuse(407, "this needs a password", challenge)
             return False
         client.sock.settimeout(None)
         try:
             asked = asked_in(request, self._inside)
         except ValueError:
-            client.reply(method, 400, "This is a proxy for http and https URLs.")
+            client.refuse(400, "this is a proxy for http and https URLs")
             return False
         try:
             if method == "CONNECT":
@@ -93,15 +108,17 @@ class Conversation:
     def _exchange(self, asked: Asked) -> None:
         pinned, recorder = self._services.pinned, self._services.recorder
         is_ours = not is_direct(asked.origin)
-        if not is_ours or asked.method not in ("GET", "HEAD") or pinned.skips(url_of(asked.origin)):
+        if not is_ours or pinned.skips(url_of(asked.origin)):
             recorder = None
         starts = recorder.starts_of(asked) if recorder else set()
         if is_ours and (match := pinned.match(asked)):
-            for _ in self._client.body():
-                pass
+            self._client.drop_body()
             if (blob := pinned.answer(self._client, asked, match)) and recorder:
                 recorder.add_stored(asked.url, starts, match.file, blob)
-        elif self._may_pass(asked):
+        if self._client.http.our_state is h11.SEND_RESPONSE and self._may_pass(asked):
+            if recorder and asked.method not in ("GET", "HEAD"):
+                recorder.leave_out(starts, f"a {asked.method} request cannot be replayed")
+                recorder = None
             observer = partial(recorder.observe, asked, starts) if recorder else None
             self._upstream.pass_on(self._client, asked, observer)
 
@@ -162,9 +179,10 @@ class Conversation:
             tally.passed_on[asked.origin.host] = None
             return True
         url = secrecy.shown(asked.url, secrecy.secrets_in(asked.url, asked.headers))
-        tally.refused[url + "..." * (asked.method == "CONNECT")] = None
-        if self._client.http.our_state is h11.SEND_RESPONSE:
-            self._client.reply(asked.method, 403, f"{url} is not cached, and dsfetch is offline.")
+        labels = {"GET": url, "HEAD": url, "CONNECT": f"{url}..."}
+        other = f"{url} (a {asked.method} request, which cannot be recorded)"
+        tally.refused[labels.get(asked.method, other)] = None
+        self._client.refuse(403, "offline, and this is not cached")
         return False
 
     def _fail(self, asked: Asked, error: Fault | DsfetchError) -> None:
@@ -173,5 +191,4 @@ class Conversation:
         reason = error.reason if isinstance(error, Fault) else error.message
         message = f"Cannot reach {asked.origin.host}: {reason.rstrip('.')}."
         self._services.tally.say_once(progress.warn, message)
-        if self._client.http.our_state is h11.SEND_RESPONSE:
-            self._client.reply(asked.method, 502, message)
+        self._client.refuse(502, "the host cannot be reached")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import socket
 import ssl
 import struct
@@ -27,10 +28,14 @@ class Peer:
     def __init__(self, sock: Any, role: type[h11.CLIENT | h11.SERVER]) -> None:
         self.sock = sock
         self.http = h11.Connection(role, _LONGEST_HEAD)
+        self.has_refused = False
 
     def next(self) -> Any:
         while (event := self.http.next_event()) is h11.NEED_DATA:
-            self.http.receive_data(self.sock.recv(_READ_SIZE))
+            data = self.sock.recv(_READ_SIZE)
+            is_a_head = self.http.their_state in (h11.IDLE, h11.SEND_RESPONSE)
+            is_new = is_a_head and not self.http.trailing_data[0]
+            self.http.receive_data(_tidied(data) if is_new else data)
         return event
 
     def send(self, *events: h11.Event) -> None:
@@ -48,20 +53,25 @@ class Peer:
             yield event
         yield event
 
-    def start_reply(self, status: int, headers: Mapping[str, object]) -> None:
+    def start_reply(self, status: int, headers: Mapping[str, object], reason: str = "") -> None:
         fields = [(name, str(value)) for name, value in headers.items()]
-        self.send(
-            h11.Response(status_code=status, reason=HTTPStatus(status).phrase, headers=fields)
-        )
+        reason = reason or HTTPStatus(status).phrase
+        self.send(h11.Response(status_code=status, reason=reason, headers=fields))
 
-    def reply(self, method: str, status: int, text: str, **headers: str) -> None:
-        """A short reply of our own. The connection ends with it."""
-        body = f"dsfetch: {text}\n".encode()
-        fields = {"Content-Type": "text/plain; charset=utf-8", "Content-Length": len(body)}
-        fields |= {name.replace("_", "-"): value for name, value in headers.items()}
-        self.start_reply(status, fields | {"Connection": "close"})
-        self.send_data(b"" if method == "HEAD" else body)
-        self.send(h11.EndOfMessage())
+    def refuse(self, status: int, reason: str, headers: Mapping[str, str] = {}) -> None:
+        """Answer with an error, if nothing has been sent yet. The connection ends with it.
+
+        The reply's body never comes. So a client that ignores the status fails too, and does not
+        save an error page as its file.
+        """
+        if self.http.our_state is h11.SEND_RESPONSE:
+            fields = {"Content-Length": "1", "Connection": "close", **headers}
+            self.start_reply(status, fields, f"dsfetch: {reason}")
+            self.has_refused = True
+
+    def drop_body(self) -> None:
+        while self.http.their_state is h11.SEND_BODY:
+            self.next()
 
     def go_on(self) -> bool:
         """Get ready for another request, if the connection allows one."""
@@ -78,6 +88,16 @@ class Peer:
             else:
                 linger = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
                 self.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
+
+
+def _tidied(data: bytes) -> bytes:
+    """Mend what other programs let pass in a head: raw UTF-8 in a URL, a space before a colon."""
+    head, gap, rest = data.partition(b"\r\n\r\n")
+    first, line_end, fields = head.partition(b"\n")
+    first = re.sub(rb"[\x80-\xff]", lambda byte: b"%%%02X" % ord(byte[0]), first)
+    if b"\n\n" not in head:  # where lines end in LF alone, this would reach into the body
+        fields = re.sub(rb"(?m)^([^\s:]+)[ \t]+:", rb"\1:", fields)
+    return first + line_end + fields + gap + rest
 
 
 class Asked(NamedTuple):

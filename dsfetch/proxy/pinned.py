@@ -16,7 +16,7 @@ from dsfetch import progress
 from dsfetch.catalog.lookup.pin_index import Match
 from dsfetch.catalog.lookup.spellings import hosts_of, site_in
 from dsfetch.catalog.registry import Provenance
-from dsfetch.model import loose, split_name
+from dsfetch.model import Route, split_name
 from dsfetch.proxy import secrecy
 from dsfetch.proxy.answer import Answer
 from dsfetch.proxy.peer import Asked, Peer, url_of
@@ -28,7 +28,7 @@ from dsfetch.workspace.session import Session
 from dsfetch.workspace.urls import listed_at
 
 if TYPE_CHECKING:
-    from dsfetch.workspace.pulls import Pull
+    from dsfetch.workspace.pulls import Follower, Pull
 
 # A dsfetch inside the child holds the file's lock already, so a pull would wait for ever.
 _OUR_AGENT = re.compile(r"\bdsfetch/")
@@ -40,9 +40,10 @@ class PinnedFiles:
     def __init__(self, session: Session, tally: Tally, skips: Sequence[str], record: str) -> None:
         self._session, self._tally, self._skips = session, tally, skips
         self._offline = session.settings.offline
-        self._renewed = "" if self._offline else loose(split_name(record)[0])
+        self._renewed = "" if self._offline else split_name(record)[0]
         self._sites = session.pins.sites(bundles=self._offline)
         self._pulls: dict[str, Pull] = {}
+        self._unchecked: dict[str, list[Follower]] = {}
         self._lock = threading.Lock()
         self._stack = ExitStack()
         self._is_closed = False
@@ -69,38 +70,32 @@ class PinnedFiles:
         agent = asked.headers.get("user-agent", "")
         if asked.method not in ("GET", "HEAD") or self.skips(asked.url) or _HUB_AGENT.search(agent):
             return None
-        match = listed_at(self._session, asked.url, ignoring=self._renewed)
+        match = listed_at(self._session, asked.url, renewing=self._renewed)
         if match is None or self._session.blobs.find(match.file.pin):
             return match
-        has_login = "cookie" in asked.headers or secrecy.secrets_in(asked.url, asked.headers)
-        if _OUR_AGENT.search(agent) or (match.dataset.manual and has_login):
-            return None
-        from dsfetch.workspace.downloads import tiers_for
-
-        # The child has no login, so this file of a gated entry may need none.
-        match = match._replace(dataset=match.dataset._replace(manual=""))
-        with self._lock:
-            is_in_reach = not self._offline or tiers_for(self._session, match.dataset, match.file)
-        return match if is_in_reach else None
+        return match if not _OUR_AGENT.search(agent) and self._routes(asked, match) else None
 
     def answer(self, client: Peer, asked: Asked, match: Match) -> Blob | None:
-        """Returns the file, unless it is not in the cache in the end."""
+        """Returns the file, if it was sent. Where the cache cannot take it, nothing is answered."""
         dataset, file, url = match.dataset, match.file, secrecy.shown(asked.url)
         if match.provenance in (Provenance.PROJECT, Provenance.BUNDLE):
             whose = "this project" if match.provenance is Provenance.PROJECT else "a bundle"
             message = f"dsfetch: {url} is answered by {dataset.full_name}, an entry from {whose}."
             self._tally.say_once(progress.note, message)
-        answer = Answer(client, asked, file)
+        answer = Answer(client, asked, file, self._unchecked.setdefault(file.pin.hex, []))
         if blob := self._session.blobs.find(file.pin):
-            is_pulled = file.pin.hex in self._pulls
-            self._count(self._tally.fetched if is_pulled else self._tally.cached, match, blob)
-            answer.from_blob(blob)
+            if not answer.from_blob(blob):
+                self._fail(client, url, self._pulls[file.pin.hex])
+                return None
         elif asked.method == "HEAD":
             answer.head_only()
-        elif blob := answer.from_pull(pull := self._pull(match), lambda: self._is_closed):
-            self._count(self._tally.fetched, match, blob)
-        elif not self._is_closed:
+        elif not (
+            blob := answer.from_pull(pull := self._pull(asked, match), lambda: self._is_closed)
+        ):
             self._fail(client, url, pull)
+        if blob:
+            table = self._tally.fetched if file.pin.hex in self._pulls else self._tally.cached
+            table[blob.sha256] = dataset.full_name, blob.path.stat().st_size
         return blob
 
     def close(self) -> None:
@@ -112,7 +107,20 @@ class PinnedFiles:
             for pull in self._pulls.values():
                 pull.join()
 
-    def _pull(self, match: Match) -> Pull:
+    def _routes(self, asked: Asked, match: Match) -> list[list[Route]]:
+        """None for a gated file with a login that the downloader cannot use."""
+        from dsfetch.workspace.downloads import tiers_for
+
+        # A recording is gated as a whole, but most of its files may need no login.
+        tiers = tiers_for(self._session, match.dataset._replace(manual=""), match.file)
+        logins = secrecy.secrets_in(asked.url, asked.headers)
+        if self._offline or not match.dataset.manual or not (logins or "cookie" in asked.headers):
+            return tiers
+        scheme, _, token = asked.headers.get("authorization", "").partition(" ")
+        is_usable = scheme.lower() == "bearer" and logins == [token]
+        return [[Route(asked.url, token)], *tiers] if is_usable else []
+
+    def _pull(self, asked: Asked, match: Match) -> Pull:
         from dsfetch.workspace.pulls import Pull
 
         file = match.file._replace(contents=())  # unpacked content is of no use to the child
@@ -125,22 +133,27 @@ class PinnedFiles:
                     self._stack.enter_context(self._session.scheduler)
                 label = f"{file.name} of {match.dataset.full_name} ({human_size(file.size)})"
                 progress.note(f"dsfetch: getting {label}.")
-                pull = self._pulls[file.pin.hex] = Pull(self._session, match.dataset, file)
+                pull = Pull(self._session, match.dataset, file, self._routes(asked, match))
+                self._pulls[file.pin.hex] = pull
             return pull
 
-    def _count(self, table: dict[str, tuple[str, int]], match: Match, blob: Blob) -> None:
-        table[blob.sha256] = match.dataset.full_name, blob.path.stat().st_size
-
     def _fail(self, client: Peer, url: str, pull: Pull) -> None:
+        has_begun = client.http.our_state is not h11.SEND_RESPONSE
+        if self._is_closed:
+            raise ConnectionAbortedError
+        if pull.failed_here and not has_begun:
+            return
         self._tally.failed[url] = None
+        skip, delete = f"--skip {quoted(url)}", "Delete any part of it that the command has saved"
         if pull.got_wrong_bytes:
-            message = f"{url} no longer holds its pinned file. To take it as it is now, add: "
-            message += f"--skip {quoted(url)}"
+            message = f"{url} no longer holds its pinned file. {delete}. To take it as it is now, "
+            message += f"add: {skip}"
         elif pull.blob():
-            message = f"A mirror sent wrong bytes for {url}. The right file is now in the cache: "
-            message += "run the command again."
+            message = f"A mirror sent wrong bytes for {url}. The right file is now in the cache. "
+            message += f"{delete}, and run the command again."
+        elif pull.failed_here:
+            message = f"{url} could not be stored. To get it without the cache, add: {skip}"
         else:
             message = f"No mirror gave {url}. Run the command again to resume, or try --mirror."
         self._tally.say_once(progress.warn, message)
-        if client.http.our_state is h11.SEND_RESPONSE:
-            client.reply("GET", 502, message)
+        client.refuse(502, "the pinned file cannot be had")

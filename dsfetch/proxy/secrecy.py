@@ -7,23 +7,24 @@ import re
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from urllib.parse import quote
 
-from dsfetch.catalog.lookup.signatures import split_secrets
+from dsfetch.catalog.lookup.signatures import looks_random, split_secrets
 from dsfetch.text import quoted
 
-_SECRET_NAME = re.compile(r"token|secret|passw|credential|auth|api[-_]?key|access[-_]?key", re.I)
-_SECRET_VARIABLE = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|KEY|KEY_ID)$", re.I)
+_SECRET_NAME = re.compile(r"token|secret|passw|credential|auth|bearer|cookie|key$", re.I)
+_SECRET_VARIABLE = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD)$", re.I)
+_KEY_VARIABLE = re.compile(r"(^|_)KEY(_ID)?$", re.I)  # which may also be a path in a bucket
 _SHORTEST = 8  # a shorter value would be found by chance
 _IN_A_BODY = re.compile(
-    rb'"(?:(?:access|refresh|id|session|auth|bearer|cas|csrf)[-_]?)?token"\s*:\s*"[\w.+/=~-]{16,}"'
-    rb'|"(?:(?:client|api)[-_]?secret|api[-_]?key|secret[-_]?access[-_]?key)"\s*:\s*"[^"\s]{8,}"'
-    rb"|(?:[?&;]|\\u0026)(?:x-amz-|x-goog-|x-oss-)?sig(?:nature)?=[\w%+/=~-]{16,}",
+    rb'"(?:(?:access|refresh|id|session|auth|bearer|cas|csrf)[-_]?)?token"\s*:\s*"([^"\s]{12,})"'
+    rb'|"(?:(?:client|api)[-_]?secret|api[-_]?key|secret[-_]?access[-_]?key)"\s*:\s*"([^"\s]+)"'
+    rb"|(?:[?&;]|\\u0026)(?:x-amz-|x-goog-|x-oss-)?sig(?:nature)?=([\w%+/=~-]{16,})",
     re.IGNORECASE,
 )
-_IN_A_COMMAND = re.compile(
-    r"^-[ubH]|^--(user|cookie|header|.*(token|secret|key|auth))\b|passw|bearer |://[^/]*@", re.I
-)
+_LOGIN_IN_A_COMMAND = re.compile(r"^-[bH]|^--(user|header)|^-u.|://[^/]*@|^[^/]+:[^/]+$")
+_NO_LOGIN = ("cookie", "proxy-authorization", "sec-websocket-key", "idempotency-key")
 _MOST_INFLATED = 8 << 20
 
 
@@ -32,7 +33,7 @@ def secrets_in(url: str, headers: Mapping[str, str]) -> list[str]:
     values = [
         value.split()[-1]  # past a word such as Bearer
         for name, value in headers.items()
-        if value.strip() and _SECRET_NAME.search(name) and name != "proxy-authorization"
+        if value.strip() and _SECRET_NAME.search(name) and name not in _NO_LOGIN
     ]
     return values + split_secrets(url)[1]
 
@@ -50,7 +51,8 @@ def holds_a_secret(data: bytes, known: Iterable[str]) -> bool:
     values = (value for value in (*known, *_of_the_environment()) if len(value) >= _SHORTEST)
     spellings = {spelling for value in values for spelling in (value, quote(value, safe=""))}
     is_repeated = any(text.encode(errors="replace") in data for text in spellings)
-    return is_repeated or bool(_IN_A_BODY.search(data))
+    suspects = (b"".join(groups).decode("latin-1") for groups in _IN_A_BODY.findall(data))
+    return is_repeated or any(map(looks_random, suspects))
 
 
 def shown(url: str, known: Iterable[str] = ()) -> str:
@@ -65,10 +67,18 @@ def shown(url: str, known: Iterable[str] = ()) -> str:
 def shown_command(words: Sequence[str]) -> str:
     text = " ".join(map(quoted, words))
     is_risky = any(
-        _IN_A_COMMAND.search(word) or shown(word) != word.partition("#")[0] for word in words
+        _LOGIN_IN_A_COMMAND.search(word)
+        or any(map(_SECRET_NAME.search, re.split(r"[=\s]", os.path.basename(word))))
+        or shown(word) != word.partition("#")[0]
+        for word in words
     )
     return "COMMAND" if is_risky or "\n" in text or len(text) > 200 else text
 
 
+@cache
 def _of_the_environment() -> list[str]:
-    return [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)]
+    return [
+        value
+        for name, value in os.environ.items()
+        if _SECRET_VARIABLE.search(name) or (_KEY_VARIABLE.search(name) and looks_random(value))
+    ]

@@ -41,7 +41,12 @@ class LocalProxy:
                 thread.join(max(0, deadline - time.monotonic()))
 
     def _accept(self) -> None:
+        swept_at = time.monotonic()
         while not self._is_closed:
+            if time.monotonic() > swept_at + 1:
+                swept_at = time.monotonic()
+                for conversation in list(self._open):
+                    conversation.end_if_abandoned()
             try:
                 conversation = Conversation(self._listener.accept()[0], self._services, self._login)
                 thread = threading.Thread(target=self._talk, args=(conversation,), daemon=True)

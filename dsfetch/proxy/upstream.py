@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ipaddress
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import chain
 
@@ -39,6 +39,7 @@ class Upstream:
 
     def __init__(self, dialer: Dialer) -> None:
         self.control = Control()
+        self.is_waiting = False  # for a reply to begin
         self._dialer = dialer
         self._kept: tuple[Origin, Wire, Peer] | None = None
 
@@ -88,7 +89,10 @@ class Upstream:
         )
         if client.http.they_are_waiting_for_100_continue:
             client.send(h11.InformationalResponse(status_code=100, reason="Continue", headers=[]))
-        body = client.body() if has_body else list(client.body())
+        body: Iterable[h11.Event] = client.body()
+        if not has_body or client.http.their_state is not h11.SEND_BODY:
+            client.drop_body()
+            body = [h11.EndOfMessage()]
         while True:
             # A host may close an idle connection just as it is used. Only a GET can be sent again.
             kept = self._kept if asked.method in ("GET", "HEAD") and not has_body else None
@@ -101,11 +105,14 @@ class Upstream:
                     server.http.send_failed()
                     break
             try:
+                self.is_waiting = True
                 return server, server.next()
             except _BROKEN as exc:
                 self.close()
                 if not is_reused:
                     raise network_fault(exc) from exc
+            finally:
+                self.is_waiting = False
 
 
 def _request_for(asked: Asked, wire: Wire, is_recorded: bool) -> h11.Request:

@@ -11,9 +11,9 @@ from dsfetch.model import Dataset, FileSpec
 from dsfetch.store.blobs import Blob
 from dsfetch.transfer.disk.partial import partial_key
 from dsfetch.transfer.disk.spool import Spool
-from dsfetch.transfer.jobs import Batch
+from dsfetch.transfer.jobs import Batch, Groups
 from dsfetch.transfer.ranges import Ranges
-from dsfetch.workspace.downloads import check_space, tiers_for
+from dsfetch.workspace.downloads import check_space
 from dsfetch.workspace.keeping.holding import hold
 from dsfetch.workspace.session import Session
 
@@ -23,12 +23,12 @@ _STOP_SECONDS = 2
 
 
 class Pull:
-    def __init__(self, session: Session, dataset: Dataset, file: FileSpec) -> None:
+    def __init__(self, session: Session, dataset: Dataset, file: FileSpec, groups: Groups) -> None:
         self.file = file
         self.ended_at: float | None = None
         self._blobs, self._scheduler = session.blobs, session.scheduler
         self._batch = batch = Batch(lambda count: None, alone=True)
-        self._job = batch.add(file, tiers_for(session, dataset, file), partial_key(file), file.name)
+        self._job = batch.add(file, groups, partial_key(file), file.name)
         batch.on_done = self._end
         try:
             hold(session, dataset)
@@ -46,6 +46,11 @@ class Pull:
     @property
     def got_wrong_bytes(self) -> bool:
         return isinstance(self._job.error, DataError)
+
+    @property
+    def failed_here(self) -> bool:
+        """As for a full disk, and through no fault of a mirror."""
+        return self._batch.fatal is not None
 
     @property
     def is_current(self) -> bool:
@@ -88,16 +93,17 @@ class Pull:
                 if error := self._batch.fatal or self._job.error:
                     raise error
         except Exception as exc:  # the server goes on, whatever one pull meets
-            progress.warn(exc.message if isinstance(exc, DsfetchError) else repr(exc))
+            progress.warn(str(exc) if isinstance(exc, DsfetchError) else repr(exc))
 
 
 class Follower:
-    """Reads a file in order while it is pulled. Nothing is verified until `blob` says so."""
+    """Reads a file in order while it is pulled. Nothing is verified until `agrees_with`."""
 
     def __init__(self, pull: Pull, start: int) -> None:
         self.at = self._start = start
         self._pull = pull
         self._checksum = 0
+        self._verdict: bool | None = None
         self._record: Ranges | None = None  # the spool gets a new one when it throws bytes out
 
     @property
@@ -117,13 +123,13 @@ class Follower:
         self.at += len(data)
         return data
 
-    def blob(self) -> Blob | None:
-        """After the pull: the verified file, if it has the bytes that were read."""
-        if (blob := self._pull.blob()) is None:
-            return None
-        checksum = 0
-        with open(blob.location, "rb") as stream:
-            stream.seek(self._start)
-            for chunk in fs.take(stream, self.at - self._start):
-                checksum = zlib.crc32(chunk, checksum)
-        return blob if checksum == self._checksum else None
+    def agrees_with(self, blob: Blob) -> bool:
+        """Whether the verified file has the bytes that were read."""
+        if self._verdict is None:
+            checksum = 0
+            with open(blob.location, "rb") as stream:
+                stream.seek(self._start)
+                for chunk in fs.take(stream, self.at - self._start):
+                    checksum = zlib.crc32(chunk, checksum)
+            self._verdict = checksum == self._checksum
+        return self._verdict

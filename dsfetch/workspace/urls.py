@@ -42,17 +42,21 @@ def pinned(session: Session, file: FileSpec) -> FileSpec:
     return file
 
 
-def listed_at(session: Session, url: str, *, ignoring: str = "") -> Match | None:
-    """The file that a URL stands for. `ignoring` is the loose name of an entry of the project.
+def listed_at(session: Session, url: str, *, renewing: str = "") -> Match | None:
+    """The file that a URL stands for.
+
+    While the entry `renewing` is recorded, neither it nor the project's other recordings count.
 
     A bundle may be a stranger's. Its entries count only offline, for files that are cached, and
     never in place of the project's entry, or of another whose file is here.
     """
-    matches = [
-        match
-        for match in session.pins.at_url(url, bundles=session.settings.offline)
-        if (match.provenance, loose(match.dataset.name)) != (Provenance.PROJECT, ignoring)
-    ]
+
+    def is_renewed(match: Match) -> bool:
+        is_recording = bool(match.file.headers) or loose(match.dataset.name) == loose(renewing)
+        return bool(renewing) and is_recording and match.provenance is Provenance.PROJECT
+
+    found = session.pins.at_url(url, bundles=session.settings.offline)
+    matches = [match for match in found if not is_renewed(match)]
     if not matches or matches[0].provenance is Provenance.PROJECT:
         return next(iter(matches), None)
     usable = (m for m in matches if m is matches[0] or m.provenance is Provenance.BUNDLE)

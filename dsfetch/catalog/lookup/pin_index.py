@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from dsfetch.catalog.lookup.clues import clues_in, clues_to, plain_name
 from dsfetch.catalog.lookup.prebuilt import keys_of, shipped_index, sites_in
-from dsfetch.catalog.lookup.spellings import site_in, url_key
+from dsfetch.catalog.lookup.signatures import split_secrets
+from dsfetch.catalog.lookup.spellings import request_key, site_in, url_key
 from dsfetch.catalog.registry import MORE, Provenance, Registry
 from dsfetch.digest import HEX_LENGTHS, Digest
 from dsfetch.model import Dataset, FileSpec
@@ -72,7 +73,14 @@ class PinIndex:
             for name in self._own_by_site.get(site_in(url), ()):
                 self._add_urls(name, is_shipped=False)
             found = self._by_url.get(key, [])
-        usable = (m for m in found if bundles or m.provenance is not Provenance.BUNDLE)
+        exact = request_key(split_secrets(url)[0])
+        usable = (
+            match
+            for match in found
+            if (bundles or match.provenance is not Provenance.BUNDLE)
+            # A recorded reply may be a page, and the same URL with a download flag its file.
+            and (not match.file.headers or exact in map(request_key, match.file.urls))
+        )
         # In rare cases two spellings hold different files.
         return sorted(usable, key=lambda match: (self._rank(match), url not in match.file.urls))
 

@@ -38,6 +38,12 @@ def url_key(url: str) -> str:
     return f"{site}{path}{'?' * bool(query)}{query}"
 
 
+def request_key(url: str) -> str:
+    """Like `url_key`, but a page and its download link stay apart. Secrets are kept too."""
+    address = unquote(url.partition("#")[0].partition("://")[2], errors="backslashreplace")
+    return f"{site_in(url)}/{address.partition('/')[2]}"
+
+
 def site_in(url: str) -> str:
     """The same text for each name of a web URL's host, with any unusual port. Empty if none."""
     try:

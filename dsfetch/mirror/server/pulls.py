@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dsfetch.model import Dataset, FileSpec
+from dsfetch.workspace.downloads import tiers_for
 from dsfetch.workspace.pulls import Pull
 from dsfetch.workspace.session import Session
 
@@ -26,7 +27,8 @@ class Pulls:
         if not self.has_room(file.size):
             return None
         self._spent += pull.cost if pull and pull.succeeded else 0
-        self._pulls[file.pin.hex] = pull = Pull(self._session, dataset, file)
+        groups = tiers_for(self._session, dataset, file)
+        self._pulls[file.pin.hex] = pull = Pull(self._session, dataset, file, groups)
         return pull
 
     def enforce_cap(self) -> None:

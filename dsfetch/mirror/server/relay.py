@@ -94,7 +94,8 @@ async def _copy(
             return False
         else:
             await asyncio.sleep(_POLL)
-    if (blob := await asyncio.to_thread(follower.blob)) is None:
+    blob = pull.blob()
+    if blob is None or not await asyncio.to_thread(follower.agrees_with, blob):
         return False
     at = follower.at
     with open(blob.path, "rb") as stream:

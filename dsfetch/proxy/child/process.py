@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import shutil
 import signal
 import subprocess
@@ -63,6 +64,8 @@ def _start(command: Sequence[str], environment: dict[str, str]) -> subprocess.Po
         # Ours are not inheritable. Those that we were given, as by `<(...)`, are the child's.
         return subprocess.Popen(command, env=environment, close_fds=False)
     except OSError as exc:
+        if exc.errno == errno.ENOEXEC and sys.platform != "win32":  # a script with no #! line
+            return _start(["sh", shutil.which(command[0]) or command[0], *command[1:]], environment)
         raise CommandError(command[0], exc) from exc
 
 

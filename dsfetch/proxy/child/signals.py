@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -28,6 +29,12 @@ def supervise(
     with _witness(numbers, folder) as ask:
         child = start()
         ask(f"child {child.pid}")
+        with suppress(OSError, ValueError):  # each connection of the child's takes two of ours
+            soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+            wanted = max(4 * soft, 8192)
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (min(wanted, hard) if hard > 0 else wanted, hard)
+            )
 
         def pass_on() -> None:
             while number := received.get():

@@ -15,9 +15,24 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 
 
 def _use_proxy(module: "Any") -> None:
-    defaults = getattr(module.ClientSession.__init__, "__kwdefaults__", None) or {}
-    if "trust_env" in defaults:
-        defaults["trust_env"] = True
+    """aiohttp's own switch for this, `trust_env`, would also make it send logins from .netrc."""
+    from urllib.parse import urlsplit
+    from urllib.request import proxy_bypass
+
+    send: Any = getattr(module.ClientSession, "_request", None)
+
+    def send_by_proxy(session: "Any", method: str, url: "Any", **keywords: "Any") -> "Any":
+        has_own_way = keywords.get("proxy") or getattr(session, "_default_proxy", None)
+        is_tcp = type(session.connector) is module.TCPConnector
+        host = urlsplit(str(url)).hostname or getattr(
+            getattr(session, "_base_url", None), "host", ""
+        )
+        if is_tcp and host and not (has_own_way or session.trust_env or proxy_bypass(host)):
+            keywords["proxy"] = os.environ.get("HTTPS_PROXY")
+        return send(session, method, url, **keywords)
+
+    if send is not None:
+        module.ClientSession._request = send_by_proxy
 
 
 def _trust_proxy(module: "Any") -> None:

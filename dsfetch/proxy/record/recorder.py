@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import threading
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 from urllib.parse import urljoin
 
 from dsfetch.catalog.file_spec import REPLAYED_HEADERS, is_header_value
 from dsfetch.catalog.lookup.signatures import split_secrets
-from dsfetch.catalog.lookup.spellings import url_key
+from dsfetch.catalog.lookup.spellings import request_key
 from dsfetch.digest import Digest
 from dsfetch.model import FileSpec
 from dsfetch.proxy import secrecy
@@ -35,11 +36,11 @@ class Recorded(NamedTuple):
 
 
 class Recorder:
-    """Its tables are by `url_key`. Any thread may call it."""
+    """Its tables are by `request_key`. Any thread may call it."""
 
     def __init__(self, session: Session) -> None:
         self.files: dict[str, Recorded] = {}
-        self.in_part: dict[str, Start] = {}  # the child read only some of these
+        self.in_part: dict[str, tuple[Start, int]] = {}  # read only in part; with their sizes
         self.left_out: dict[str, tuple[str, str]] = {}  # a URL, and the reason
         self.changing: set[str] = set()  # URLs that gave different bytes within this run
         self.error: OSError | None = None
@@ -60,7 +61,7 @@ class Recorder:
             cookies = secrecy.cookies_in(asked.headers.get("cookie", ""), ";")
             cookies -= self._public_cookies
             self._secrets.update(secrets, (cookie.partition("=")[2] for cookie in cookies))
-            if starts := self._led_to.get(url_key(asked.url)):
+            if starts := self._led_to.get(request_key(asked.url)):
                 # The host put any signature in this URL itself, so that one is no login.
                 is_gated = bool(cookies or secrecy.secrets_in("", asked.headers))
                 return {start._replace(is_gated=start.is_gated or is_gated) for start in starts}
@@ -75,13 +76,19 @@ class Recorder:
                 self._public_cookies |= secrecy.cookies_in(headers.get("set-cookie", ""), "\n")
             if status in _REDIRECTS and "location" in headers:
                 location = headers["location"].encode("latin-1").decode(errors="replace")
-                self._led_to.setdefault(url_key(urljoin(asked.url, location)), set()).update(starts)
+                with suppress(ValueError):  # the child will find that it is no URL
+                    target = request_key(urljoin(asked.url, location))
+                    self._led_to.setdefault(target, set()).update(starts)
                 return None
-            if status not in (200, 206):
-                self._leave_out(starts, f"its host answered HTTP {status}")
+            if status not in (200, 206) or asked.method == "HEAD":
+                reason = "it asked only for the headers" if status == 200 else f"HTTP {status}"
+                self.leave_out(starts, reason)
                 return None
-            self.in_part |= {url_key(start.url): start for start in starts}
-        if asked.method == "HEAD" or (status == 206 and not _is_whole(headers)):
+            self.leave_out(starts, "it was not read to its end")
+            length, total = headers.get("content-length", ""), _total_in(status, headers)
+            if total is not None:  # one with no size may be an endless stream
+                self.in_part |= {request_key(start.url): (start, total) for start in starts}
+        if status == 206 and length != str(total):
             return None
         return Capture(self._session.cache, partial(self._store, asked, starts, headers))
 
@@ -94,12 +101,12 @@ class Recorder:
         self, url: str, starts: set[Start], digest: Digest, headers: tuple[tuple[str, str], ...]
     ) -> None:
         with self._lock:
-            self._led_to.pop(url_key(url), None)
+            self._led_to.pop(request_key(url), None)
             for start in starts if not self._is_closed else ():
                 if secrecy.shown(start.url, self._secrets) != start.url:
-                    self._leave_out({start}, "its URL holds a secret")
+                    self._refuse({start}, "its URL holds a secret")
                     continue
-                earlier = self.files.get(key := url_key(start.url))
+                earlier = self.files.get(key := request_key(start.url))
                 if earlier and earlier.digest.sha256 != digest.sha256:
                     self.changing.add(start.url)
                 self.files[key] = Recorded(start, digest, headers)
@@ -111,20 +118,25 @@ class Recorder:
         self, asked: Asked, starts: set[Start], headers: dict[str, str], capture: Capture
     ) -> None:
         with self._lock:
-            self.error = self.error or capture.error
-            if self._is_closed or not capture.is_whole:
+            if self._is_closed or not (capture.is_whole or capture.error):
                 return
             if secrecy.holds_a_secret(bytes(capture.memory), self._secrets):
-                self._leave_out(starts, "its reply holds a token or a signature")
+                reason = (
+                    "its reply seems to hold a secret; if it does not, pin it with `dsfetch add`"
+                )
+                self._refuse(starts, reason)
                 return
             blobs, digest = self._session.blobs, capture.hasher.digest()
             try:
+                if capture.error:
+                    raise capture.error
                 if capture.path:
                     blobs.commit(capture.path, digest)
                 else:
                     blobs.commit_bytes(bytes(capture.memory), digest)
             except OSError as exc:
                 self.error = exc
+                self._refuse(starts, "it could not be stored")
                 return
             self._add(asked.url, starts, digest, self._replayable(headers))
 
@@ -137,14 +149,20 @@ class Recorder:
             and not secrecy.holds_a_secret(value.encode(), self._secrets)
         )
 
-    def _leave_out(self, starts: set[Start], reason: str) -> None:
+    def leave_out(self, starts: set[Start], reason: str) -> None:
+        """Unless another request records the same URL."""
+        with self._lock:
+            for start in starts:
+                self.left_out[request_key(start.url)] = start.url, reason
+
+    def _refuse(self, starts: set[Start], reason: str) -> None:
+        self.leave_out(starts, reason)
         for start in starts:
-            self.in_part.pop(url_key(start.url), None)
-            self.left_out[url_key(start.url)] = start.url, reason
+            self.in_part.pop(request_key(start.url), None)
 
 
-def _is_whole(headers: dict[str, str]) -> bool:
-    length = headers.get("content-length", "")
-    return (
-        length.isdecimal() and headers.get("content-range") == f"bytes 0-{int(length) - 1}/{length}"
-    )
+def _total_in(status: int, headers: dict[str, str]) -> int | None:
+    total = headers.get("content-length" if status == 200 else "content-range", "").rpartition("/")[
+        2
+    ]
+    return int(total) if total.isascii() and total.isdigit() and len(total) < 19 else None

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
 
 from dsfetch import progress
-from dsfetch.catalog.lookup.spellings import url_key
+from dsfetch.catalog.lookup.spellings import request_key
 from dsfetch.catalog.settings import PROJECT_FILE
 from dsfetch.digest import key_of
 from dsfetch.errors import DataError, UnavailableError
 from dsfetch.model import Dataset, FileSpec, split_name
 from dsfetch.proxy.record.recorder import Recorded, Recorder
-from dsfetch.text import plural, total_size
+from dsfetch.text import human_size, plural, total_size
 from dsfetch.workspace.keeping import project
 from dsfetch.workspace.keeping.holding import journal
 from dsfetch.workspace.session import Session
 from dsfetch.workspace.urls import file_at, name_in, pin_by_download
+
+_LARGEST_COMPLETED = 1_000_000_000
 
 
 @contextmanager
@@ -26,12 +28,13 @@ def recording(session: Session, name: str) -> Iterator[Recorder]:
     bare, version = project.checked_name(name)
     if project.in_project(session, bare) is None and bare in session.registry:
         progress.warn(f"In this project, {bare} will hide the registry's dataset of that name.")
-    recorder = Recorder(session)
+    with session.cache.scratch():  # a cache that cannot be written fails now, not after hours
+        recorder = Recorder(session)
     with journal(session, project.holder_of(session, bare, version)):
         try:
-            yield recorder
+            with session.blobs.grouping(), closing(recorder):
+                yield recorder
         finally:
-            recorder.close()
             _save(session, name, recorder)
     if recorder.error:
         raise recorder.error
@@ -39,10 +42,14 @@ def recording(session: Session, name: str) -> Iterator[Recorder]:
 
 def complete(session: Session, recorder: Recorder) -> None:
     """Download the files of which the child read only a part. A replay needs them whole."""
-    for key, start in list(recorder.in_part.items()):
+    for key, (start, size) in list(recorder.in_part.items()):
         if key in recorder.files or start.is_gated or recorder.shown(start.url) != start.url:
             continue
-        progress.note(f"The command read only part of {start.url}. Getting all of it.")
+        if size > _LARGEST_COMPLETED:
+            reason = f"only part of its {human_size(size)} was read; `dsfetch add` can pin it all"
+            recorder.leave_out({start}, reason)
+            continue
+        progress.note(f"The command read only part of {start.url}. Getting all {human_size(size)}.")
         try:
             file = pin_by_download(session, file_at([start.url], None))
         except (UnavailableError, DataError) as error:
@@ -76,11 +83,8 @@ def _save(session: Session, name: str, recorder: Recorder) -> None:
 
 
 def _warn_of_gaps(recorder: Recorder) -> None:
-    gaps = {
-        key: (start.url, "it was not read to its end") for key, start in recorder.in_part.items()
-    }
     warnings = progress.FirstFew(progress.warn)
-    for key, (url, reason) in (recorder.left_out | gaps).items():
+    for key, (url, reason) in recorder.left_out.items():
         if key not in recorder.files:
             warnings.say(f"Not recorded: {recorder.shown(url)}: {reason}.")
     for url in sorted(recorder.changing):
@@ -89,11 +93,11 @@ def _warn_of_gaps(recorder: Recorder) -> None:
 
 def _merged(session: Session, old: Dataset, recorded: list[Recorded]) -> Dataset:
     files = {file.name.casefold(): file for file in old.files}
-    by_url = {url_key(url): file for file in old.files for url in file.urls}
+    by_url = {request_key(url): file for file in old.files for url in file.urls}
     manual = old.manual
     for start, digest, headers in sorted(recorded, key=lambda one: one.start.url):
         file = FileSpec("", digest.hashes, digest.size, (start.url,), False, headers=headers)
-        if (known := by_url.get(url_key(start.url))) is None:
+        if (known := by_url.get(request_key(start.url))) is None:
             file = file._replace(name=_free_name(start.url, files))
         elif any(blob.sha256 == digest.sha256 for blob in session.blobs.candidates(known.pin)):
             file = known
