@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dsfetch.windows import long_path
 
-HEX_LENGTHS = {"sha256": 64, "sha1": 40, "md5": 32}  # strongest first
+HEX_LENGTHS = {"sha256": 64, "sha1": 40, "md5": 32}  # those that their length tells apart
+# This stands in for a hash that a host does not state. It names whatever its URL first gives.
+FIRST_DOWNLOAD = "first_download"
+ALGORITHMS = {"sha256": 64, "sha512": 128, "sha1": 40, "git_sha1": 40, "md5": 32}  # strongest first
 CHUNK = 1 << 20
 
 
@@ -40,14 +44,21 @@ class Digest(NamedTuple):
         return self.hashes.get(pin.algorithm) == pin.hex
 
 
+def new_states(algorithms: Iterable[str], size: int | None) -> dict[str, Any]:
+    """For sha256 and `algorithms`. Git's blob id begins with the size, so it needs that."""
+    names = {"sha256", *algorithms} - {FIRST_DOWNLOAD}
+    # FIPS builds refuse md5 unless it is marked as not for security.
+    states = {name: hashlib.new(name.removeprefix("git_"), usedforsecurity=False) for name in names}
+    if "git_sha1" in states:
+        states["git_sha1"].update(f"blob {size}\0".encode())
+    return states
+
+
 class Hasher:
     """Computes sha256, and any other algorithms asked for, in one pass."""
 
-    def __init__(self, algorithms: Iterable[str] = ()) -> None:
-        # FIPS builds refuse md5 unless it is marked as not for security.
-        self._states = {
-            name: hashlib.new(name, usedforsecurity=False) for name in {"sha256", *algorithms}
-        }
+    def __init__(self, algorithms: Iterable[str] = (), size: int | None = None) -> None:
+        self._states = new_states(algorithms, size)
         self.size = 0
 
     def update(self, data: bytes | memoryview) -> None:
@@ -60,21 +71,21 @@ class Hasher:
 
 
 def digest_of(data: bytes | memoryview, algorithms: Iterable[str] = ()) -> Digest:
-    hasher = Hasher(algorithms)
+    hasher = Hasher(algorithms, len(data))
     hasher.update(data)
     return hasher.digest()
 
 
 def digest_file(path: Path | str, algorithms: Iterable[str] = ()) -> Digest:
-    hasher = Hasher(algorithms)
     with open(long_path(path), "rb", buffering=0) as stream:
+        hasher = Hasher(algorithms, os.fstat(stream.fileno()).st_size)
         while chunk := stream.read(CHUNK):
             hasher.update(chunk)
     return hasher.digest()
 
 
 def is_hex(text: str, algorithm: str) -> bool:
-    return len(text) == HEX_LENGTHS[algorithm] and not text.strip("0123456789abcdef")
+    return len(text) == ALGORITHMS[algorithm] and not text.strip("0123456789abcdef")
 
 
 def key_of(*inputs: object) -> str:

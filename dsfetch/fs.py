@@ -214,8 +214,10 @@ def take(stream: IO[bytes], size: int) -> Iterator[bytes]:
         yield chunk
 
 
-def copy_hashing(chunks: Iterable[bytes], out: IO[bytes], algorithms: Iterable[str] = ()) -> Digest:
-    hasher = Hasher(algorithms)
+def copy_hashing(
+    chunks: Iterable[bytes], out: IO[bytes], algorithms: Iterable[str] = (), size: int | None = None
+) -> Digest:
+    hasher = Hasher(algorithms, size)
     for chunk in chunks:
         hasher.update(chunk)
         out.write(chunk)

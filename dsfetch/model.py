@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from dsfetch.digest import HEX_LENGTHS, Pin
+from dsfetch.digest import ALGORITHMS, FIRST_DOWNLOAD, Pin
 from dsfetch.errors import UsageError
 from dsfetch.text import nearest, some
 
 UNREGISTERED = "url"  # the dataset name under which `fetch` keeps its files
+_BY_STRENGTH = (*ALGORITHMS, FIRST_DOWNLOAD)
 
 
 class FileSpec(NamedTuple):
@@ -33,7 +34,7 @@ class FileSpec(NamedTuple):
     @property
     def pin(self) -> Pin:
         """The strongest hash, which alone decides whether bytes are this file."""
-        return next(Pin(name, self.hashes[name]) for name in HEX_LENGTHS if name in self.hashes)
+        return next(Pin(name, self.hashes[name]) for name in _BY_STRENGTH if name in self.hashes)
 
 
 class LongList(Sequence[FileSpec]):
@@ -85,6 +86,9 @@ class Dataset(NamedTuple):
     variant: str = ""  # set once one is chosen
     version: str = ""
     kind: str = ""  # such as image or text
+    addresses: tuple[str, ...] = ()  # on a hub; the first is the most exact
+    asked: str = ""  # set where it was named by an address
+    within: str = ""  # the path in that address
 
     @property
     def full_name(self) -> str:
@@ -93,6 +97,8 @@ class Dataset(NamedTuple):
     @property
     def label(self) -> str:
         """The shortest name that gives this dataset and variant on the command line."""
+        if self.asked:
+            return f"{self.asked}/{self.within}" if self.within else self.asked
         is_default = self.variant in ("", next(iter(self.variants), ""))
         return self.full_name if is_default else f"{self.full_name}:{self.variant}"
 
@@ -116,6 +122,14 @@ class Dataset(NamedTuple):
 
     def select(self, splits: Sequence[str] = (), only: Sequence[str] = ()) -> Sequence[FileSpec]:
         """The files for some splits plus those named; by default, all that are not optional."""
+        return self.inside(self._select(splits, only))
+
+    def inside(self, files: Sequence[FileSpec]) -> Sequence[FileSpec]:
+        if not self.within:
+            return files
+        return [file for file in files if f"{file.name}/".startswith(f"{self.within}/")]
+
+    def _select(self, splits: Sequence[str], only: Sequence[str]) -> Sequence[FileSpec]:
         if not splits and not only:
             if isinstance(self.files, LongList):
                 return self.files
@@ -174,6 +188,14 @@ def split_name(text: str) -> tuple[str, str, str]:
     rest, _, variant = text.partition(":")
     name, _, version = rest.partition("@")
     return name, version, variant
+
+
+def addresses_like(text: str) -> str:
+    """A hint for OWNER/NAME, which may be meant as a dataset on a hub. Empty for other text."""
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", text):
+        return ""
+    forms = ("hf://datasets/", "hf://", "modelscope://datasets/", "kaggle://datasets/")
+    return "If it is on a hub, give its address:" + "".join(f"\n  {form}{text}" for form in forms)
 
 
 def inner_path(name: str) -> str | None:

@@ -15,6 +15,7 @@ from hypothesis import HealthCheck, settings
 
 from support.child import SCRIPT_START
 from support.files import MNIST_FILES
+from support.hubs import Hubs
 from support.mirror import Mirror, Refusing
 from support.proxy import Proxy
 
@@ -33,6 +34,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 DATA = os.environ.get("DSFETCH_TEST_DATA") and Path(os.environ["DSFETCH_TEST_DATA"]).resolve()
+HUBS = ("HF_", "HUGGING", "KAGGLE", "MODELSCOPE_")
 OUTER_ENVIRONMENT = dict(os.environ)
 
 
@@ -41,7 +43,7 @@ def isolation(tmp_path_factory, tmp_path, monkeypatch):
     """Give each test its own cache, settings and folder, and fail it if it looks past loopback."""
     private = tmp_path_factory.mktemp("private")
     for name in list(os.environ):
-        is_ours = name.startswith(("DSFETCH_", "CITYSCAPES_", "AWS_", "XDG_", "NETRC"))
+        is_ours = name.startswith(("DSFETCH_", "CITYSCAPES_", "AWS_", "XDG_", "NETRC", *HUBS))
         if is_ours or name.upper().endswith(("_PROXY", "_CA_BUNDLE", "SSL_CERT_FILE")):
             monkeypatch.delenv(name)
     (private / "registry").mkdir()
@@ -190,6 +192,14 @@ def proxy(closing, ca, monkeypatch):
         return started
 
     return start
+
+
+@pytest.fixture
+def hubs(closing, proxy):
+    """Stand-ins for every hub, behind a proxy."""
+    server = closing(Hubs())
+    server.proxy = proxy(server)
+    return server
 
 
 @pytest.fixture

@@ -84,8 +84,8 @@ def test_a_blocked_region_falls_back_and_dead_origins_come_last(
 def test_a_region_with_no_copy_says_so_and_falls_back(cli, mirror, proxy):
     gateway = proxy(mirror())
 
-    assert "cn has no copy of kmnist" in cli("get", "kmnist", "--mirror", "cn", exit=3).err
-    assert set(gateway.hosts) == {"codh.rois.ac.jp"}
+    assert "cn has no copy of iris" in cli("get", "iris", "--mirror", "cn", exit=3).err
+    assert set(gateway.hosts) == {"archive.ics.uci.edu"}
 
 
 def test_import_names_what_is_lacking_and_get_fetches_only_that(

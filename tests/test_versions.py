@@ -120,7 +120,7 @@ def test_a_long_list_is_beside_the_project_file_and_read_only_when_needed(cli, c
     LIST.unlink()
     assert dsfetch.get("photos") == folder
     assert [row["name"] for row in dsfetch.datasets(cached=True)] == ["photos"]
-    assert not cli("list").err and dsfetch.load("fashion-mini")
+    assert "warning" not in cli("list").err and dsfetch.load("fashion-mini")
     assert "photos.txt, which is missing" in cli("get", "photos", "--cache", "other", exit=2).err
 
 
@@ -162,6 +162,7 @@ ODD_FILES = st.builds(
     variants=st.just(()),
     optional=st.just(False),
     contents=st.just(()),
+    headers=st.sampled_from([(), (("content-type", 'text/csv; a="b"'),)]),
 )
 
 

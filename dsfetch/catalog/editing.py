@@ -16,7 +16,7 @@ from dsfetch import fs
 from dsfetch.catalog.entry import dump_entry
 from dsfetch.catalog.file_list import dump_list, is_long, pending_name
 from dsfetch.catalog.tables import FORMAT, read_table, read_text
-from dsfetch.digest import HEX_LENGTHS, digest_file, key_of
+from dsfetch.digest import ALGORITHMS, FIRST_DOWNLOAD, digest_file, key_of
 from dsfetch.errors import UsageError
 from dsfetch.model import Dataset, inner_path
 
@@ -117,9 +117,13 @@ def _update(tables: Any, name: str, entry: dict[str, Any]) -> None:
         return
     if "files" in entry:
         update_files(old["files"], entry["files"])
-    for key in ("version", "file_list", "manual"):
+    for key in ("version", "file_list", "manual", "addresses"):
         if key in entry and old.get(key) != entry[key]:
             old[key] = _item(key, entry[key])
+    if "addresses" not in entry:
+        old.pop("addresses", None)
+    elif entry.get("splits"):
+        old["splits"] = entry["splits"]
 
 
 def update_files(tables: Any, files: list[dict[str, Any]]) -> None:
@@ -128,7 +132,7 @@ def update_files(tables: Any, files: list[dict[str, Any]]) -> None:
         if (file := wanted.pop(inner_path(tables[index]["name"]), None)) is None:
             del tables[index]
             continue
-        for key in ("size", *HEX_LENGTHS, "urls", "contents", "unpack", "headers"):
+        for key in ("size", *ALGORITHMS, FIRST_DOWNLOAD, "urls", "contents", "unpack", "headers"):
             if key not in file:
                 tables[index].pop(key, None)
             elif tables[index].get(key) != file[key]:

@@ -7,10 +7,11 @@ from typing import Any
 
 from dsfetch.catalog.file_spec import checked_path, dump_file, parse_file
 from dsfetch.catalog.tables import Table
+from dsfetch.digest import HEX_LENGTHS
 from dsfetch.model import Dataset, FileSpec, Variant, is_dataset_name, is_version
 
 _TEXTS = ("description", "homepage", "licence", "citation", "notes", "manual")
-_LISTS = ("splits", "classes", "keep_first")
+_LISTS = ("addresses", "splits", "classes", "keep_first")
 _READ_OPTIONS = {
     "reader": str,
     "label_key": str,
@@ -42,6 +43,7 @@ def parse_entry(name: str, table: Table) -> Dataset:
         splits=tuple(dict.fromkeys(named)),
         classes=table.texts("classes"),
         keep_first=table.texts("keep_first"),
+        addresses=table.texts("addresses"),
         read=read,
         variants=variants,
         **texts,
@@ -102,6 +104,12 @@ def dump_entry(dataset: Dataset) -> dict[str, Any]:
     table["variants"] = {name: _dump_variant(value) for name, value in dataset.variants.items()}
     table["files"] = [dump_file(file) for file in dataset.files]
     return {key: value for key, value in table.items() if value}
+
+
+def has_later_keys(dataset: Dataset) -> bool:
+    """Whether the first release would refuse its table."""
+    files = dataset.files
+    return bool(dataset.addresses) or any(f.headers or f.hashes.keys() - HEX_LENGTHS for f in files)
 
 
 def _dump_variant(variant: Variant) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from dsfetch.model import Dataset, FileSpec, LongList, inner_path
 
 LONG_FROM = 100  # files
 _HEADER = "# dsfetch file list 1: hash, size, name. `dsfetch add` writes it."
-_LINE = re.compile(r"([0-9a-fA-F]+)[\t,; ]+(\d{1,18}|-)[\t,; ]+(.+?)(?:\t(\{.*\}))?[\t ]*")
+_LINE = re.compile(r"((?:\w+:)?[0-9a-fA-F]+)[\t,; ]+(\d{1,18}|-)[\t,; ]+(.+?)(?:\t(\{.*\}))?[\t ]*")
 _URL_START = re.compile(r'"(https?://[^/"]+)')
 _ALGORITHMS = {length: name for name, length in HEX_LENGTHS.items()}
 _HINT = (
@@ -133,7 +133,8 @@ def _line(file: FileSpec, base: str) -> str:
         others = {key: value for key, value in dump_file(file).items() if plain.get(key) != value}
         others |= {"urls": []} if base and not file.urls else {}
     is_plain = file.name.isprintable() and file.name == file.name.strip('" ')
-    fields = [file.pin.hex, "-" if file.size is None else str(file.size)]
+    pin = file.pin.hex if file.pin.algorithm in HEX_LENGTHS else str(file.pin)
+    fields = [pin, "-" if file.size is None else str(file.size)]
     fields.append(file.name if is_plain else json.dumps(file.name))
     return "\t".join(fields + [json.dumps(others, sort_keys=True)] * bool(others))
 
@@ -142,11 +143,13 @@ def _parse(line: str, base: str, path: Path) -> FileSpec:
     try:
         value, size, name, *others = line.split("\t")
         name = json.loads(name) if name.startswith('"') else name
-        algorithm = _ALGORITHMS[len(value)]
+        algorithm, _, value = value.rpartition(":")
+        algorithm = algorithm or _ALGORITHMS[len(value)]
         file = FileSpec(
             name, {algorithm: value}, None if size == "-" else int(size), _urls(base, name)
         )
-        is_sound = is_hex(value, algorithm) and inner_path(name) == name and name.isprintable()
+        is_sound = algorithm in HEX_LENGTHS and is_hex(value, algorithm)
+        is_sound = is_sound and inner_path(name) == name and name.isprintable()
         if others or not is_sound or not name or (file.size or 0) < 0:
             values = dump_file(file) | (json.loads(others[0]) if others else {})
             file = parse_file(Table(values, str(path), f"{name}: "), {})._replace(optional=False)

@@ -7,18 +7,18 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from dsfetch.catalog.tables import Table
-from dsfetch.digest import HEX_LENGTHS, is_hex
+from dsfetch.digest import ALGORITHMS, FIRST_DOWNLOAD, digest_of, is_hex
 from dsfetch.model import FileSpec, inner_path
 from dsfetch.text import without_login
 
-_PIN_KEYS = ("name", "size", *HEX_LENGTHS)
+_PIN_KEYS = ("name", "size", *ALGORITHMS)
 _FILE_KEYS = ("urls", "unpack", "subfolder", "splits", "variants", "optional", "contents")
 # No others, since an entry may be a stranger's: it must not set a cookie or redirect.
 REPLAYED_HEADERS = ("content-disposition", "content-encoding", "content-type", "link")
 
 
 def parse_file(table: Table, variants: Iterable[str]) -> FileSpec:
-    table.allow(*_PIN_KEYS, *_FILE_KEYS, "headers")
+    table.allow(*_PIN_KEYS, *_FILE_KEYS, "headers", FIRST_DOWNLOAD)
     subfolder = table.text("subfolder")
     for inner in (contents := table.tables("contents")):
         inner.allow(*_PIN_KEYS)
@@ -51,17 +51,26 @@ def _parse_pin(table: Table) -> FileSpec:
         raise table.error("name", "is missing", "Every file needs a name and a hash.")
     name = checked_path(table, "name", table.get("name", str, ""))
     hashes = {}
-    for algorithm, length in HEX_LENGTHS.items():
+    for algorithm, length in ALGORITHMS.items():
         if algorithm in table.values:
             hashes[algorithm] = table.text(algorithm).lower().removeprefix(f"{algorithm}:")
             if not is_hex(hashes[algorithm], algorithm):
                 raise table.error(algorithm, f"must be {length} hex digits")
+    size = table.get("size", int, 0) if "size" in table.values else None
+    if (size or 0) < 0:
+        raise table.error("size", "must not be negative")
+    if not hashes and table.get(FIRST_DOWNLOAD, bool, False) and table.texts("urls"):
+        hashes = first_download_pin(table.texts("urls")[0], size)
     if not hashes:
         raise table.error("sha256", "is missing", f"Give {name} a sha256, a sha1 or an md5.")
-    size = table.get("size", int, 0)
-    if size < 0:
-        raise table.error("size", "must not be negative")
-    return FileSpec(name, hashes, size if "size" in table.values else None)
+    if "git_sha1" in hashes and size is None:
+        raise table.error("size", "is missing", "A git_sha1 cannot be checked without it.")
+    return FileSpec(name, hashes, size)
+
+
+def first_download_pin(url: str, size: int | None) -> dict[str, str]:
+    """It is made from the URL, so that no entry can put other bytes under another's pin."""
+    return {FIRST_DOWNLOAD: digest_of(f"{url} {size}".encode(errors="replace")).sha256[:32]}
 
 
 def checked_path(table: Table, key: str, name: str) -> str:
@@ -100,7 +109,7 @@ def dump_file(file: FileSpec) -> dict[str, Any]:
     table: dict[str, Any] = {"name": file.name}
     if file.size is not None:
         table["size"] = file.size
-    table |= file.hashes
+    table |= {name: name == FIRST_DOWNLOAD or value for name, value in file.hashes.items()}
     if not file.unpack:
         table["unpack"] = False
     rest = {

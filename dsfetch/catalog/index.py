@@ -7,7 +7,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from dsfetch.catalog.entry import dump_entry, parse_entry
+from dsfetch.catalog.entry import dump_entry, has_later_keys, parse_entry
 from dsfetch.catalog.tables import Table
 from dsfetch.digest import HEX_LENGTHS, is_hex
 from dsfetch.errors import DataError, UsageError
@@ -23,7 +23,7 @@ class Listed(NamedTuple):
     sha256: str
     size: int
     dataset: str
-    pin: str  # the hex by which clients know it: the sha256, or a sha1 or an md5
+    pin: str  # the hex by which clients know it: the sha256, or another hash, cut to 64 digits
 
     @property
     def algorithm(self) -> str:
@@ -54,21 +54,17 @@ class Index:
         self.datasets[entry.name] = entry
 
     def to_json(self) -> bytes:
+        current = dict(sorted(self.datasets.items()))
+        later = {entry.full_name: entry for entry in current.values() if has_later_keys(entry)}
         body: dict[str, Any] = {
-            "datasets": {name: dump_entry(self.datasets[name]) for name in sorted(self.datasets)},
+            "datasets": {n: dump_entry(e) for n, e in current.items() if e.full_name not in later},
             "files": {path: self.files[path]._asdict() for path in sorted(self.files)},
         }
-        added: dict[str, Any] = {
-            "current": {name: e.version for name, e in sorted(self.datasets.items()) if e.version},
+        added = {
+            "current": {name: entry.version for name, entry in current.items() if entry.version},
             "versions": {name: dump_entry(entry) for name, entry in self.versions.items()},
+            "later": {name: dump_entry(entry) for name, entry in later.items()},
             "packs": {path: self.packs[path]._asdict() for path in sorted(self.packs)},
-        }
-        tables = {**body["datasets"], **added["versions"]}
-        added["headers"] = {
-            f"{name}/{file['name']}": file.pop("headers")
-            for name, table in tables.items()
-            for file in table["files"]
-            if "headers" in file
         }
         body |= {key: value for key, value in added.items() if value}
         return json.dumps({_KEY: FORMAT, "checksum": _checksum(body), **body}, indent=1).encode()
@@ -99,10 +95,6 @@ def parse_index(data: bytes, source: str) -> Index:
             is_sound = is_hex(listed.sha256, "sha256") and is_hex(listed.pin, listed.algorithm)
             if not path or inner_path(path) != path or not is_sound:
                 raise ValueError(f"it lists {path!r} wrongly")
-        if headers := body.get("headers"):
-            for name, table in (body["datasets"] | body.get("versions", {})).items():
-                for file in table["files"]:
-                    file["headers"] = headers.get(f"{name}/{file['name']}", {})
         whole, current = Table(body, source), body.get("current", {})
         datasets = {
             name: parse_entry(f"{name}@{current[name]}" if name in current else name, table)
@@ -111,6 +103,8 @@ def parse_index(data: bytes, source: str) -> Index:
         versions = {
             name: parse_entry(name, table) for name, table in whole.named_tables("versions")
         }
+        later = (parse_entry(name, table) for name, table in whole.named_tables("later"))
+        datasets |= {entry.name: entry for entry in later}
         return Index(datasets, files, versions, packs)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as exc:
         raise DataError(f"{source} is damaged: {exc}.", hint="Write it again.") from exc

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -13,9 +13,15 @@ from urllib.parse import quote, urlsplit
 from dsfetch.catalog.file_spec import checked_url, is_url
 from dsfetch.catalog.settings import SHIPPED, Settings
 from dsfetch.catalog.tables import Table
+from dsfetch.digest import FIRST_DOWNLOAD
 from dsfetch.errors import UsageError
 from dsfetch.model import FileSpec, Route
 from dsfetch.text import nearest, without_login
+
+_ENDPOINT_VARIABLES = {
+    "HF_ENDPOINT": ("https://huggingface.co/", "https://hf.co/"),
+    "MODELSCOPE_ENDPOINT": ("https://modelscope.cn/",),
+}
 
 
 class Mirror(NamedTuple):
@@ -45,7 +51,8 @@ class Mirrors:
         self._general = [mirror for mirror in self.known if mirror.url]
         self._last_resorts = [mirror for mirror in self.known if mirror.last_resort]
         self._with_tokens = [mirror for mirror in self.known if mirror.token_env]
-        self._rewrites = [pair for mirror in self.known for pair in mirror.rewrite]
+        self._endpoints = list(_endpoints())
+        self._rewrites = [pair for m in (*self._endpoints, *self.known) for pair in m.rewrite]
 
     @cached_property
     def named(self) -> list[Mirror]:
@@ -73,19 +80,22 @@ class Mirrors:
     def _routes(self, dataset: str, file: FileSpec) -> list[Route]:
         """Every place that may hold a file. A file of no dataset is found on mirrors by hash."""
         routes: dict[str, Route] = {}
+        can_be_checked = FIRST_DOWNLOAD not in file.hashes
         for mirror in (*self.named, *self._general):
-            if mirror.url and (dataset or file.hashes):
+            if mirror.url and (dataset or file.hashes) and can_be_checked:
                 path = quote(f"{dataset}/{file.name}") if dataset else f"by-hash/{file.pin.hex}"
                 routes[mirror.url + path] = Route(mirror.url + path, "", mirror.url + "by-hash/")
-        for url in self._with_rewrites(file.urls):
+        for url in self._with_rewrites(file.urls if can_be_checked else file.urls[:1]):
             routes.setdefault(url, Route(url))
         return [Route(url, self.token_for(url), route.by_hash) for url, route in routes.items()]
 
     def tiers(self, dataset: str, file: FileSpec, *, fallback: bool) -> list[list[Route]]:
         """A file's routes in groups. A group is used only when those before it fail or crawl."""
         groups: dict[tuple[bool, bool], list[Route]] = {}
-        named = self.named
-        for route in self._routes(dataset, file):
+        routes, named = self._routes(dataset, file), self.named
+        if self._endpoints:  # each counts as a named mirror, for its own hub's files
+            named = named + [m for m in self._endpoints if any(m.claims(r.url) for r in routes)]
+        for route in routes:
             unasked = bool(named) and not any(mirror.claims(route.url) for mirror in named)
             if fallback or not unasked:
                 last = any(mirror.claims(route.url) for mirror in self._last_resorts)
@@ -106,6 +116,7 @@ class Mirrors:
 
         self.named = list(filter(is_other, self.named))
         self._general = list(filter(is_other, self._general))
+        self._rewrites = [pair for pair in self._rewrites if is_other(Mirror("", url=pair[1]))]
 
     def claimant(self, url: str) -> Mirror | None:
         return next((mirror for mirror in self.known if mirror.claims(url)), None)
@@ -123,6 +134,17 @@ class Mirrors:
             for old, new in self._rewrites:
                 if _is_under(url, old):
                     yield new + url[len(old) :]
+
+
+def _endpoints() -> Iterator[Mirror]:
+    """The variables by which the hubs' own clients use another host."""
+    for variable, origins in _ENDPOINT_VARIABLES.items():
+        if url := os.environ.get(variable, "").strip():
+            if not url.startswith(("http://", "https://")) or not is_url(url):
+                raise UsageError(
+                    f"{variable} is not a URL.", hint="Start it with https://, or unset it."
+                )
+            yield Mirror(variable, rewrite=tuple((origin, _as_base(url)) for origin in origins))
 
 
 def _read_mirrors(settings: Settings) -> list[Mirror]:

@@ -14,13 +14,14 @@ from dsfetch.catalog.entry import parse_entry
 from dsfetch.catalog.settings import PROJECT_FILE, SHIPPED, Settings
 from dsfetch.catalog.tables import Table, read_table
 from dsfetch.errors import UsageError
-from dsfetch.model import Dataset, loose, split_name
+from dsfetch.model import Dataset, addresses_like, loose, split_name
 from dsfetch.text import nearest, some
 
 MAIN_FOLDER = SHIPPED / "registry"
 WIDER_FOLDER = MAIN_FOLDER / "wider"
 # A main entry cannot gain files, since they name its folder. Its later variants are in NAME-more.
 MORE = "-more"
+HUBS_FOLDER = "hubs"  # in a cache
 _Key = tuple[str, str]  # the loose name, and the version
 
 
@@ -30,8 +31,9 @@ class Provenance(IntEnum):
     PROJECT = 0
     USER = 1
     MAIN = 2
-    BUNDLE = 3
-    WIDER = 4
+    HUB = 3  # what a hub listed for an address
+    BUNDLE = 4
+    WIDER = 5
 
 
 class _Definition(NamedTuple):
@@ -158,7 +160,7 @@ class Registry:
         if source == self._settings.project_file:
             return Provenance.PROJECT
         if source.parent in self._last_folders:
-            return Provenance.BUNDLE
+            return Provenance.HUB if source.parent.name == HUBS_FOLDER else Provenance.BUNDLE
         shipped = {MAIN_FOLDER: Provenance.MAIN, WIDER_FOLDER: Provenance.WIDER}
         return shipped.get(source.parent, Provenance.USER)
 
@@ -188,7 +190,7 @@ class Registry:
     def entry(self, text: str) -> Dataset:
         """A dataset with all of its variants."""
         key = self._find(text)
-        if key not in self._parsed:
+        if (entry := self._parsed.get(key)) is None:
             spelling, where = self._definition(key)
             table = read_table(where) if isinstance(where, Path) else where
             if "version" in table.values and not key[1]:
@@ -197,10 +199,11 @@ class Registry:
                     raise table.error(
                         "version", f"names no entry {spelling}@{table.text('version')}"
                     )
-                self._parsed[key] = self.entry(f"{spelling}@{table.text('version')}")
+                entry = self.entry(f"{spelling}@{table.text('version')}")
             else:
-                self._parsed[key] = parse_entry(spelling, table)
-        return self._parsed[key]
+                entry = parse_entry(spelling, table)
+            self._parsed[key] = entry
+        return entry
 
     def resolve(self, name: str) -> Dataset:
         """The dataset that NAME[@VERSION][:VARIANT] means."""
@@ -229,7 +232,8 @@ class Registry:
             raise UsageError(f"{text} is a path, not a dataset's name.", hint=hint)
         raise UsageError(
             f"No dataset is named {name!r}.",
-            hint=f"{nearest(name, self.names() + self.wider_names())}"
+            hint=addresses_like(text)
+            or f"{nearest(name, self.names() + self.wider_names())}"
             "`dsfetch list WORD` searches them all.",
         )
 

@@ -28,6 +28,7 @@ class Options(TypedDict, total=False):
     mirror: StrPath | Sequence[StrPath] | None
     fallback: bool
     offline: bool | None
+    update: bool
     connections: int | None
     limit_rate: int | float | str | None
     retries: int | None

@@ -82,6 +82,12 @@ def add_channel_order(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--channel-order", choices=["bgr", "rgb"], default="bgr", help=help)
 
 
+def add_patterns(parser: argparse.ArgumentParser) -> None:
+    for flag, verb in (("--include", "take only"), ("--exclude", "leave out")):
+        help = f"{verb} the files that match; repeatable"
+        parser.add_argument(flag, action="append", default=[], metavar="GLOB", help=help)
+
+
 def add_gated(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--include-gated", action="store_true", help="also share datasets that need a login"
@@ -103,6 +109,7 @@ def add_download(parser: argparse.ArgumentParser) -> None:
         help="use only the mirrors that you chose",
     )
     add("--offline", action="store_true", default=None, help="do not use the network")
+    add("--update", action="store_true", help="ask a hub again what an address means")
     add(
         "--connections", type=int, metavar="N", help="the most connections to one host (default: 8)"
     )

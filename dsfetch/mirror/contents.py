@@ -14,7 +14,9 @@ from dsfetch.model import Dataset, FileSpec
 from dsfetch.store.blobs import Blob, Held
 from dsfetch.text import some
 from dsfetch.workspace.cache_keys import variants_of
+from dsfetch.workspace.hub.choosing import resolve
 from dsfetch.workspace.keeping.inventory import names_in_use
+from dsfetch.workspace.pinning import settled
 from dsfetch.workspace.presence import Presence, presence
 from dsfetch.workspace.session import Session
 
@@ -29,10 +31,14 @@ def choose(session: Session, names: Sequence[str], *, include_gated: bool) -> li
     """Named datasets with their usual files and any others cached; or else, all that is cached."""
     registry = session.registry
     wanted: dict[str, set[str]] = {}
-    for dataset in map(registry.resolve, names):
-        wanted.setdefault(dataset.full_name, set()).update(file.name for file in dataset.select())
+    named: dict[str, Dataset] = {}
+    for dataset in (resolve(session, name) for name in names):
+        wanted.setdefault(name := dataset.full_name, set()).update(f.name for f in dataset.select())
+        named[name] = (
+            dataset._replace(asked="", within="") if dataset.asked else registry.entry(name)
+        )
     shares = []
-    for entry in map(registry.entry, wanted) if names else registry.entries(names_in_use(session)):
+    for entry in named.values() if names else registry.entries(names_in_use(session)):
         usual = wanted.get(entry.full_name, ())
         levels = presence(session, entry)
         files = [f for f in entry.files if f.name in usual or levels[f.name] >= Presence.CONTENT]
@@ -43,13 +49,16 @@ def choose(session: Session, names: Sequence[str], *, include_gated: bool) -> li
                 f"Name {entry.name} in the command to download it."
             )
         if files and entry.manual and not include_gated:
-            message = f"{entry.name} needs a login, and its terms may forbid sharing it."
+            title = next(iter(entry.addresses), entry.name)
+            message = f"{title} needs a login, and its terms may forbid sharing it."
             hint = "If everyone who can read the copy has accepted them, add --include-gated."
             if names:
                 raise UsageError(message, hint=hint)
             progress.warn(f"{message} It is left out. {hint}")
         elif files:
-            current = registry.readable(entry.name, with_files=False)
+            chosen, entry = {file.name for file in files}, settled(session, entry, files)
+            files = [file for file in entry.files if file.name in chosen]
+            current = registry.knows(entry.name) and registry.readable(entry.name, with_files=False)
             shares.append(Share(entry, files, not current or current.version == entry.version))
     return sorted(shares, key=lambda share: not share.is_current)
 
@@ -86,7 +95,7 @@ def pack_bytes(session: Session, pack: Pack) -> bytes | None:
 
 def placements(dataset: str, held: Held, *, is_named: bool) -> Iterator[tuple[str, Listed, Blob]]:
     for piece, blob in held.pieces:
-        listed = Listed(blob.sha256, os.path.getsize(blob.location), dataset, piece.pin.hex)
+        listed = Listed(blob.sha256, os.path.getsize(blob.location), dataset, piece.pin.hex[:64])
         for path in (
             hash_paths(listed)
             if held.content_only or not is_named

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,15 +13,16 @@ from typing import Any, NamedTuple
 from dsfetch import progress
 from dsfetch.catalog.mirrors import Mirror
 from dsfetch.digest import CHUNK
-from dsfetch.errors import UnavailableError
+from dsfetch.errors import DsfetchError, UnavailableError
 from dsfetch.model import Dataset, FileSpec, Route
-from dsfetch.text import parse_duration, without_login
+from dsfetch.text import parse_duration, plural, without_login
 from dsfetch.transfer.disk import reputations
 from dsfetch.transfer.policy.host import Reputation
 from dsfetch.transfer.policy.tuning import Tuning
 from dsfetch.transfer.probe import PATIENCE, Probe, probe
 from dsfetch.transfer.protocols.client import Control
 from dsfetch.transfer.urls import host_of
+from dsfetch.workspace.hub.choosing import address_in
 from dsfetch.workspace.session import Session
 from dsfetch.workspace.transfers import new_opener
 
@@ -60,7 +62,13 @@ def list_mirrors(session: Session) -> list[dict[str, Any]]:
 
 def test_mirrors(session: Session, name: str | None, *, every_url: bool) -> list[dict[str, Any]]:
     """Try a dataset's mirrors, some named mirrors, or all: one file each, unless `every_url`."""
-    trials = list(_trials(session, name, every_url))
+    rows: list[dict[str, Any]] = []
+    if (
+        name == "hubs" and name not in session.registry and not _is_mirror(session, name)
+    ) or address_in(name):
+        trials = list(_hub_trials(session, name or "", rows))
+    else:
+        trials = list(_trials(session, name, every_url))
     if session.settings.offline and any(host_of(trial.route.url) for trial in trials):
         raise UnavailableError("Mirrors cannot be tested offline.", hint="Leave out --offline.")
     results = _try_all(session, trials)
@@ -70,7 +78,7 @@ def test_mirrors(session: Session, name: str | None, *, every_url: bool) -> list
             before = known.get(host, Reputation(Tuning().usual_speed))
             known[host] = results[route.url].applied_to(before, file)
     reputations.remember(session.cache.folder(""), known)
-    return [
+    return rows + [
         {
             "mirror": _label(session, route.url),
             "dataset": dataset,
@@ -111,6 +119,31 @@ def _try_all(session: Session, trials: list[Trial]) -> dict[str, Probe]:
                 for _, control in own:
                     control.cancel()
     return results
+
+
+def _hub_trials(session: Session, name: str, rows: list[dict[str, Any]]) -> Iterator[Trial]:
+    """List an address, or an example on each hub. Each listing adds to `rows`."""
+    from dsfetch.hubs.services import SERVICES, list_files
+    from dsfetch.workspace.hub.addresses import asking
+
+    if session.settings.offline:
+        raise UnavailableError("Hubs cannot be tested offline.", hint="Leave out --offline.")
+    texts = [service.EXAMPLE for service in SERVICES] if name == "hubs" else [name]
+    for address in filter(None, map(address_in, texts)):
+        started, files = time.perf_counter(), []
+        try:
+            with asking(session, retries=0) as asker:
+                files = list_files(address, asker).files
+            result = Probe(
+                "ok", plural(len(files), "file"), round(time.perf_counter() - started, 4)
+            )
+        except DsfetchError as error:
+            result = Probe("failing", " ".join(error.message.split()))
+        row = {"mirror": address.service.NAME, "dataset": str(address), "file": "(its listing)"}
+        rows.append(row | {"url": str(address), "ok": bool(files), **result._asdict()})
+        for file in sorted(files, key=lambda file: file.size or 0)[-1:]:
+            for tier in session.mirrors.tiers("", file._replace(hashes={}), fallback=True):
+                yield from (Trial(str(address), file, route) for route in tier)
 
 
 def _trials(session: Session, name: str | None, every_url: bool) -> Iterator[Trial]:

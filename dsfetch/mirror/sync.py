@@ -22,6 +22,7 @@ from dsfetch.mirror.upload import Outcome, Upload, digest_at, upload, upload_rem
 from dsfetch.model import FileSpec, loose, split_name
 from dsfetch.workspace.arguments import as_list
 from dsfetch.workspace.folders import ensure_blobs
+from dsfetch.workspace.hub.choosing import address_in
 from dsfetch.workspace.presence import can_share
 from dsfetch.workspace.session import Session
 
@@ -57,7 +58,12 @@ def sync(
     index = _read_index(target, stored, must_exist=check)
     if check:
         held = {loose(listed.dataset) for listed in index.files.values()}
-        if absent := [name for name in as_list(names) if loose(split_name(name)[0]) not in held]:
+        addresses = {text for entry in index.entries for text in entry.addresses}
+        if absent := [
+            name
+            for name in as_list(names)
+            if loose(split_name(name)[0]) not in held and str(address_in(name)) not in addresses
+        ]:
             raise DataError(
                 f"{target.address} does not have {', '.join(absent)}.", hint="Sync without --check."
             )
@@ -118,14 +124,17 @@ def _uploads(
         listed, found = index.files.get(path), stored.get(path)
         if listed is None or found is None:
             return False
-        return (listed.pin, listed.size) == (piece.pin.hex, found.size) and found.time <= indexed_at
+        return (listed.pin, listed.size) == (
+            piece.pin.hex[:64],
+            found.size,
+        ) and found.time <= indexed_at
 
     planned = set()
     for entry, files, _ in shares:
         named = contents.by_name(index, entry)
         for file in files:
             is_named = file.name in named
-            path = named_path(entry.name, file) if is_named else f"by-hash/{file.pin.hex}"
+            path = named_path(entry.name, file) if is_named else f"by-hash/{file.pin.hex[:64]}"
             if not is_there(path, file) and path not in planned:
                 planned.add(path)
                 has_content = bool(file.contents) and all(

@@ -47,9 +47,13 @@ def upload(session: Session, task: Upload) -> Outcome:
     path = named_path(entry.name, file)
     outcome = Outcome({}, [])
     if task.is_named and (task.exists or (task.exists is None and path in target.listing())):
-        found = digest_at(target, path, file.hashes if task.listed else HEX_LENGTHS)
+        found = digest_at(
+            target, path, [*file.hashes, *(() if task.listed else HEX_LENGTHS)], file.size
+        )
         if found.meets(file.pin):
-            return Outcome({path: Listed(found.sha256, found.size, entry.name, file.pin.hex)}, [])
+            return Outcome(
+                {path: Listed(found.sha256, found.size, entry.name, file.pin.hex[:64])}, []
+            )
         outcome.listed.update(_keep_superseded(target, path, task, found))
     if task.has_content and not session.blobs.find(file.pin):
         return outcome
@@ -64,8 +68,10 @@ def upload(session: Session, task: Upload) -> Outcome:
     raise DataError(f"{file.name} is damaged in the cache.", hint="Run: dsfetch verify --repair")
 
 
-def digest_at(target: Destination, path: str, algorithms: Iterable[str] = ()) -> Digest:
-    hasher = Hasher(algorithms)
+def digest_at(
+    target: Destination, path: str, algorithms: Iterable[str] = (), size: int | None = None
+) -> Digest:
+    hasher = Hasher(algorithms, size)
     with target.open(path) as stream:
         for chunk in fs.chunks_of(stream):
             hasher.update(chunk)

@@ -21,9 +21,10 @@ from dsfetch.errors import UsageError, local_errors
 from dsfetch.fs import StrPath
 from dsfetch.model import Dataset, FileSpec, loose, split_name
 from dsfetch.store.blobs import SMALL, Blob
-from dsfetch.text import plural, some, without_login
+from dsfetch.text import plural, quoted, some, without_login
 from dsfetch.workspace.arguments import as_list, existing_path
 from dsfetch.workspace.detours import read_url
+from dsfetch.workspace.hub.choosing import Choice, address_in, resolve
 from dsfetch.workspace.keeping.holding import journal
 from dsfetch.workspace.keeping.project import (
     checked_name,
@@ -34,6 +35,7 @@ from dsfetch.workspace.keeping.project import (
     saving,
 )
 from dsfetch.workspace.own_files import difference, files_under, is_same
+from dsfetch.workspace.pinning import settled, with_sha256
 from dsfetch.workspace.session import Session
 from dsfetch.workspace.urls import file_at, pin_by_download
 
@@ -54,6 +56,7 @@ class _Wish(NamedTuple):
     unpack: bool
     force: bool
     is_exact: bool  # the given files are the whole dataset
+    choice: Choice
 
 
 @local_errors()
@@ -63,24 +66,66 @@ def add(
     *,
     listing: StrPath | None = None,
     base_url: str | None = None,
+    include: str | Iterable[str] | None = None,
+    exclude: str | Iterable[str] | None = None,
     unpack: bool = True,
     replace: bool = False,
     force: bool = False,
     **options: Unpack[Options],
 ) -> AddReport:
-    """Pin files, folders, URLs or a checksum list in the project's dsfetch.toml.
+    """Pin files, folders, URLs, an address or a checksum list in the project's dsfetch.toml.
 
     The files of an existing entry are kept, unless `replace` is set or `name` is NAME@VERSION.
     With no sources, this pins a registered dataset, or one that a named mirror lists.
     """
     session = Session(options)
+    choice = Choice(include=as_list(include), exclude=as_list(exclude))
+    if address_in(name):
+        raise UsageError("An address needs a name.", hint=f"Run: dsfetch add NAME {quoted(name)}")
     if not (given := as_list(sources)) and not listing:
+        if any(choice):
+            raise UsageError("--include and --exclude need a PATH or an address.", hint="Give one.")
         return _pin_registered(session, name)
     bare, version = checked_name(name)
     if base_url and not is_url(base_url):
         raise UsageError(f"{without_login(base_url)!r} is not a URL.", hint="Correct --base-url.")
-    wish = _Wish(bare, version, base_url, unpack, force, replace or bool(version))
+    wish = _Wish(bare, version, base_url, unpack, force, replace or bool(version), choice)
+    if any(map(address_in, given)):
+        if len(given) > 1 or listing or base_url:
+            hint = "Give each address a name of its own, with no other source."
+            raise UsageError("An address is a whole dataset.", hint=hint)
+        return _add_address(session, wish, resolve(session, given[0]))
     return _add_own(session, wish, given, read_checksums(existing_path(listing)) if listing else [])
+
+
+def _add_address(session: Session, wish: _Wish, listed: Dataset) -> AddReport:
+    """Nothing is downloaded, except a file whose host states no hash."""
+    chosen = {file.name for file in wish.choice.of(listed)}
+    if not chosen:
+        raise UsageError(f"These options select no file of {listed.label}.", hint="Change them.")
+    with editing_alone(session):
+        old = in_project(session, wish.name)
+        same = in_project(session, f"{wish.name}@{wish.version}") if wish.version else old
+        is_same_source = same and same.addresses[:1] == listed.addresses[:1]
+        if same and not is_same_source and not (wish.force or (wish.is_exact and not wish.version)):
+            hint = "Add --replace, or name a new version: NAME@VERSION"
+            raise UsageError(f"{same.full_name} already pins other files.", hint=hint)
+        if same and not wish.is_exact and is_same_source:
+            chosen.update(file.name for file in same.files)
+        listed = settled(session, listed, (f for f in listed.files if f.name in chosen))
+        before = {file.name: file for file in same.files} if same and is_same_source else {}
+        files = [
+            with_sha256(
+                session, before.get(file.name, file._replace(unpack=file.unpack and wish.unpack))
+            )
+            for file in listed.files
+            if file.name in chosen
+        ]
+        dataset = listed._replace(
+            name=wish.name, version=wish.version, files=tuple(files), asked="", within=""
+        )
+        with saving(session, dataset, old):
+            return _report(session, dataset, old)
 
 
 def _add_own(session: Session, wish: _Wish, sources: list[str], new: list[FileSpec]) -> AddReport:
@@ -91,13 +136,14 @@ def _add_own(session: Session, wish: _Wish, sources: list[str], new: list[FileSp
             f"are its files, delete the entry from {PROJECT_FILE} and use `dsfetch import` instead."
         )
     paths: dict[str, str] = {}  # by sha256
+    new = [file for file in new if wish.choice.takes(file.name)]
     with journal(session, holder_of(session, wish.name, wish.version)):
         for source in sources:
             is_remote = is_url(source) or "://" in source
             new += (
                 [_pin_url(session, source)]
                 if is_remote
-                else _pin_paths(session, source, old, paths)
+                else _pin_paths(session, source, old, paths, wish.choice)
             )
         with editing_alone(session):
             old = in_project(session, wish.name)
@@ -106,7 +152,11 @@ def _add_own(session: Session, wish: _Wish, sources: list[str], new: list[FileSp
                 for sha256, path in paths.items():  # an `rm` may have taken one before it was held
                     if not os.path.exists(Blob(session.cache.home, sha256).location):
                         session.blobs.commit_copy(path)
-    if old and not wish.is_exact and any(map(os.path.isdir, map(os.path.expanduser, sources))):
+    if (
+        old
+        and not (wish.is_exact or any(wish.choice))
+        and any(map(os.path.isdir, map(os.path.expanduser, sources)))
+    ):
         _warn_of_files_gone(old, new, sources)
     return _report(session, dataset, old)
 
@@ -137,7 +187,7 @@ def _merged(session: Session, wish: _Wish, old: Dataset | None, new: list[FileSp
             "two different files have the same name, add the folder that holds them.",
         )
     dataset = (old or Dataset(wish.name, ()))._replace(
-        files=tuple(files.values()), version=wish.version
+        files=tuple(files.values()), version=wish.version, addresses=()
     )
     if wish.version and (same := in_project(session, dataset.full_name)):
         if any(difference(same.files, dataset.files)) and not wish.force:
@@ -217,13 +267,15 @@ def _pin_url(session: Session, url: str) -> FileSpec:
 
 
 def _pin_paths(
-    session: Session, source: str, old: Dataset | None, paths: dict[str, str]
+    session: Session, source: str, old: Dataset | None, paths: dict[str, str], choice: Choice
 ) -> list[FileSpec]:
     """Hash a file, or all under a folder, and copy them to the cache so that `get` works here."""
     large = {file.name: file for file in old.files if (file.size or 0) > SMALL} if old else {}
     files = []
     with progress.bar(f"Hashing {source}", None) as advance, session.blobs.grouping():
         for name, path in files_under(existing_path(source)):
+            if not choice.takes(name):
+                continue
             # A large file that seems unchanged is only read, and not copied again.
             digest = (
                 digest_file(path)
@@ -236,5 +288,7 @@ def _pin_paths(
             paths[digest.sha256] = path
             advance(digest.size)
     if not files:
-        raise UsageError(f"{source} holds no file.", hint="Check the path.")
+        raise UsageError(
+            f"{source} holds no file{' that is chosen' * any(choice)}.", hint="Check the path."
+        )
     return files

@@ -9,6 +9,7 @@ from dsfetch.model import loose
 from dsfetch.store import leftovers
 from dsfetch.store.holds import UNRECORDED
 from dsfetch.store.trees import RESCUED
+from dsfetch.workspace.hub.choosing import cached_name
 from dsfetch.workspace.keeping.inventory import known_names
 from dsfetch.workspace.keeping.ledger import Ledger
 from dsfetch.workspace.keeping.removal import Scale
@@ -17,7 +18,7 @@ from dsfetch.workspace.session import Session
 
 def disk_use(session: Session, names: Sequence[str]) -> dict[str, Any]:
     """Of the writable cache. A file that several datasets share counts for each of them."""
-    names = known_names(session, names)
+    names = known_names(session, [cached_name(session, name) for name in names])
     cache, ledger = session.cache, Ledger(session)
     rows = [
         use_of(ledger, name) | {"rm_frees": _freed(ledger, name)}

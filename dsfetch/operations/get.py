@@ -16,6 +16,7 @@ from dsfetch.text import some
 from dsfetch.workspace.arguments import as_list
 from dsfetch.workspace.cache_keys import packed
 from dsfetch.workspace.folders import ensure_folder
+from dsfetch.workspace.hub.choosing import Choice, address_in, resolve
 from dsfetch.workspace.keeping.holding import hold_path
 from dsfetch.workspace.session import Session
 
@@ -24,6 +25,7 @@ class Selection(NamedTuple):
     dataset: Dataset
     files: Sequence[FileSpec]
     layout: str | None
+    is_one_file: bool = False  # so its path is wanted, and not its folder
 
 
 @local_errors()
@@ -32,6 +34,8 @@ def get(
     *,
     split: str | Iterable[str] | None = None,
     only: str | Iterable[str] | None = None,
+    include: str | Iterable[str] | None = None,
+    exclude: str | Iterable[str] | None = None,
     unpack: bool = True,
     out: StrPath | None = None,
     layout: str | None = None,
@@ -40,51 +44,54 @@ def get(
 ) -> Path:
     """Download what is missing of a dataset, verify and unpack it, and return its folder.
 
+    `name` may be an address, such as hf://datasets/OWNER/NAME.
     With `out`, copy it there too, in a framework's `layout` if one is named, and return `out`.
     """
     session = Session(options)
-    selection = select(session, name, as_list(split), as_list(only), unpack, layout)
-    return deliver(session, selection, out, force)
+    choice = Choice(*map(as_list, (split, only, include, exclude)))
+    return deliver(session, select(session, name, choice, unpack, layout), out, force)
 
 
 def select(
-    session: Session,
-    name: str,
-    splits: list[str],
-    only: list[str],
-    unpack: bool,
-    layout: str | None,
+    session: Session, name: str, choice: Choice, unpack: bool, layout: str | None
 ) -> Selection:
-    dataset = session.registry.resolve(name)
-    if "@" not in name and (others := session.registry.other_names(dataset)):
-        source = session.registry.source(dataset.full_name)
-        meaning = dataset.full_name if dataset.version else f"the one in {source}"
-        progress.note(f"{dataset.name} means {meaning}. Also here: {some(others)}.")
-    if dataset.full_name not in session.registry and not trees_of(hold_path(session, dataset)):
-        progress.note(f"{dataset.label}: {dataset.notes}")  # the first time, for a wider entry
+    dataset, address = resolve(session, name), address_in(name)
+    if not address:
+        _say_which(session, name, dataset)
     if layout:
         from dsfetch.workspace import layouts
 
         dataset = layouts.dataset_for(session, dataset, layout)
     elif not unpack:
         dataset = packed(dataset)
-    files = dataset.select(splits, only)
+    files = choice.of(dataset)
     if not files:
         raise UsageError(
             f"These options select no file of {dataset.label}.",
-            hint=f"`dsfetch info {dataset.label}` lists them; choose with --split or --only.",
+            hint=f"`dsfetch info {dataset.label}` lists them; choose with --split or --include.",
         )
-    return Selection(dataset, files, layout)
+    is_one_file = bool(address and address.is_a_file_page and files[0].name == address.path)
+    return Selection(dataset, files, layout, is_one_file)
 
 
 def deliver(session: Session, selection: Selection, out: StrPath | None, force: bool) -> Path:
-    dataset, files, layout = selection
+    dataset, files, layout, is_one_file = selection
     if out is None:
         if layout:
             raise UsageError("--layout needs --out.", hint="Give the folder that the script reads.")
-        return ensure_folder(session, dataset, files)
-    from dsfetch.workspace import layouts
+        folder = ensure_folder(session, dataset, files)
+    else:
+        from dsfetch.workspace import layouts
 
-    folder = Path(out).expanduser().absolute()
-    layouts.export(session, dataset, files, folder, layout, force)
-    return folder
+        folder = Path(out).expanduser().absolute()
+        layouts.export(session, dataset, files, folder, layout, force)
+    return folder / files[0].name if is_one_file else folder
+
+
+def _say_which(session: Session, name: str, dataset: Dataset) -> None:
+    if "@" not in name and (others := session.registry.other_names(dataset)):
+        source = session.registry.source(dataset.full_name)
+        meaning = dataset.full_name if dataset.version else f"the one in {source}"
+        progress.note(f"{dataset.name} means {meaning}. Also here: {some(others)}.")
+    if dataset.full_name not in session.registry and not trees_of(hold_path(session, dataset)):
+        progress.note(f"{dataset.label}: {dataset.notes}")  # the first time, for a wider entry

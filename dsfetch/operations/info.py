@@ -1,28 +1,32 @@
-"""`info`: all about one dataset, or the paths in use. Nothing here hashes, writes or connects."""
+"""`info`: all about one dataset, or the paths in use. Only a new address takes the network."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
+from dsfetch.catalog.settings import Options
 from dsfetch.errors import local_errors
 from dsfetch.fs import StrPath
 from dsfetch.model import Dataset, FileSpec
 from dsfetch.operations.list import versions_of
 from dsfetch.store.cache import FORMAT
 from dsfetch.workspace.cache_keys import folder_name
+from dsfetch.workspace.hub.choosing import resolve
 from dsfetch.workspace.presence import Presence, presence, state_of
 from dsfetch.workspace.session import Session
 
 
 @local_errors()
-def info(name: str | None = None, *, cache: StrPath | None = None) -> dict[str, Any]:
+def info(
+    name: str | None = None, *, cache: StrPath | None = None, **options: Any
+) -> dict[str, Any]:
     """What `dsfetch info --json` prints: a dataset's facts or, with no name, the paths in use."""
-    session = Session({"cache": cache})
-    return details(session, session.registry.resolve(name)) if name else paths(session)
+    session = Session(cast("Options", {"cache": cache, **options}))
+    return details(session, resolve(session, name)) if name else paths(session)
 
 
 def details(session: Session, dataset: Dataset) -> dict[str, Any]:
-    levels = presence(session, dataset)
+    registry, levels = session.registry, presence(session, dataset)
     folders = (root / folder_name(dataset) for root in session.cache.roots)
     state = state_of(dataset, levels)
     return {
@@ -39,12 +43,15 @@ def details(session: Session, dataset: Dataset) -> dict[str, Any]:
         "splits": list(dataset.splits),
         "classes": list(dataset.classes),
         "loadable": bool(dataset.read),
-        "entry": str(session.registry.source(dataset.full_name)),
+        "address": next(iter(dataset.addresses), None),
+        "entry": str(registry.source(name)) if registry.knows(name := dataset.full_name) else None,
         **versions_of(session, dataset),
         "cached": state == "complete",
         "state": state,
         "folder": next((str(folder) for folder in folders if folder.is_dir()), None),
-        "files": [_file(session, dataset, file, levels[file.name]) for file in dataset.files],
+        "files": [
+            _file(session, dataset, f, levels[f.name]) for f in dataset.inside(dataset.files)
+        ],
     }
 
 

@@ -8,6 +8,7 @@ from dsfetch.catalog.settings import Options, check_keywords
 from dsfetch.errors import local_errors
 from dsfetch.operations.split import Split, load_split
 from dsfetch.workspace.arrays import readable_splits
+from dsfetch.workspace.hub.choosing import resolve
 from dsfetch.workspace.session import Session
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def load(name: str, split: str = "train", **options: Any) -> Split | CityscapesS
     """
     for_reader = {key: options.pop(key) for key in options.keys() - Options.__annotations__}
     session = Session(cast("Options", options))
-    dataset = session.registry.resolve(name)
+    dataset = resolve(session, name)
     if "splits" not in dataset.read:  # a warm load of arrays does not import the readers
         from dsfetch.workspace.readers import open_in_place
 

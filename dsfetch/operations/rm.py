@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dsfetch import fs
+from dsfetch.catalog.registry import HUBS_FOLDER
 from dsfetch.errors import LocalError
 from dsfetch.model import loose, split_name
 from dsfetch.store import holds
+from dsfetch.workspace.hub.choosing import cached_name
 from dsfetch.workspace.keeping.inventory import Inventory, known_names
 from dsfetch.workspace.keeping.ledger import Ledger
 from dsfetch.workspace.keeping.removal import Cleanup, Scale, delete, file_in_use, tidy
@@ -14,7 +16,7 @@ from dsfetch.workspace.session import Session
 
 def remove(session: Session, names: list[str], *, dry_run: bool, force: bool) -> Cleanup:
     """Delete datasets with their variants and earlier pins, but nothing that another needs."""
-    names = known_names(session, names)
+    names = known_names(session, [cached_name(session, name) for name in names])
     if not session.cache.exists:
         return Cleanup([], [])
     if dry_run:
@@ -42,7 +44,7 @@ def _measured(session: Session, names: list[str], force: bool) -> tuple[Cleanup,
 
 def _forget_bundled_entries(session: Session, names: list[str]) -> None:
     for name, version, _ in map(split_name, names):
-        for folder in ("entries", "bundled"):
+        for folder in ("entries", "bundled", HUBS_FOLDER):
             for path in fs.children(session.cache.home / folder):
                 if loose(split_name(path.stem)[0]) == loose(name) and not version:
                     fs.remove(path)

@@ -12,6 +12,7 @@ from dsfetch.catalog.settings import Options
 from dsfetch.errors import DataError, UnavailableError, local_errors
 from dsfetch.text import plural, quoted
 from dsfetch.workspace.arguments import as_list
+from dsfetch.workspace.hub.choosing import cached_name
 from dsfetch.workspace.keeping.damage import Damage, check_each, is_repaired
 from dsfetch.workspace.keeping.inventory import Inventory, known_names, take_inventory
 from dsfetch.workspace.session import Session
@@ -41,7 +42,7 @@ def verify(
 
 
 def check(session: Session, names: list[str], *, repair: bool) -> VerifyReport:
-    names = known_names(session, names)
+    names = known_names(session, [cached_name(session, name) for name in names])
     for name in names:
         if not any(take_inventory(session, [name], session.cache.roots)[:2]):
             raise UnavailableError(f"{name} is not in the cache.", hint=f"Run: dsfetch get {name}")

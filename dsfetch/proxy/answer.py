@@ -41,14 +41,14 @@ def span_asked(header: str, size: int) -> range | None:
     return range(first, size if last is None else min(last + 1, size))
 
 
-class Answer:
+class PinnedReply:
     def __init__(
         self, client: Peer, asked: Asked, file: FileSpec, unchecked: list[Follower]
     ) -> None:
         """`unchecked` is what earlier replies sent of this file before they broke off."""
         self._unchecked = unchecked
         self._client, self._asked, self._file = client, asked, file
-        self._etag = f'"{file.pin.algorithm}-{file.pin.hex}"'
+        self._etag = dict(file.headers).get("etag", f'"{file.pin.algorithm}-{file.pin.hex}"')
         is_current = (
             asked.method == "GET" and asked.headers.get("if-range", self._etag) == self._etag
         )
@@ -149,7 +149,7 @@ class Answer:
         return span
 
     def _described(self) -> dict[str, str]:
-        headers = {"Content-Type": "application/octet-stream", "ETag": self._etag}
+        headers = {"Content-Type": "application/octet-stream", "Etag": self._etag}
         if self._file.headers:
             return headers | {name.title(): value for name, value in self._file.headers}
         name = posixpath.basename(self._file.name)

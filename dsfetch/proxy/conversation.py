@@ -17,6 +17,7 @@ from dsfetch import progress
 from dsfetch.errors import DsfetchError
 from dsfetch.proxy import secrecy, tunnel
 from dsfetch.proxy.authority import Authority
+from dsfetch.proxy.hub import Hub
 from dsfetch.proxy.peer import Asked, Peer, asked_in, url_of
 from dsfetch.proxy.pinned import PinnedFiles
 from dsfetch.proxy.record.recorder import Recorder
@@ -34,6 +35,7 @@ _HTTP_STARTS = (b"GET ", b"HEAD ", b"POST ", b"PUT ")
 
 class Services(NamedTuple):
     pinned: PinnedFiles
+    hub: Hub
     authority: Authority
     dialer: Dialer
     recorder: Recorder | None
@@ -115,6 +117,8 @@ class Conversation:
             self._client.drop_body()
             if (blob := pinned.answer(self._client, asked, match)) and recorder:
                 recorder.add_stored(asked.url, starts, match.file, blob)
+        elif is_ours:
+            self._services.hub.answer(self._client, asked, recorder)
         if self._client.http.our_state is h11.SEND_RESPONSE and self._may_pass(asked):
             if recorder and asked.method not in ("GET", "HEAD"):
                 recorder.leave_out(starts, f"a {asked.method} request cannot be replayed")

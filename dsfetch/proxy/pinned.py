@@ -16,14 +16,15 @@ from dsfetch import progress
 from dsfetch.catalog.lookup.pin_index import Match
 from dsfetch.catalog.lookup.spellings import hosts_of, site_in
 from dsfetch.catalog.registry import Provenance
-from dsfetch.model import Route, split_name
+from dsfetch.model import Dataset, Route, split_name
 from dsfetch.proxy import secrecy
-from dsfetch.proxy.answer import Answer
+from dsfetch.proxy.answer import PinnedReply
 from dsfetch.proxy.peer import Asked, Peer, url_of
 from dsfetch.proxy.tally import Tally
 from dsfetch.store.blobs import Blob
 from dsfetch.text import human_size, quoted
 from dsfetch.transfer.protocols.network.dialer import Origin
+from dsfetch.workspace.hub.twins import with_twins
 from dsfetch.workspace.session import Session
 from dsfetch.workspace.urls import listed_at
 
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 
 # A dsfetch inside the child holds the file's lock already, so a pull would wait for ever.
 _OUR_AGENT = re.compile(r"\bdsfetch/")
-# The Hub's client needs headers that only the Hub can give.
+# The Hub's client needs the Hub's headers, so `Hub` answers it.
 _HUB_AGENT = re.compile(r"\b(hf_hub|huggingface_hub)/")
 
 
@@ -44,6 +45,7 @@ class PinnedFiles:
         self._sites = session.pins.sites(bundles=self._offline)
         self._pulls: dict[str, Pull] = {}
         self._unchecked: dict[str, list[Follower]] = {}
+        self._notes = progress.FirstFew(progress.note)
         self._lock = threading.Lock()
         self._stack = ExitStack()
         self._is_closed = False
@@ -65,6 +67,16 @@ class PinnedFiles:
             text == glob or fnmatchcase(text, glob) for glob in self._skips for text in spellings
         )
 
+    def leaves_alone(self, asked: Asked) -> bool:
+        is_ours = _OUR_AGENT.search(asked.headers.get("user-agent", ""))
+        return self.skips(asked.url) or bool(is_ours and not self._offline)
+
+    def name_a_stranger(self, url: str, dataset: Dataset, provenance: Provenance) -> None:
+        if provenance in (Provenance.PROJECT, Provenance.BUNDLE):
+            whose = "this project" if provenance is Provenance.PROJECT else "a bundle"
+            message = f"dsfetch: {url} is answered by {dataset.full_name}, an entry from {whose}."
+            self._tally.say_once(progress.note, message)
+
     def match(self, asked: Asked) -> Match | None:
         """The pin that answers a request. None if only its host can."""
         agent = asked.headers.get("user-agent", "")
@@ -73,16 +85,13 @@ class PinnedFiles:
         match = listed_at(self._session, asked.url, renewing=self._renewed)
         if match is None or self._session.blobs.find(match.file.pin):
             return match
-        return match if not _OUR_AGENT.search(agent) and self._routes(asked, match) else None
+        return match if not _OUR_AGENT.search(agent) and self.routes(asked, match) else None
 
     def answer(self, client: Peer, asked: Asked, match: Match) -> Blob | None:
         """Returns the file, if it was sent. Where the cache cannot take it, nothing is answered."""
         dataset, file, url = match.dataset, match.file, secrecy.shown(asked.url)
-        if match.provenance in (Provenance.PROJECT, Provenance.BUNDLE):
-            whose = "this project" if match.provenance is Provenance.PROJECT else "a bundle"
-            message = f"dsfetch: {url} is answered by {dataset.full_name}, an entry from {whose}."
-            self._tally.say_once(progress.note, message)
-        answer = Answer(client, asked, file, self._unchecked.setdefault(file.pin.hex, []))
+        self.name_a_stranger(url, dataset, match.provenance)
+        answer = PinnedReply(client, asked, file, self._unchecked.setdefault(file.pin.hex, []))
         if blob := self._session.blobs.find(file.pin):
             if not answer.from_blob(blob):
                 self._fail(client, url, self._pulls[file.pin.hex])
@@ -95,7 +104,7 @@ class PinnedFiles:
             self._fail(client, url, pull)
         if blob:
             table = self._tally.fetched if file.pin.hex in self._pulls else self._tally.cached
-            table[blob.sha256] = dataset.full_name, blob.path.stat().st_size
+            table[blob.sha256] = _title(dataset), blob.path.stat().st_size
         return blob
 
     def close(self) -> None:
@@ -107,7 +116,7 @@ class PinnedFiles:
             for pull in self._pulls.values():
                 pull.join()
 
-    def _routes(self, asked: Asked, match: Match) -> list[list[Route]]:
+    def routes(self, asked: Asked, match: Match) -> list[list[Route]]:
         """None for a gated file with a login that the downloader cannot use."""
         from dsfetch.workspace.downloads import tiers_for
 
@@ -124,6 +133,7 @@ class PinnedFiles:
         from dsfetch.workspace.pulls import Pull
 
         file = match.file._replace(contents=())  # unpacked content is of no use to the child
+        match = match._replace(file=with_twins(self._session, match.dataset, [file])[0])
         with self._lock:
             if self._is_closed:
                 raise ConnectionAbortedError
@@ -131,9 +141,9 @@ class PinnedFiles:
             if pull is None or not pull.is_current or (pull.succeeded and not pull.blob()):
                 if not self._pulls:
                     self._stack.enter_context(self._session.scheduler)
-                label = f"{file.name} of {match.dataset.full_name} ({human_size(file.size)})"
-                progress.note(f"dsfetch: getting {label}.")
-                pull = Pull(self._session, match.dataset, file, self._routes(asked, match))
+                label = f"{file.name} of {_title(match.dataset)} ({human_size(file.size)})"
+                self._notes.say(f"dsfetch: getting {label}.")
+                pull = Pull(self._session, match.dataset, file, self.routes(asked, match))
                 self._pulls[file.pin.hex] = pull
             return pull
 
@@ -157,3 +167,7 @@ class PinnedFiles:
             message = f"No mirror gave {url}. Run the command again to resume, or try --mirror."
         self._tally.say_once(progress.warn, message)
         client.refuse(502, "the pinned file cannot be had")
+
+
+def _title(dataset: Dataset) -> str:
+    return dataset.addresses[-1] if dataset.addresses else dataset.full_name

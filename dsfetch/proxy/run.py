@@ -13,6 +13,7 @@ from dsfetch.proxy.authority import Authority
 from dsfetch.proxy.child.environment import child_environment
 from dsfetch.proxy.child.process import run_child
 from dsfetch.proxy.conversation import Services
+from dsfetch.proxy.hub import Hub
 from dsfetch.proxy.pinned import PinnedFiles
 from dsfetch.proxy.record.recording import complete, recording
 from dsfetch.proxy.server import LocalProxy
@@ -39,7 +40,15 @@ def run_command(
             )
         with tempfile.TemporaryDirectory(prefix="dsfetch-run-", ignore_cleanup_errors=True) as name:
             authority = Authority(None if opens_all else pinned.hosts, folder := Path(name))
-            services = Services(pinned, authority, dialer, recorder, tally, offline)
+            services = Services(
+                pinned,
+                Hub(session, pinned, record or ""),
+                authority,
+                dialer,
+                recorder,
+                tally,
+                offline,
+            )
             with closing(LocalProxy(services)) as proxy:
                 environment = child_environment(proxy.url, authority.pem, folder)
                 if environment["NO_PROXY"] == "*":

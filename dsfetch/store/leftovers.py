@@ -14,7 +14,7 @@ from dsfetch.store.cache import Cache
 
 # Another machine's process cannot be seen from here, so its files get a day.
 _GRACE_SECONDS = 24 * 3600
-_FLAT_FOLDERS = ("aliases", "stamps", "entries", "bundled", "holds")
+_FLAT_FOLDERS = ("aliases", "stamps", "entries", "bundled", "hubs", "names", "holds")
 
 
 def find(cache: Cache) -> Iterator[tuple[Path, str]]:

@@ -40,6 +40,7 @@ class Carrier:
             control.check()
             url = stream.route.url
             body = self._opener.scheme_of(url).open(stream.route, job.file, ask, control)
+            job.disposition = body.disposition or job.disposition
             try:
                 self._copy(stream, job, body, control)
             finally:

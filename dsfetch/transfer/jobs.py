@@ -95,6 +95,7 @@ class Job:
         self.what = what
         self.digest: Digest | None = None  # set once it is downloaded and committed
         self.error: DsfetchError | None = None
+        self.disposition = ""  # in which a host may give the file's name
         self.is_settled = False
         # These are the scheduler's own.
         self.saved_at = 0.0

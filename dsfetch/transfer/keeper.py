@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from dsfetch.digest import Digest
+from dsfetch.digest import FIRST_DOWNLOAD, Digest
 from dsfetch.errors import NoSpaceError
 from dsfetch.model import FileSpec
 from dsfetch.text import human_size
@@ -82,6 +82,12 @@ class Keeper:
         digest = job.spool.digest(lambda: job.batch.is_cancelled)
         if digest is None:
             return partial(self._policy.resume, download)
+        if file.hashes and file.pin.algorithm == FIRST_DOWNLOAD:
+            digest.hashes[FIRST_DOWNLOAD] = file.pin.hex
+            job.batch.warnings.say(
+                f"{file.name} was not verified, as its host states no hash. It is now pinned as "
+                f"{digest.pin}."
+            )
         if file.hashes and not digest.meets(file.pin):
             found = f"{file.pin.algorithm}:{digest.hashes[file.pin.algorithm]}"
             return partial(self._policy.mismatched, download, found)

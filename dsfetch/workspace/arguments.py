@@ -8,6 +8,7 @@ from pathlib import Path
 
 from dsfetch.errors import UsageError
 from dsfetch.fs import StrPath
+from dsfetch.model import addresses_like
 
 
 def as_list(value: StrPath | Iterable[StrPath] | None) -> list[str]:
@@ -20,5 +21,8 @@ def as_list(value: StrPath | Iterable[StrPath] | None) -> list[str]:
 def existing_path(name: StrPath) -> Path:
     path = Path(name).expanduser()
     if not path.exists():
-        raise UsageError(f"{path} does not exist.", hint="Check the path.")
+        raise UsageError(
+            f"{path} does not exist.",
+            hint=f"Check the path. {addresses_like(os.fspath(name))}".strip(),
+        )
     return path

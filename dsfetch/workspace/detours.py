@@ -96,7 +96,7 @@ class _ContentTaker:
             with open(scratch / "content", "wb") as out:
                 peeled = peel(io.BufferedReader(stream), file.name)  # type: ignore[type-var,arg-type,unused-ignore]
                 digest = fs.copy_hashing(
-                    fs.take(peeled, (content.size or 0) + 1), out, content.hashes
+                    fs.take(peeled, (content.size or 0) + 1), out, content.hashes, content.size
                 )
             if digest.meets(content.pin):
                 self._session.blobs.commit(scratch / "content", digest)

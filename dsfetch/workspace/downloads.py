@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from dsfetch import progress
-from dsfetch.digest import Digest
 from dsfetch.errors import DataError, DsfetchError, UnavailableError
 from dsfetch.model import UNREGISTERED, Dataset, FileSpec, Route
 from dsfetch.text import human_size, plural, some, total_size, without_login
@@ -21,8 +20,8 @@ _MOST_ROUTES = 16
 _FILES_LISTED = 12
 
 
-def download(session: Session, dataset: Dataset, files: Sequence[FileSpec]) -> dict[str, Digest]:
-    """Put `files` in the store, and return the digest of each one that was downloaded.
+def download(session: Session, dataset: Dataset, files: Sequence[FileSpec]) -> dict[str, Job]:
+    """Put `files` in the store, and return the job of each one that was downloaded.
 
     Where a file's contents are pinned, a dsfetch mirror's unpacked copy will do.
     """
@@ -50,7 +49,7 @@ def download(session: Session, dataset: Dataset, files: Sequence[FileSpec]) -> d
         ]
     if failures:
         raise _explain(dataset, failures)
-    return {name: job.digest for name, job in jobs.items() if job.digest}
+    return {name: job for name, job in jobs.items() if job.digest}
 
 
 def check_space(scheduler: Scheduler, files: Sequence[FileSpec]) -> None:
@@ -183,6 +182,10 @@ def _out_of_reach(session: Session, dataset: Dataset, files: list[FileSpec]) -> 
 
 
 def _manual_steps(dataset: Dataset, files: list[FileSpec]) -> str:
+    from dsfetch.hubs.services import parse_address
+
+    if address := dataset.addresses and parse_address(dataset.addresses[0]):
+        return f"It is gated or private. Get access at {dataset.manual}\n{address.service.LOGIN}"
     listing = "".join(
         f"\n     {file.name} ({human_size(file.size)})" for file in files[:_FILES_LISTED]
     )

@@ -90,9 +90,11 @@ def ensure_blobs(session: Session, dataset: Dataset, files: Sequence[FileSpec]) 
     """Download those of `files` that the store lacks."""
     if missing := [file for file in files if not held_for_use(session, file)]:
         from dsfetch.workspace.downloads import download
+        from dsfetch.workspace.hub.twins import with_twins
 
         hold(session, dataset)
-        download(session, dataset, [_without_stand_in(file) for file in missing])
+        wanted = with_twins(session, dataset, [_without_stand_in(file) for file in missing])
+        download(session, dataset, wanted)
 
 
 def held_for_use(session: Session, file: FileSpec, *, rehash: bool = False) -> Held | None:

@@ -18,6 +18,7 @@ from dsfetch.text import some
 from dsfetch.workspace.arguments import as_list, existing_path
 from dsfetch.workspace.arrays import ensure_arrays, readable_splits
 from dsfetch.workspace.cache_keys import ARRAYS_PART, arrays_name
+from dsfetch.workspace.hub.choosing import address_in, resolve
 from dsfetch.workspace.session import Session
 
 
@@ -29,8 +30,8 @@ def dataset_named(session: Session, source: StrPath | Iterable[StrPath]) -> Data
     is_a_name = (
         is_dataset_name(bare := split_name(name)[0]) and "." not in bare + split_name(name)[2]
     )
-    if name in session.registry or (is_a_name and not os.path.exists(name)):
-        return session.registry.resolve(name)
+    if name in session.registry or (is_a_name and not os.path.exists(name)) or address_in(name):
+        return resolve(session, name)
     return None
 
 
@@ -39,7 +40,13 @@ def open_source(
 ) -> tuple[str, dict[str, Items]]:
     """A name for the source, and its splits."""
     source = source if isinstance(source, str | os.PathLike) else list(source)
-    if dataset := dataset_named(session, source):
+    dataset = dataset_named(session, source)
+    if dataset and dataset.addresses and not dataset.read:  # its files are read as a user's own
+        from dsfetch.workspace.folders import ensure_folder
+
+        splits = wanted if set(wanted) <= set(dataset.splits) else ()
+        source = ensure_folder(session, dataset, dataset.select(splits)) / dataset.within
+    elif dataset:
         return dataset.label.replace(":", "-"), _dataset_splits(session, dataset, wanted)
     from dsfetch.formats import sources
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from dsfetch.catalog.registry import Registry
+from dsfetch.catalog.registry import HUBS_FOLDER, Registry
 from dsfetch.catalog.settings import Options, Settings
 from dsfetch.store.cache import Cache
 
@@ -20,8 +20,9 @@ class Session:
     def __init__(self, options: Options) -> None:
         self.settings = Settings(options)
         self.cache = Cache(self.settings.cache, self.settings.shared_caches)
-        # Entries that arrived in bundles are kept in the cache, and yield to all others.
-        folders = [root / name for root in self.cache.roots for name in ("entries", "bundled")]
+        # Entries from hubs and from bundles are kept in the cache, and yield to the user's own.
+        kinds = (HUBS_FOLDER, "entries", "bundled")
+        folders = [root / name for name in kinds for root in self.cache.roots]
         self.registry = Registry(self.settings, folders)
 
     @cached_property

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
-from dsfetch import progress
+from dsfetch import fs, progress
 from dsfetch.catalog.file_spec import is_url
 from dsfetch.catalog.registry import Provenance
-from dsfetch.digest import is_hex
+from dsfetch.digest import is_hex, key_of
 from dsfetch.errors import DataError, UsageError
 from dsfetch.model import UNREGISTERED, Dataset, FileSpec, loose
 from dsfetch.store.holds import Holder
@@ -21,15 +23,20 @@ from dsfetch.workspace.session import Session
 if TYPE_CHECKING:
     from dsfetch.catalog.lookup.pin_index import Match
 
+_NAMES = "names"
+
 
 def pinned(session: Session, file: FileSpec) -> FileSpec:
     """The file with a sha256. Where an entry lists its URL, it comes by that entry's mirrors."""
     alone = Dataset(UNREGISTERED, (file,))
+    if file.hashes and (name := _given_name(session, file)):
+        return file._replace(name=name)
     if file.hashes and presence(session, alone)[file.name]:
         return file
     with journal(session, Holder(UNREGISTERED)):
         found = _by_its_entry(session, file)
-        if is_unverified := not found and not file.hashes:
+        is_unverified = not found and not file.hashes
+        if is_unverified or (not found and _is_nameless(file)):
             found = pin_by_download(session, file)
         if found:
             hold(session, Dataset(UNREGISTERED, (found,)))
@@ -107,14 +114,42 @@ def file_at(urls: list[str], sha256: str | None, size: int | None = None) -> Fil
 
 
 def pin_by_download(session: Session, file: FileSpec) -> FileSpec:
-    """Store a file that has no hash, and pin what arrives. Call this inside a `journal`."""
+    """Store a file, and pin what arrives. Call this inside a `journal`."""
+    from dsfetch.transfer.protocols.share_links import name_given
     from dsfetch.workspace.downloads import download
 
-    digest = download(session, Dataset(UNREGISTERED, (file,)), [file])[file.name]
-    return file._replace(hashes=digest.hashes, size=digest.size)
+    job = download(session, Dataset(UNREGISTERED, (file,)), [file]).get(file.name)
+    if job is None or job.digest is None:  # another process has just stored it
+        return file
+    file = file._replace(hashes=job.digest.hashes, size=job.digest.size)
+    if _is_nameless(file) and (name := _safe(name_given(job.disposition))):
+        session.cache.folder(_NAMES)
+        fs.write_atomically(_name_path(session, file), name.encode(), durable=False)
+        return file._replace(name=name)
+    return file
 
 
 def name_in(url: str) -> str:
-    last = re.split(r"[/\\]", unquote(urlsplit(url).path).rstrip("/"))[-1]
+    return _safe(unquote(urlsplit(url).path)) or "download"
+
+
+def _is_nameless(file: FileSpec) -> bool:
+    """As for /uc?id=1 or /download.php."""
+    return not re.search(r"\.(?!(php|aspx?|cgi|jsp)$)[^.]*[A-Za-z][^.]*$", file.name)
+
+
+def _given_name(session: Session, file: FileSpec) -> str:
+    """The one that its host gave, which is kept so that a cached file needs no request."""
+    with suppress(OSError, ValueError):
+        return _safe(_name_path(session, file).read_text("utf-8"))
+    return ""
+
+
+def _name_path(session: Session, file: FileSpec) -> Path:
+    return session.cache.home / _NAMES / f"{file.pin.hex}-{key_of(file.name)}"
+
+
+def _safe(path: str) -> str:
+    last = re.split(r"[/\\]", path.rstrip("/"))[-1]
     name = re.sub(r'[\x00-\x1f<>:"|?*]', "_", last).strip(". ")
-    return name.encode()[-120:].decode(errors="ignore") or "download"
+    return name.encode(errors="replace")[-120:].decode(errors="ignore")

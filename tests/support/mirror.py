@@ -8,6 +8,7 @@ import threading
 import time
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import MappingProxyType
 from urllib.parse import unquote, urlsplit
 
 LOGIN_PAGE = b"<!DOCTYPE html><html><body><form>Sign in to use this network</form></body></html>"
@@ -120,6 +121,7 @@ class Mirror(Server):
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+    extra = MappingProxyType({})  # more headers for a file, which a hook may set
 
     def log_message(self, *args):
         pass
@@ -190,7 +192,7 @@ class Handler(BaseHTTPRequestHandler):
             data = gzip.compress(data, 1, mtime=0)
         asked = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
         start, stop, status = 0, len(data), 200
-        headers = {"Content-Type": faults.content_type}
+        headers = {"Content-Type": faults.content_type, **self.extra}
         if asked and not (faults.ignore_range or faults.endless):
             start, stop = int(asked[1]), min(int(asked[2] or len(data)) + 1, len(data))
             if start >= len(data):

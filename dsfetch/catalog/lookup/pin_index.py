@@ -13,7 +13,7 @@ from dsfetch.catalog.lookup.prebuilt import keys_of, shipped_index, sites_in
 from dsfetch.catalog.lookup.signatures import split_secrets
 from dsfetch.catalog.lookup.spellings import request_key, site_in, url_key
 from dsfetch.catalog.registry import MORE, Provenance, Registry
-from dsfetch.digest import HEX_LENGTHS, Digest
+from dsfetch.digest import FIRST_DOWNLOAD, HEX_LENGTHS, Digest
 from dsfetch.model import Dataset, FileSpec
 
 
@@ -45,10 +45,9 @@ class PinIndex:
 
     def algorithms(self, name: str, size: int, head: bytes, *, thorough: bool = False) -> set[str]:
         """The hashes that could show what a file is. None, if it can be ruled out unread."""
-        if thorough:
-            return set(HEX_LENGTHS)
         shown = clues_in(name, size, head)
-        return {algorithm for algorithm, clues in self._clues if not clues.isdisjoint(shown)}
+        found = {algorithm for algorithm, clues in self._clues if not clues.isdisjoint(shown)}
+        return found.union(HEX_LENGTHS) if thorough else found
 
     def matches(self, digest: Digest) -> list[Match]:
         """Those of the wider registry count only where there is no other."""
@@ -152,6 +151,6 @@ class PinIndex:
         )
         if entry is None:
             return
-        for file in entry.files:
+        for file in (file for file in entry.files if FIRST_DOWNLOAD not in file.hashes):
             for key in filter(None, dict.fromkeys(map(url_key, file.urls))):
                 self._by_url[key].append(Match(entry, file, file, provenance))

@@ -9,6 +9,7 @@ from dsfetch.text import plural
 EXAMPLES = """\
 dsfetch add mnist
 dsfetch add photos@v2 ./photos
+dsfetch add digits hf://datasets/ylecun/mnist
 dsfetch add scans https://data.example/scans.tar.gz
 dsfetch add scans ./scans --base-url https://data.example/scans/
 dsfetch add scans --from SHA256SUMS --base-url https://data.example/scans/"""
@@ -18,7 +19,11 @@ def configure(parser: ArgumentParser) -> None:
     argument = parser.add_argument
     argument("name", metavar="NAME", help="a registered dataset, or your own NAME[@VERSION]")
     argument(
-        "sources", nargs="*", action=flags.Paths, metavar="URL|PATH", help="your files or folders"
+        "sources",
+        nargs="*",
+        action=flags.Paths,
+        metavar="URL|PATH",
+        help="your files or folders, or an address",
     )
     argument("--from", dest="listing", metavar="FILE", help="a Pooch registry or a sha256sum list")
     argument("--base-url", metavar="URL", help="where the files without a URL can be downloaded")
@@ -27,6 +32,7 @@ def configure(parser: ArgumentParser) -> None:
     )
     argument("--replace", action="store_true", help="pin only these files, and drop the others")
     argument("--force", action="store_true", help="replace pins that have changed")
+    flags.add_patterns(parser)
     flags.add_json(parser)
     flags.add_download(parser)
 
@@ -37,6 +43,8 @@ def run(args: Namespace) -> None:
         args.sources,
         listing=args.listing,
         base_url=args.base_url,
+        include=args.include,
+        exclude=args.exclude,
         unpack=args.unpack,
         replace=args.replace,
         force=args.force,

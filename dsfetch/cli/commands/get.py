@@ -10,6 +10,7 @@ from dsfetch.model import UNREGISTERED, Dataset
 from dsfetch.operations import get
 from dsfetch.text import human_size, plural, total_size
 from dsfetch.workspace import urls
+from dsfetch.workspace.hub.choosing import Choice, address_in
 from dsfetch.workspace.presence import presence
 from dsfetch.workspace.session import Session
 
@@ -17,6 +18,7 @@ EXAMPLES = """\
 dsfetch get mnist --mirror cn
 cd "$(dsfetch get fashion-mini)"
 dsfetch get coco-2017 --split val --dry-run
+dsfetch get hf://datasets/ylecun/mnist --include "*.parquet"
 dsfetch get cifar10 --out data --layout torchvision
 dsfetch get https://data.example/scans.tar --sha256 HEX"""
 
@@ -30,10 +32,11 @@ def configure(parser: ArgumentParser) -> None:
         "names",
         nargs="*",
         metavar="NAME",
-        help="a dataset or a URL; by default, all in dsfetch.toml",
+        help="a dataset, an address or a URL; by default, all in dsfetch.toml",
     )
     add("--split", action="append", default=[], metavar="S", help="only this split's files")
     add("--only", action="append", default=[], metavar="FILE", help="only this file")
+    flags.add_patterns(parser)
     add("--no-unpack", dest="unpack", action="store_false", help="leave archives as they are")
     add("--dry-run", action="store_true", help="only list the files and their sizes")
     add("--out", metavar="DIR", help="also copy the files here")
@@ -51,7 +54,9 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     session = flags.session(args)
-    is_one_file = args.sha256 is not None or any(is_url(n) or "://" in n for n in args.names)
+    is_one_file = args.sha256 is not None or any(
+        (is_url(name) or "://" in name) and not address_in(name) for name in args.names
+    )
     selections = [_select_url(session, args)] if is_one_file else _select(session, args)
     results: list[dict[str, Any]] = []
     for selection in selections:
@@ -59,8 +64,7 @@ def run(args: Namespace) -> None:
         if args.dry_run:
             results[-1] |= _dry_run(session, selection, quietly=args.json)
             continue
-        folder = get.deliver(session, selection, args.out, args.force)
-        results[-1]["path"] = folder / selection.files[0].name if is_one_file else folder
+        results[-1]["path"] = get.deliver(session, selection, args.out, args.force)
         if not args.json:
             terminal.show(results[-1]["path"])
     if args.json:
@@ -72,20 +76,22 @@ def _select(session: Session, args: Namespace) -> list[get.Selection]:
     if not names:
         hint = "`dsfetch list` shows them all. `dsfetch add NAME` pins one for this project."
         raise UsageError("Name a dataset to get: no dsfetch.toml here lists any.", hint=hint)
-    return [get.select(session, n, args.split, args.only, args.unpack, args.layout) for n in names]
+    choice = Choice(args.split, args.only, args.include, args.exclude)
+    return [get.select(session, name, choice, args.unpack, args.layout) for name in names]
 
 
 def _select_url(session: Session, args: Namespace) -> get.Selection:
-    if args.split or args.only or args.layout:
-        raise UsageError("--split, --only and --layout are for datasets.", hint="Leave them out.")
+    if args.split or args.only or args.include or args.exclude or args.layout:
+        message = "--split, --only, --include, --exclude and --layout are for datasets."
+        raise UsageError(message, hint="Leave them out.")
     file = urls.file_at(args.names, args.sha256, args.size)
     if not args.dry_run:
         file = urls.pinned(session, file)
-    return get.Selection(Dataset(UNREGISTERED, (file,)), [file], None)
+    return get.Selection(Dataset(UNREGISTERED, (file,)), [file], None, is_one_file=True)
 
 
 def _dry_run(session: Session, selection: get.Selection, *, quietly: bool) -> dict[str, Any]:
-    dataset, files, _ = selection
+    dataset, files = selection.dataset, selection.files
     levels = presence(session, dataset) if files[0].hashes else {}
     have = {name for name, level in levels.items() if level}
     sizes = [file.size for file in files if file.name not in have]

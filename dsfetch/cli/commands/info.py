@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from dsfetch.cli import flags, terminal
+from dsfetch.digest import FIRST_DOWNLOAD
 from dsfetch.operations.info import info
 from dsfetch.text import human_size, some, total_size
 
@@ -11,16 +12,16 @@ EXAMPLES = """\
 dsfetch info mnist
 dsfetch info          # where the cache and the settings are"""
 _MOST_SHOWN, _SAMPLE = 30, 5
-_STRENGTH = {"sha256": "strong", "sha1": "weak", "md5": "weak"}
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("name", nargs="?", metavar="NAME", help="a dataset")
+    parser.add_argument("name", nargs="?", metavar="NAME", help="a dataset or an address")
     flags.add_json(parser)
+    flags.add_download(parser)
 
 
 def run(args: Namespace) -> None:
-    facts = info(args.name, cache=args.cache)
+    facts = info(args.name, **flags.options(args))
     if args.json:
         terminal.show_json(facts)
     elif args.name:
@@ -33,7 +34,17 @@ def _show_dataset(facts: dict[str, Any]) -> None:
     name = facts["name"] + (f"@{facts['version']}" if facts["version"] else "")
     name += f":{facts['variant']}" if facts["variant"] else ""
     terminal.show(f"{name}: {facts['description']}".rstrip(": "))
-    keys = ("homepage", "licence", "citation", "variants", "splits", "classes", "notes", "entry")
+    keys = (
+        "address",
+        "homepage",
+        "licence",
+        "citation",
+        "variants",
+        "splits",
+        "classes",
+        "notes",
+        "entry",
+    )
     fields = {key: facts[key] for key in keys}
     fields["variants"] = facts["variants"] + facts["more_variants"]
     fields["licence"] = facts["licence"] or "not stated"
@@ -51,9 +62,11 @@ def _show_dataset(facts: dict[str, Any]) -> None:
         marks += ["optional"] * file["optional"]
         marks += ["cached as its content" if file["content_only"] else "cached"] * file["cached"]
         algorithm = file["pinned_by"]
-        strength = _STRENGTH[algorithm] + (" pin, no size" if file["size"] is None else " pin")
+        strength = "strong" if algorithm in ("sha256", "sha512") else "weak"
+        strength += " pin, no size" if file["size"] is None else " pin"
+        pin = f"{algorithm} {file[algorithm]} ({strength})"
         terminal.show("", f"{file['name']} ({', '.join(marks)})")
-        terminal.show(f"  {algorithm} {file[algorithm]} ({strength})")
+        terminal.show("  no hash is stated" if algorithm == FIRST_DOWNLOAD else f"  {pin}")
         terminal.show(*(f"  {url}" for url in file["urls"]))
     if len(files) > _MOST_SHOWN:
         terminal.show("", f"... and {len(files) - _SAMPLE:,} more. --json lists them all.")

@@ -20,6 +20,7 @@ dsfetch mirror use --clear"""
 _TEST_EXAMPLES = """\
 dsfetch mirror test mnist     # every place that has MNIST
 dsfetch mirror test cn        # the mirrors in China
+dsfetch mirror test hubs      # Hugging Face, ModelScope, Kaggle and the DOI archives
 dsfetch mirror test --all     # every URL in the registry"""
 _SYNC_EXAMPLES = """\
 dsfetch mirror sync /srv/datasets mnist cifar10
@@ -39,7 +40,12 @@ def configure(parser: ArgumentParser) -> None:
     test = flags.add_command(
         actions, "test", "test mirrors from this machine", _TEST_EXAMPLES, _test
     )
-    test.add_argument("name", nargs="?", metavar="NAME", help="a dataset, a region or a mirror")
+    test.add_argument(
+        "name",
+        nargs="?",
+        metavar="NAME",
+        help="a dataset, an address, a region, a mirror or `hubs`",
+    )
     test.add_argument("--all", action="store_true", help="try every URL, not one for each mirror")
     flags.add_json(test)
     flags.add_download(test)

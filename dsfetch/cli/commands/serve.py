@@ -30,6 +30,7 @@ def configure(parser: ArgumentParser) -> None:
         help="download at most this much (default: 10G)",
     )
     add("--token", metavar="T", help="require this token; safer in DSFETCH_SERVE_TOKEN")
+    add("--any-repository", action="store_true", help="under /hf, also get what is not yet here")
     flags.add_gated(parser)
     flags.add_download(parser)
 
@@ -52,7 +53,13 @@ async def _serve(args: Namespace) -> None:
     session = flags.session(args)
     token = args.token or os.environ.get("DSFETCH_SERVE_TOKEN", "")
     cap = parse_size(args.max_pull)
-    server = Server(session, include_gated=args.include_gated, max_pull=cap, token=token)
+    server = Server(
+        session,
+        include_gated=args.include_gated,
+        any_repository=args.any_repository,
+        max_pull=cap,
+        token=token,
+    )
     runner = web.AppRunner(server.application(), access_log=None, shutdown_timeout=0.5)
     await runner.setup()
     try:
@@ -85,5 +92,6 @@ def _announce(host: str, port: int, has_token: bool) -> None:
     else:
         terminal.show(f"dsfetch mirror use http://{host}:{port}/")
     sys.stdout.flush()
+    progress.note(f"For Hugging Face's own clients, set HF_ENDPOINT=http://{host}:{port}/hf")
     if host == "127.0.0.1":
         progress.note("Only this machine can connect. For others, add --host 0.0.0.0.")

@@ -14,10 +14,13 @@ from dsfetch import fs, progress
 from dsfetch.catalog.index import INDEX_FILE, SUMS_FILE
 from dsfetch.mirror import contents
 from dsfetch.mirror.server import page, relay
+from dsfetch.mirror.server.hub import PREFIX, HubRoutes
 from dsfetch.mirror.server.offer import Offer
 from dsfetch.mirror.server.pulls import Pulls
+from dsfetch.model import Dataset, FileSpec
 from dsfetch.transfer.protocols.body import WRONG_UPSTREAM_HEADER
 from dsfetch.workspace.downloads import tiers_for
+from dsfetch.workspace.hub.twins import with_twins
 from dsfetch.workspace.presence import can_share
 from dsfetch.workspace.session import Session
 
@@ -26,10 +29,19 @@ _PAGE_POLICY = {"Content-Security-Policy": "default-src 'none'; style-src 'unsaf
 
 
 class Server:
-    def __init__(self, session: Session, *, include_gated: bool, max_pull: float, token: str):
+    def __init__(
+        self,
+        session: Session,
+        *,
+        include_gated: bool,
+        any_repository: bool,
+        max_pull: float,
+        token: str,
+    ):
         self._session = session
         self._token = token
         self._pulls = Pulls(session, max_pull)
+        self._hub = HubRoutes(session, include_gated=include_gated, any_repository=any_repository)
         self._offer = Offer(session, include_gated=include_gated)
 
     def application(self) -> web.Application:
@@ -94,9 +106,20 @@ class Server:
             if data is None:  # the client then asks for each file, and those are pulled
                 raise web.HTTPNotFound
             return relay.from_memory(request, data)
-        if (found := self._offer.file_at(request.match_info["path"])) is None:
+        if found := self._offer.file_at(request.match_info["path"]):
+            return await self._send(request, *found)
+        if not request.path.startswith(f"{PREFIX}/"):
             raise web.HTTPNotFound
-        dataset, file, is_published = found
+        if isinstance(reply := await self._hub.answer(request), web.Response):
+            return reply
+        match, headers = reply
+        if request.method == "HEAD":
+            return web.Response(headers={**headers, "Content-Length": str(match.file.size or 0)})
+        return await self._send(request, match.dataset, match.file, is_published=True)
+
+    async def _send(
+        self, request: web.Request, dataset: Dataset, file: FileSpec, is_published: bool
+    ) -> web.StreamResponse:
         if blob := await asyncio.to_thread(self._session.blobs.find, file.pin):
             return relay.whole(blob.path)
         if not is_published or not tiers_for(self._session, dataset, file):
@@ -105,6 +128,7 @@ class Server:
             return web.Response(
                 headers={"Content-Length": str(file.size), "Accept-Ranges": "bytes"}
             )
+        [file] = await asyncio.to_thread(with_twins, self._session, dataset, [file])
         pull = self._pulls.follow(dataset, file)
         if pull and (response := await relay.follow(request, pull)) is not None:
             return response

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from dsfetch import fs, progress
 from dsfetch.catalog.editing import save_entry
+from dsfetch.catalog.entry import has_later_keys
 from dsfetch.catalog.file_list import is_long
 from dsfetch.catalog.index import INDEX_FILE, Index, is_index, parse_index
-from dsfetch.digest import Digest, digest_of, key_of
+from dsfetch.digest import HEX_LENGTHS, Digest, digest_of, key_of
 from dsfetch.errors import DataError
 from dsfetch.model import Dataset
 from dsfetch.store.blobs import SMALL
@@ -49,6 +50,9 @@ def take_files(session: Session, bundle: str, index: Index) -> dict[str, tuple[D
     algorithms: dict[int, set[str]] = {}
     for listed in index.files.values():
         algorithms.setdefault(listed.size, set()).add(listed.algorithm)
+    for file in (file for entry in index.entries for file in entry.files):
+        for size in algorithms if file.size is None else algorithms.keys() & {file.size}:
+            algorithms[size].update({file.pin.algorithm} - HEX_LENGTHS.keys())
     wanted = {listed.sha256 for listed in index.files.values()}
     found = {}
     with progress.bar("Importing", Path(bundle).stat().st_size) as advance:
@@ -76,7 +80,7 @@ def _spooled(
         return
     with session.cache.scratch() as scratch:
         with open(scratch / "file", "wb") as out:
-            digest = fs.copy_hashing(chunks, out, algorithms)
+            digest = fs.copy_hashing(chunks, out, algorithms, size)
         yield digest, partial(session.blobs.commit, scratch / "file", digest)
 
 
@@ -103,7 +107,7 @@ def adopt_entries(session: Session, index: Index) -> list[Dataset]:
                 )
             ours = None
         if ours is None and not _is_in_wider_registry(session, entry):
-            _save(session, entry)
+            save_as_bundled(session, entry)
         names.append(entry.full_name)
         if entry.version and entry is index.datasets.get(entry.name):  # now the bare name's meaning
             pointer = f'version = "{entry.version}"\n'.encode()
@@ -119,9 +123,9 @@ def _is_in_wider_registry(session: Session, entry: Dataset) -> bool:
     return not any(difference(session.registry.entry(entry.full_name).files, entry.files))
 
 
-def _save(session: Session, entry: Dataset) -> None:
+def save_as_bundled(session: Session, entry: Dataset) -> None:
     # Older versions of dsfetch read all of `entries/`, and would stop at what they do not know.
-    is_new_style = entry.version or is_long(entry.files) or any(f.headers for f in entry.files)
+    is_new_style = entry.version or is_long(entry.files) or has_later_keys(entry)
     file = f"{entry.full_name}.toml"
     save_entry(session.cache.folder("bundled" if is_new_style else "entries") / file, entry)
     if is_new_style:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +23,7 @@ from dsfetch.workspace.presence import presence
 from dsfetch.workspace.session import Session
 
 _DAMAGE_LISTED = 20
+_HUB_CACHE = re.compile(r"(.*[/\\])?(datasets|models)--\w[\w.-]*[/\\]", re.ASCII)
 
 
 class Imported(NamedTuple):
@@ -114,18 +117,36 @@ def _import_bundle(session: Session, recogniser: Recogniser, bundle: str) -> Non
         )
 
 
+def _import_hub_caches(session: Session, recogniser: Recogniser, folders: list[Path]) -> None:
+    from dsfetch.operations.importing.hub_cache import take_snapshots
+
+    lost = []
+    for folder in folders:
+        for snapshot in take_snapshots(session, folder):
+            recogniser.finds += snapshot.finds
+            lost += snapshot.damaged
+    if lost:
+        raise DataError(
+            f"These files do not have their hashes: {some(lost, _DAMAGE_LISTED)}.",
+            hint="The others were imported. Get these again, with `dsfetch get hf://...`.",
+        )
+
+
 def _import_folder(session: Session, recogniser: Recogniser, folder: Path) -> None:
     found, damage = False, []
     if (index := folder / INDEX_FILE).is_file() and is_index(data := index.read_bytes()):
         _adopt(
             session, recogniser, parse_index(data, str(index))
         )  # a mirror, or an untarred bundle
-    found_bundles = []
+    found_bundles, hub_caches = [], dict[str, None]()
     staging = str(session.cache.home / "staging")
     with progress.bar(f"Searching {folder}", None, unit=" files") as advance:
         for entry in fs.walk(folder):
             advance(1)
             if staging in entry.path:
+                continue
+            if (inside := _HUB_CACHE.match(entry.path)) and os.path.isdir(f"{inside[0]}snapshots"):
+                hub_caches[inside[0]] = None
                 continue
             try:
                 if entry.name.endswith(".tar") and bundles.is_bundle(entry.path):
@@ -144,7 +165,9 @@ def _import_folder(session: Session, recogniser: Recogniser, folder: Path) -> No
                 progress.warn(f"Skipped {entry.path}: {exc.strerror}.")
     for bundle in found_bundles:
         _import_bundle(session, recogniser, bundle)
-    if not found and not found_bundles:
+    if hub_caches:
+        _import_hub_caches(session, recogniser, list(map(Path, hub_caches)))
+    if not found and not found_bundles and not hub_caches:
         lines = [f"{folder} holds no file of any registered dataset.", *damage[:_DAMAGE_LISTED]]
         raise DataError("\n".join(lines), hint="If it is your own data: dsfetch add NAME PATH")
     for message in damage[:_DAMAGE_LISTED]:

@@ -80,7 +80,7 @@ class Recogniser:
             head = head_of(content)
             size = idx.parse_header(head, path).file_size if idx.matches(head) else -1
             if not matches and not content.seekable() and self._session.pins.has_size(size):
-                hasher = Hasher(self._session.pins.algorithms(path.name, size, head))
+                hasher = Hasher(self._session.pins.algorithms(path.name, size, head), size)
                 for chunk in fs.take(content, size + 1):
                     hasher.update(chunk)
                 matches = self._session.pins.matches(hasher.digest())

@@ -11,7 +11,7 @@ from urllib.parse import urljoin
 from dsfetch.catalog.file_spec import REPLAYED_HEADERS, is_header_value
 from dsfetch.catalog.lookup.signatures import split_secrets
 from dsfetch.catalog.lookup.spellings import request_key
-from dsfetch.digest import Digest
+from dsfetch.digest import Digest, digest_of
 from dsfetch.model import FileSpec
 from dsfetch.proxy import secrecy
 from dsfetch.proxy.peer import Asked
@@ -96,6 +96,12 @@ class Recorder:
         """A file that is in the cache already."""
         digest = Digest(blob.path.stat().st_size, {"sha256": blob.sha256})
         self._add(url, starts, digest, file.headers)
+
+    def add_json(self, starts: set[Start], data: bytes) -> None:
+        """A reply that we made ourselves."""
+        with self._lock:
+            self._session.blobs.commit_bytes(data, digest := digest_of(data))
+            self._add("", starts, digest, (("content-type", "application/json"),))
 
     def _add(
         self, url: str, starts: set[Start], digest: Digest, headers: tuple[tuple[str, str], ...]

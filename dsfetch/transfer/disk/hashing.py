@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from dsfetch.digest import CHUNK, Digest
+from dsfetch.digest import CHUNK, Digest, new_states
 
 _STEP = CHUNK // 4  # small enough to stay in the processor's cache between read and hash
 
@@ -20,11 +19,10 @@ class TrailingHasher:
     arrive in any order, and a slow hash never holds up the download.
     """
 
-    def __init__(self, path: Path, algorithms: Iterable[str]) -> None:
+    def __init__(self, path: Path, algorithms: Iterable[str], size: int | None) -> None:
         self._path = path
-        names = {"sha256", *algorithms}
-        self._states = {name: hashlib.new(name, usedforsecurity=False) for name in names}
-        self._done = dict.fromkeys(names, 0)
+        self._states = new_states(algorithms, size)
+        self._done = dict.fromkeys(self._states, 0)
         self._ready = self._announced = 0  # every byte before `_ready` is in the file
         self._changed = threading.Condition()
         self._is_complete = self._is_stopped = False

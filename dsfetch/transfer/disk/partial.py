@@ -45,14 +45,13 @@ class Saved(NamedTuple):
 
 
 class PartialFile:
-    def __init__(self, parent: Path, key: str, algorithms: Iterable[str]) -> None:
-        self._key = key
-        self._algorithms = list(algorithms)
-        self._folder = parent / f"{key}.{owner.new_token()}"
+    def __init__(self, parent: Path, file: FileSpec) -> None:
+        self._key, self._file = partial_key(file), file
+        self._folder = parent / f"{self._key}.{owner.new_token()}"
         self.path = self._folder / "data"
         self._data = self._record = -1
         self._record_lock = threading.Lock()
-        self._hasher = TrailingHasher(self.path, self._algorithms)
+        self._hasher = TrailingHasher(self.path, self._file.hashes, self._file.size)
 
     def adopt(self, saved: Saved) -> bool:
         """Before `open`: take an earlier run's bytes. False if they cannot be had after all."""
@@ -111,7 +110,7 @@ class PartialFile:
     def start_again(self, progress: Progress, set_aside: Path | None) -> None:
         """Keep only what `progress` lists. The old file moves to `set_aside`, if that is given."""
         self._hasher.stop()
-        self._hasher = TrailingHasher(self.path, self._algorithms)
+        self._hasher = TrailingHasher(self.path, self._file.hashes, self._file.size)
         with self._record_lock:
             self._write_record(progress)
             if set_aside:

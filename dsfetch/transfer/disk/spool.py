@@ -14,7 +14,6 @@ from dsfetch.model import FileSpec
 from dsfetch.transfer.disk.partial import (
     PartialFile,
     Progress,
-    partial_key,
     read_saved,
 )
 from dsfetch.transfer.ranges import Ranges, Span
@@ -41,14 +40,14 @@ class Spool:
 
     def resume(self, leftovers: list[Path]) -> None:
         """Take over the fullest partial file that an earlier run left."""
-        pinned, key = self._file.size, partial_key(self._file)
+        pinned = self._file.size
         self._leftovers = leftovers
         for saved in read_saved(self._leftovers):
             size, version, spans = saved.progress
             fits = pinned is None or (size in (None, pinned) and Ranges(spans).extent <= pinned)
             # With no hash and no version, nothing would show that the file has since changed.
             if spans and fits and (self._file.hashes or version):
-                partial = PartialFile(self._parent, key, self._file.hashes)
+                partial = PartialFile(self._parent, self._file)
                 if partial.adopt(saved):
                     self.size = size if pinned is None else pinned
                     self.version, self.written, self._partial = version, Ranges(spans), partial
@@ -98,7 +97,7 @@ class Spool:
             size, partial = self.written.prefix, self._partial
             if partial is None:
                 del self._memory[size:]
-                hasher = Hasher(self._file.hashes)
+                hasher = Hasher(self._file.hashes, size)
                 hasher.update(memoryview(self._memory))
                 return hasher.digest()
         return partial.digest(size, is_cancelled)
@@ -158,7 +157,7 @@ class Spool:
 
     def _on_disk(self) -> PartialFile:
         if self._partial is None:
-            partial = PartialFile(self._parent, partial_key(self._file), self._file.hashes)
+            partial = PartialFile(self._parent, self._file)
             try:
                 partial.open(Progress(self.size, self.version, []))
                 for start, stop in self.written.spans():

@@ -90,7 +90,7 @@ class Tuning(NamedTuple):
 
     # What the scheduler does beside the policy.
     in_memory: int = _MIB  # such a file touches the disk only when it is committed
-    save_every: float = 0.7  # what `kill -9` can cost
+    save_every: float = 0.4  # what `kill -9` can cost
     spill_after: float = 5.0  # a small file that takes this long is saved too
     group_files: int = 500
     group_bytes: int = 16 * _MIB

@@ -26,6 +26,7 @@ class Body(NamedTuple):
     answer: Answer
     chunks: Chunks
     close: Callable[[], None]
+    disposition: str = ""  # the Content-Disposition header
 
 
 def check_status(reply: Reply, asked_range: bool) -> None:
@@ -35,6 +36,8 @@ def check_status(reply: Reply, asked_range: bool) -> None:
     reason = f"HTTP {status}"
     with suppress(ValueError):
         reason += f" {HTTPStatus(status).phrase}"
+    if why := reply.headers.get("x-error-message"):
+        reason += f" ({why[:200]})"
     pause = _retry_after(reply.headers)
     if pause is None:
         pause = _quota_reset(reply.headers)

@@ -9,14 +9,20 @@ from urllib.parse import unquote, urlsplit
 
 from dsfetch import progress
 from dsfetch.model import Route
+from dsfetch.transfer.protocols.hub_logins import login_headers
 from dsfetch.transfer.protocols.logins import SITE_LOGINS
 from dsfetch.transfer.protocols.netrc import read_netrc
 from dsfetch.transfer.urls import host_of
 
 
 class Credentials:
-    def authorization(self, route: Route, url: str) -> str:
-        """The header's value for `url`, which is the route's own or one that it redirected to."""
+    def headers(self, route: Route, url: str) -> dict[str, str]:
+        """For `url`, which is the route's own or one that it redirected to."""
+        own = self._authorization(route, url)
+        hub = {} if own and route.token else login_headers(url)
+        return hub or ({"Authorization": own} if own else {})
+
+    def _authorization(self, route: Route, url: str) -> str:
         if (route.token or "@" in route.url) and host_of(url) == host_of(route.url):
             own = urlsplit(route.url)
             if route.token:
@@ -30,7 +36,8 @@ class Credentials:
 
     def can_log_in(self, route: Route) -> bool:
         parts = urlsplit(route.url)
-        return bool(route.token or parts.username or self.login_for(parts.hostname or ""))
+        is_given = route.token or parts.username or login_headers(route.url)
+        return bool(is_given or self.login_for(parts.hostname or ""))
 
     def login_for(self, hostname: str) -> tuple[str, str] | None:
         if site := SITE_LOGINS.get(hostname):

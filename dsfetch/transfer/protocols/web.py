@@ -23,6 +23,7 @@ from dsfetch.transfer.protocols.credentials import Credentials
 from dsfetch.transfer.protocols.http1 import Http1Client
 from dsfetch.transfer.protocols.logins import SITE_LOGINS, Account
 from dsfetch.transfer.protocols.network.dialer import Dialer
+from dsfetch.transfer.protocols.share_links import direct_link
 from dsfetch.transfer.ranges import OPEN_END, Span
 from dsfetch.transfer.urls import host_of
 from dsfetch.version import __version__
@@ -67,10 +68,26 @@ class Web:
                 self._shortcuts.pop(route.url, None)
                 if fault.kind in (Kind.BUSY, Kind.SILENT):
                     raise
-        url = _encoded(route.url)
+        url = _encoded(direct_link(route.url))
         if url.startswith("https:") and (site := url.split("/")[2]) in SITE_LOGINS:
             url = self._account(site).url_of(file.name, self._sender(control))
         return self._follow(route, url, file, ask, control)
+
+    def ask(
+        self, route: Route, span: Span | None, control: Control, *, follow: bool, anonymously: bool
+    ) -> Reply:
+        """For an API, whose statuses and headers are the caller's to read."""
+        url = _encoded(route.url)
+        for _ in range(_MOST_HOPS):
+            reply = self._send(route, url, lambda: span, control, anonymously=anonymously)
+            if not follow or not _is_a_redirect(reply):
+                return reply
+            reply.close()
+            url = _redirected(url, reply)
+        raise Fault(Kind.REFUSED, "redirects without end")
+
+    def has_login(self, route: Route) -> bool:
+        return self._credentials.can_log_in(route)
 
     def _follow(
         self,
@@ -99,9 +116,8 @@ class Web:
         self, reply: Reply, url: str, file: FileSpec, asked_range: bool
     ) -> Body | str:
         headers = reply.headers
-        if reply.status in (301, 302, 303, 307, 308) and "location" in headers:
-            # Servers send raw UTF-8 here. Its bytes are what they expect back.
-            return _hop(url, headers["location"].encode("latin-1").decode(errors="surrogateescape"))
+        if _is_a_redirect(reply):
+            return _redirected(url, reply)
         check_status(reply, asked_range)
         answer, chunks = answer_in(reply, asked_range), reply.read(self._read_size)
         is_html = "html" in headers.get("content-type", "").lower()
@@ -111,7 +127,7 @@ class Web:
                 from dsfetch.transfer.protocols import pages
 
                 return _hop(url, pages.next_url(page, url, headers["content-type"]))
-        return Body(answer, chunks, reply.close)
+        return Body(answer, chunks, reply.close, headers.get("content-disposition", ""))
 
     def _send(
         self,
@@ -120,10 +136,14 @@ class Web:
         ask: Callable[[], Span | None],
         control: Control,
         form: Mapping[str, str] | None = None,
+        *,
+        anonymously: bool = False,
     ) -> Reply:
         def headers() -> dict[str, str]:
             host = host_of(url).partition(":")[0]
             is_drive = host.endswith(".google.com")
+            login = {} if anonymously else self._credentials.headers(route, url)
+            cookies = (login.get("Cookie"), self._cookies.header_for(url) if self._cookies else "")
             span = ask()
             last = "" if span is None or span[1] == OPEN_END else span[1] - 1
             values = {
@@ -133,8 +153,8 @@ class Web:
                 # MS MARCO's large files on Azure need this.
                 "X-Ms-Version": host.endswith(".web.core.windows.net") and "2019-12-12",
                 "Range": span and f"bytes={span[0]}-{last}",
-                "Authorization": self._credentials.authorization(route, url),
-                "Cookie": self._cookies and self._cookies.header_for(url),
+                **login,
+                "Cookie": "; ".join(filter(None, cookies)),
                 "Content-Type": form and "application/x-www-form-urlencoded",
             }
             return {name: str(value) for name, value in values.items() if value}
@@ -206,6 +226,15 @@ def _encoded(url: str) -> str:
     return urlunsplit((parts.scheme, address, escaped(path or "/"), escaped(parts.query), ""))
 
 
+def _is_a_redirect(reply: Reply) -> bool:
+    return reply.status in (301, 302, 303, 307, 308) and "location" in reply.headers
+
+
+def _redirected(url: str, reply: Reply) -> str:
+    # Servers send raw UTF-8 here. Its bytes are what they expect back.
+    return _hop(url, reply.headers["location"].encode("latin-1").decode(errors="surrogateescape"))
+
+
 def _hop(url: str, location: str) -> str:
     try:
         target = urljoin(url, location.strip())
@@ -229,7 +258,7 @@ def _take_page(chunks: Chunks, file: FileSpec) -> tuple[bytes, Chunks]:
             break
     is_file = not looks_like_html(head) or file.name.lower().endswith((".html", ".htm"))
     if not is_file and file.hashes:
-        hasher = Hasher(file.hashes)
+        hasher = Hasher(file.hashes, len(head))
         hasher.update(head)
         is_file = hasher.digest().meets(file.pin)
     return (b"" if is_file else head), itertools.chain([head] if head else [], chunks)

@@ -108,6 +108,9 @@ def tidy(session: Session) -> None:
     for path in fs.children(home / "aliases"):
         if not path.name.startswith(".") and read_alias(home, path.name) not in stored:
             fs.remove(path)
+    for path in fs.children(home / "names"):
+        if not path.name.startswith(".") and path.name.partition("-")[0] not in stored:
+            fs.remove(path)
     if old_stamps := fs.children(home / "stamps"):
         useful = {name for root in cache.roots for name in _stamp_names(session, root)}
         for path in old_stamps:

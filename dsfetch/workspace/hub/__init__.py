@@ -1,0 +1,1 @@
+"""Datasets that are named by an address on a hub."""
