@@ -87,6 +87,7 @@ class Dataset(NamedTuple):
     version: str = ""
     kind: str = ""  # such as image or text
     addresses: tuple[str, ...] = ()  # on a hub; the first is the most exact
+    is_part: bool = False  # it has only some of the files that are at its address
     asked: str = ""  # set where it was named by an address
     within: str = ""  # the path in that address
 

@@ -199,6 +199,9 @@ def test_serve_answers_for_what_it_has_and_for_others_only_by_flag(cli, serve, h
     assert ask(plain, f"datasets/lab/words/resolve/{words.commit}/absent") == "EntryNotFound"
     assert ask(plain, "lab/other/resolve/main/a") == "RepoNotFound"
     assert ask(open_to_all, "lab/other/resolve/main/a") == b"a"
+    hubs.hf["lab/other"] = Repo({"a": b"new"})
+    cli("get", "hf://lab/other", "--update")
+    assert ask(plain, "lab/other/resolve/main/a") == b"new"
     assert ask(open_to_all, "lab/other/resolve/v9/a") == "RevisionNotFound"
     assert ask(plain, "lab/gated/resolve/main/a") == "GatedRepo"
     assert ask(serve("--include-gated"), "lab/gated/resolve/main/a") == b"a"
@@ -214,7 +217,30 @@ def test_under_run_a_branch_is_fresh_unless_the_project_pins_it(run, cli, hubs, 
     hubs.hf["datasets/lab/words"] = Repo({"data/test.csv": b"new"}, older=[words])
 
     assert run(code).out.strip() == sha256(b"new")
+    assert contents(cli.path("get", WORDS, "--offline")) == FILES
     inside = run(code, cwd="project")
     assert (
         inside.out.strip() == sha256(FILES["data/test.csv"]) and "from this project" in inside.err
     )
+
+
+def test_under_run_a_silent_hub_is_not_waited_for_if_the_repository_is_known(run, cli, hubs, words):
+    cli("get", WORDS)
+    hubs.faults.stall, hubs.hook, hubs.proxy.blocked = True, None, ["hf-mirror.com"]
+
+    done = run(
+        "show('https://huggingface.co/datasets/lab/words/resolve/main/README.md', timeout=3)"
+    )
+
+    assert done.out.strip() == sha256(FILES["README.md"]) and "does not answer" in done.err
+
+
+def test_serve_completes_an_imported_part_from_the_hub(cli, serve, hubs, words):
+    (hub_cache(words) / "snapshots" / words.commit / "data/test.csv").unlink()
+    cli("import", "hub")
+    path, direct = "hf/datasets/lab/words/resolve/main/data/test.csv", {"proxies": {"http": ""}}
+
+    assert requests.get(serve().url + path, **direct).status_code == 404
+    assert "Only 2 files" in Path("log").read_text()
+    reply = requests.get(serve("--any-repository").url + path, **direct)
+    assert reply.content == FILES["data/test.csv"]

@@ -16,7 +16,7 @@ FILES = {
     "README.md": b"# Digits\n",
     "data/train-00000-of-00001.parquet": noise(1_500_000),
     "data/test-00000-of-00001.parquet": noise(200_000, 1),
-    "extra/图 1+#.txt": b"text",
+    "extra/图\u30001+#.txt": b"text",
     "extra/raw.zip": b"PK\5\6" + bytes(18),
     "empty": b"",
 }
@@ -41,6 +41,7 @@ def names_in(plan):
         "hf://lab/model@refs/pr/1",
         "https://huggingface.co/datasets/lab/digits/tree/main?x=1",
         "https://hf-mirror.com/lab/model",
+        "huggingface.co/datasets/lab/digits",
         "modelscope://datasets/lab/digits",
         "https://www.modelscope.cn/models/lab/model/files",
         "kaggle://datasets/lab/digits",
@@ -64,6 +65,7 @@ def test_an_address_gives_its_files_and_then_opens_no_socket(cli, hubs, address)
     assert "from the listing by" in done.err and "warning" not in done.err
     assert cli.path("get", address, env=NO_SOCKETS) == folder == dsfetch.get(address, offline=True)
     cli("verify", address)
+    cli("status", address)
     cli("rm", address)
     assert cli.json("du")["datasets"] == []
 
@@ -83,7 +85,7 @@ def test_choosing_comes_before_paying_and_a_wider_choice_adds(cli, hubs, digits)
     assert (
         chosen(path="/extra")
         == chosen("--include", "extra/")
-        == ["extra/raw.zip", "extra/图 1+#.txt"]
+        == ["extra/raw.zip", "extra/图\u30001+#.txt"]
     )
     assert chosen("--split", "test") == sorted(name for name in FILES if "train" not in name)
     assert "It has: README.md" in cli("get", f"{DIGITS}/READNE.md", exit=2).err
@@ -193,7 +195,7 @@ def test_a_large_repository_comes_whole_from_china_and_survives_a_kill(cli, hubs
 
     assert contents(cli.path(*command)) == files
     assert len(hubs.requests) - before < 3000 and hubs.limited and hubs.expired
-    assert set(hubs.proxy.hosts) == {"hf-mirror.com", "modelscope.cn", "storage.example"}
+    assert sum("/tree/" in seen.path for seen in hubs.asked("hf-mirror.com")) == 4
 
 
 def test_a_file_comes_from_the_same_name_on_modelscope_if_it_has_the_hash(cli, hubs, digits):
@@ -213,7 +215,46 @@ def test_a_labs_mirror_gives_the_files_and_where_the_hub_is_blocked_the_list(cli
 
     assert contents(cli.path("get", DIGITS, "--mirror", "./site")) == FILES and hubs.sent == 0
     hubs.proxy.blocked = ["huggingface.co", "hf-mirror.com"]
-    assert contents(cli.path("get", DIGITS, "--mirror", "./site", "--cache", "student")) == FILES
+    folder = cli.path("get", DIGITS, "--mirror", "./site", "--cache", "student")
+    assert contents(folder) == FILES
+    assert cli.path("get", DIGITS, "--cache", "student", env=NO_SOCKETS) == folder
+
+
+def test_a_mirror_follows_a_branch(cli, hubs):
+    for number in "1234":
+        hubs.hf["datasets/lab/digits"] = Repo({"a": number.encode()})
+        cli("mirror", "sync", "site", DIGITS, "--update")
+
+        folder = cli.path("get", DIGITS, "--mirror", "./site", "--offline", "--cache", number)
+
+        assert contents(folder) == {"a": number.encode()}
+
+
+def test_a_part_is_never_passed_off_as_the_whole(cli, hubs, digits):
+    cli("add", "some", f"{DIGITS}/extra")
+    cli("mirror", "sync", "site", "some")
+    cli("bundle", f"{DIGITS}/README.md", "--out", "b.tar")
+
+    for flags in ([], ["--mirror", "./site"]):
+        done = cli("get", DIGITS, "--offline", "--cache", "other", *flags, exit=3 * (not flags))
+        assert f"Only 2 files of {DIGITS}" in done.err
+    assert len(cli.json("import", "b.tar", "--cache", "third")["imported"]) == 1
+
+
+def test_a_hubs_url_that_needed_the_login_is_gated(cli, hubs):
+    hubs.hf = {"lab/open": Repo({"a.txt": b"a"}), "lab/closed": Repo({"a.txt": b"b"}, private=True)}
+
+    for name in ("open", "closed"):
+        url = f"https://huggingface.co/lab/{name}/resolve/main/a.txt"
+        cli("add", name, url, env={"HF_TOKEN": TOKEN})
+
+        assert bool(cli.json("info", name)["manual"]) == (name == "closed")
+
+
+def test_a_mirrors_bare_refusal_is_not_the_hubs(cli, hubs, digits):
+    hubs.canned["hf-mirror"] = (404, b"<html>Not Found</html>")
+
+    assert contents(cli.path("get", DIGITS, "--mirror", "cn")) == FILES
 
 
 def test_a_bundles_claim_to_an_address_counts_only_offline(cli, hubs, digits):

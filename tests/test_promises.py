@@ -10,6 +10,7 @@ import pytest
 from promises import inputs, stored, surface
 from promises.releases import RELEASES, Version, build, today_with_an_edit
 from support.files import ROOT, contents, noise, sha256, snapshot, write
+from support.hubs import Repo
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(600)]
 TODAY = Version(ROOT)
@@ -95,15 +96,19 @@ def test_rm_deletes_nothing_of_a_releases_that_may_be_needed(release, cache):
     assert TODAY.path("get", "many", cwd="p") == folder and contents(folder) == many
 
 
-def test_a_release_reads_todays_mirror_bundle_and_cache(release, mirror, cache):
+def test_a_release_reads_todays_mirror_bundle_and_cache(release, mirror, cache, hubs, monkeypatch):
+    hubs.hf["lab/x"] = hubs.records["dataverse"] = Repo({"a": b"a"})
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    from_hubs = ("hf://lab/x", "doi:10.7910/DVN/X")
     for version in ("v1", "v2"):
         files = {f"{n}.bin": noise(20, n) for n in range(200)} | {"v": version.encode()}
         for name, data in files.items():
             write(Path("lab/source", name), data)
         TODAY("add", f"photos@{version}", "source", cwd="lab")
     TODAY("get", "photos", cwd="lab")
+    TODAY("get", *from_hubs)
     TODAY("mirror", "sync", "../site", cwd="lab")
-    TODAY("bundle", "photos@v1", "photos@v2", "--out", "../b.tar", cwd="lab")
+    TODAY("bundle", "photos@v1", "photos@v2", *from_hubs, "--out", "../b.tar", cwd="lab")
     TODAY("import", "b.tar")
     options = ("--mirror", mirror(contents("site")).url, "--cache", "far")
 

@@ -117,12 +117,12 @@ def _update(tables: Any, name: str, entry: dict[str, Any]) -> None:
         return
     if "files" in entry:
         update_files(old["files"], entry["files"])
-    for key in ("version", "file_list", "manual", "addresses"):
+    for key in ("version", "file_list", "manual", "addresses", "part"):
         if key in entry and old.get(key) != entry[key]:
             old[key] = _item(key, entry[key])
-    if "addresses" not in entry:
-        old.pop("addresses", None)
-    elif entry.get("splits"):
+    for key in {"addresses", "part"} - entry.keys():
+        old.pop(key, None)
+    if "addresses" in entry and "splits" in entry:
         old["splits"] = entry["splits"]
 
 

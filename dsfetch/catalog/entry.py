@@ -27,7 +27,9 @@ def parse_entry(name: str, table: Table) -> Dataset:
     bare, at, version = name.partition("@")
     if not is_dataset_name(bare) or (at and not is_version(version)):
         raise table.error(name, "is not a valid dataset name", NAME_RULE)
-    table.allow("format", "kind", *_TEXTS, *_LISTS, "read", "variants", "files", "file_list")
+    table.allow(
+        "format", "kind", "part", *_TEXTS, *_LISTS, "read", "variants", "files", "file_list"
+    )
     variants = {key: _parse_variant(inner) for key, inner in table.named_tables("variants")}
     read = _parse_read(table.table("read"))
     named = [*table.texts("splits"), *read.get("splits", ())]
@@ -44,6 +46,7 @@ def parse_entry(name: str, table: Table) -> Dataset:
         classes=table.texts("classes"),
         keep_first=table.texts("keep_first"),
         addresses=table.texts("addresses"),
+        is_part=table.get("part", bool, False),
         read=read,
         variants=variants,
         **texts,
@@ -100,6 +103,7 @@ def dump_entry(dataset: Dataset) -> dict[str, Any]:
     """
     table: dict[str, Any] = {key: getattr(dataset, key) for key in _TEXTS}
     table |= {key: list(getattr(dataset, key)) for key in _LISTS}
+    table["part"] = dataset.is_part and bool(dataset.addresses)
     table["read"] = dict(dataset.read)
     table["variants"] = {name: _dump_variant(value) for name, value in dataset.variants.items()}
     table["files"] = [dump_file(file) for file in dataset.files]

@@ -44,6 +44,11 @@ class Index:
         return [*self.versions.values(), *self.datasets.values()]
 
     def add_entry(self, entry: Dataset, *, is_current: bool) -> None:
+        for table in (self.datasets, self.versions) if entry.addresses else ():
+            for key, old in table.items():  # a branch that has moved leaves its old commit
+                if old.name == entry.name and old.addresses[:1] and old.version != entry.version:
+                    kept = tuple(text for text in old.addresses if text not in entry.addresses[1:])
+                    table[key] = old._replace(addresses=kept)
         current = self.datasets.get(entry.name)
         if current and not is_current and current.version != entry.version:
             self.versions[entry.full_name] = entry

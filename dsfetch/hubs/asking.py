@@ -60,7 +60,7 @@ class WebAsker:
         routes = sorted(self._routes_for(url), key=lambda route: _name(route) not in self.hosts)
         faults: dict[str, Fault] = {}
         for count in itertools.count():
-            if said := self._try_each(routes, manner, faults):
+            if said := self._try_each(url, routes, manner, faults):
                 return said
             routes = [route for route in routes if faults[_name(route)].kind in _MAY_PASS]
             own = [faults[_name(route)] for route in routes]
@@ -73,7 +73,7 @@ class WebAsker:
         raise _failure(faults)
 
     def _try_each(
-        self, routes: list[Route], manner: _Manner, faults: dict[str, Fault]
+        self, url: str, routes: list[Route], manner: _Manner, faults: dict[str, Fault]
     ) -> Said | None:
         refused = None
         for at, route in enumerate(routes):
@@ -82,6 +82,11 @@ class WebAsker:
             seconds = min(self._tuning.timeout, _FIRST_LOOK if is_first_look else math.inf)
             try:
                 said = self._once(route, seconds, manner)
+                is_bare = said.data is None and "x-error-code" not in said.headers
+                if (
+                    manner.wants_json and is_bare and route.url != url
+                ):  # not the service's own words
+                    raise Fault(Kind.REFUSED, f"HTTP {said.status}")
             except Fault as fault:
                 progress.detail(f"{name}: {fault.reason}")
                 faults[name] = fault

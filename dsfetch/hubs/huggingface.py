@@ -25,7 +25,8 @@ _ADDRESS = re.compile(
 )
 _PAGE = re.compile(
     r"https?://(?:www\.)?(?:huggingface\.co|hf\.co|hf-mirror\.com)/(?:(datasets)/)?"
-    rf"(?!(?:api|spaces|docs|blog|papers|collections|front)/)({_PART}/{_PART}|{_PART}(?=/(?:tree|blob)/))"
+    rf"(?!(?:api|spaces|docs|blog|papers|collections|front|models|datasets)(?:[/?#]|$))"
+    rf"({_PART}(?:/(?!(?:tree|blob|blame)/){_PART})?)"
     rf"(?:/(tree|blob|blame)/({_REVISION})(?:/([^?#]*))?|/viewer[^?#]*|/)?(?:[?#].*)?",
     re.ASCII,
 )
@@ -43,7 +44,7 @@ def parse(text: str) -> Address | None:
         kind, name, revision, path = found.groups("")
         has_no_name = not kind and name.partition("/")[0] in ("datasets", "models", "spaces")
         return None if has_no_name else address_of(kind, name, revision, path)
-    if (found := _PAGE.fullmatch(text)) and not found[2].startswith("datasets/"):
+    if found := _PAGE.fullmatch(text):
         kind, name, view, revision, path = found.groups("")
         address = address_of(kind, name, revision, unquote(path))
         return address._replace(is_a_file_page=view in ("blob", "blame"))

@@ -22,6 +22,7 @@ _SPLITS = {
     "val": "validation",
     "valid": "validation",
 }
+_PLAIN_TEXT = re.compile("[^\x00-\x1f\x7f-\x9f\ud800-\udfff]+")
 _SHARD = re.compile(r"(\w+)-\d{5}-of-\d{5}")
 
 
@@ -31,7 +32,7 @@ class BadListingError(Exception):
 
 def listed_file(name: Any, size: Any, algorithm: str, value: Any, *urls: Any) -> FileSpec:
     """With no hash, or one that is masked, the file's first download will pin it."""
-    if not isinstance(name, str) or not name or inner_path(name) != name or not name.isprintable():
+    if not isinstance(name, str) or inner_path(name) != name or not _PLAIN_TEXT.fullmatch(name):
         raise BadListingError(f"names {name!r:.200}, which is not a path inside its folder")
     if size is not None and (type(size) is not int or not 0 <= size < 1 << 60):
         raise BadListingError(f"gives {name} the size {size!r:.40}")
@@ -91,8 +92,11 @@ def check_names(files: Iterable[FileSpec]) -> None:
 
 
 def splits_in(name: str) -> tuple[str, ...]:
-    """Those that the file's own name shows or, failing that, its nearest folder's."""
-    for part in reversed(name.split("/")):
+    """The outermost name decides, since a class may be called `train` or `test_tube`."""
+    parts = name.split("/")
+    if whole := next((part.lower() for part in parts[:-1] if part.lower() in _SPLITS), None):
+        return (_SPLITS[whole],)
+    for part in parts:
         words = re.findall(r"t10k|[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", part).lower())
         if found := tuple(dict.fromkeys(_SPLITS[word] for word in words if word in _SPLITS)):
             return found

@@ -23,7 +23,9 @@ _FORMS = {
 
 def parse_address(text: str) -> Address | None:
     text = text.strip()
-    address = next(filter(None, (service.parse(text) for service in SERVICES)), None)
+    spellings = [text] if ":" in text.partition("/")[0] else [text, f"https://{text}"]
+    found = (service.parse(spelling) for spelling in spellings for service in SERVICES)
+    address = next(filter(None, found), None)
     if address is None and (form := _FORMS.get(text.partition(":")[0] + ":")) and "/" in text:
         raise UsageError(f"{text} is not a whole address.", hint=f"Write it like {form}.")
     return address

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from dsfetch import progress
 from dsfetch.catalog.index import Index, Listed
 from dsfetch.catalog.packs import Pack, packs_of
+from dsfetch.catalog.registry import Provenance
 from dsfetch.errors import UsageError
 from dsfetch.model import Dataset, FileSpec
 from dsfetch.store.blobs import Blob, Held
@@ -32,16 +33,20 @@ def choose(session: Session, names: Sequence[str], *, include_gated: bool) -> li
     registry = session.registry
     wanted: dict[str, set[str]] = {}
     named: dict[str, Dataset] = {}
+    narrowed: set[str] = set()  # by a path in an address
     for dataset in (resolve(session, name) for name in names):
         wanted.setdefault(name := dataset.full_name, set()).update(f.name for f in dataset.select())
         named[name] = (
             dataset._replace(asked="", within="") if dataset.asked else registry.entry(name)
         )
+        narrowed.update([name] * bool(dataset.within))
     shares = []
     for entry in named.values() if names else registry.entries(names_in_use(session)):
         usual = wanted.get(entry.full_name, ())
         levels = presence(session, entry)
-        files = [f for f in entry.files if f.name in usual or levels[f.name] >= Presence.CONTENT]
+        cached = {name for name, level in levels.items() if level >= Presence.CONTENT}
+        chosen = set(usual) if entry.full_name in narrowed else cached.union(usual)
+        files = [file for file in entry.files if file.name in chosen]
         dropped = sorted(name for name, level in levels.items() if level is Presence.UNPACKED)
         if dropped and not names:
             progress.warn(
@@ -56,11 +61,21 @@ def choose(session: Session, names: Sequence[str], *, include_gated: bool) -> li
                 raise UsageError(message, hint=hint)
             progress.warn(f"{message} It is left out. {hint}")
         elif files:
-            chosen, entry = {file.name for file in files}, settled(session, entry, files)
+            entry = settled(session, entry, files)
             files = [file for file in entry.files if file.name in chosen]
-            current = registry.knows(entry.name) and registry.readable(entry.name, with_files=False)
-            shares.append(Share(entry, files, not current or current.version == entry.version))
+            shares.append(Share(entry, files, _is_current(session, entry)))
     return sorted(shares, key=lambda share: not share.is_current)
+
+
+def _is_current(session: Session, entry: Dataset) -> bool:
+    registry = session.registry
+    if (
+        not registry.knows(entry.full_name)
+        or registry.provenance(entry.full_name) is Provenance.HUB
+    ):
+        return len(entry.addresses) > 1  # a branch leads to it
+    current = registry.readable(entry.name, with_files=False)
+    return not current or current.version == entry.version
 
 
 def named_path(dataset: str, file: FileSpec) -> str:

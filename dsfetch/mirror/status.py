@@ -132,7 +132,7 @@ def _hub_trials(session: Session, name: str, rows: list[dict[str, Any]]) -> Iter
     for address in filter(None, map(address_in, texts)):
         started, files = time.perf_counter(), []
         try:
-            with asking(session, retries=0) as asker:
+            with asking(session, {"retries": 0}) as asker:
                 files = list_files(address, asker).files
             result = Probe(
                 "ok", plural(len(files), "file"), round(time.perf_counter() - started, 4)

@@ -35,7 +35,7 @@ from dsfetch.workspace.keeping.project import (
     saving,
 )
 from dsfetch.workspace.own_files import difference, files_under, is_same
-from dsfetch.workspace.pinning import settled, with_sha256
+from dsfetch.workspace.pinning import page_of_a_login, pinned_part
 from dsfetch.workspace.session import Session
 from dsfetch.workspace.urls import file_at, pin_by_download
 
@@ -90,7 +90,8 @@ def add(
     if base_url and not is_url(base_url):
         raise UsageError(f"{without_login(base_url)!r} is not a URL.", hint="Correct --base-url.")
     wish = _Wish(bare, version, base_url, unpack, force, replace or bool(version), choice)
-    if any(map(address_in, given)):
+    addresses = filter(None, map(address_in, given))
+    if any(len(given) == 1 or not address.is_a_file_page for address in addresses):
         if len(given) > 1 or listing or base_url:
             hint = "Give each address a name of its own, with no other source."
             raise UsageError("An address is a whole dataset.", hint=hint)
@@ -110,20 +111,10 @@ def _add_address(session: Session, wish: _Wish, listed: Dataset) -> AddReport:
         if same and not is_same_source and not (wish.force or (wish.is_exact and not wish.version)):
             hint = "Add --replace, or name a new version: NAME@VERSION"
             raise UsageError(f"{same.full_name} already pins other files.", hint=hint)
-        if same and not wish.is_exact and is_same_source:
-            chosen.update(file.name for file in same.files)
-        listed = settled(session, listed, (f for f in listed.files if f.name in chosen))
-        before = {file.name: file for file in same.files} if same and is_same_source else {}
-        files = [
-            with_sha256(
-                session, before.get(file.name, file._replace(unpack=file.unpack and wish.unpack))
-            )
-            for file in listed.files
-            if file.name in chosen
-        ]
-        dataset = listed._replace(
-            name=wish.name, version=wish.version, files=tuple(files), asked="", within=""
-        )
+        before = same.files if same and is_same_source else ()
+        chosen.update(file.name for file in (() if wish.is_exact else before))
+        dataset = pinned_part(session, listed, chosen, before, unpack=wish.unpack)
+        dataset = dataset._replace(name=wish.name, version=wish.version)
         with saving(session, dataset, old):
             return _report(session, dataset, old)
 
@@ -148,6 +139,7 @@ def _add_own(session: Session, wish: _Wish, sources: list[str], new: list[FileSp
         with editing_alone(session):
             old = in_project(session, wish.name)
             dataset = _merged(session, wish, old, new)
+            dataset = dataset._replace(manual=dataset.manual or page_of_a_login(session, dataset))
             with saving(session, dataset, old):
                 for sha256, path in paths.items():  # an `rm` may have taken one before it was held
                     if not os.path.exists(Blob(session.cache.home, sha256).location):

@@ -13,7 +13,7 @@ from urllib.parse import quote, unquote
 import h11
 
 from dsfetch.model import FileSpec
-from dsfetch.proxy.peer import Asked, Peer
+from dsfetch.proxy.peer import QUIET, Asked, Peer
 from dsfetch.store.blobs import Blob
 
 if TYPE_CHECKING:
@@ -22,11 +22,7 @@ if TYPE_CHECKING:
 _RANGE = re.compile(r"bytes=(\d{0,18})-(\d{0,18})", re.IGNORECASE | re.ASCII)
 _STEP = 1 << 20
 _POLL = 0.02
-# These keep the child's timeouts from firing. Before the first byte it gets interim replies, less
-# and less often, since some clients take only 100. Later, it gets bytes that were kept back.
-_QUIET = 0.5  # seconds
-_MOST_INTERIM = 95
-_KEPT_BACK = 4096  # enough for the default --wait
+_KEPT_BACK = 4096  # bytes, to send one by one while no mirror delivers
 
 
 def span_asked(header: str, size: int) -> range | None:
@@ -98,19 +94,13 @@ class PinnedReply:
 
     def _wait_for_bytes(self, pull: Pull, is_stopped: Callable[[], bool]) -> bool:
         """False if the pull ends first."""
-        count, due = 0, time.monotonic() + _QUIET
         while not pull.wait(_POLL) and not is_stopped():
             size, spool = pull.size, pull.spool
             span = None if size is None else span_asked(self._range, size)
             can_start = not self._range if size is None else span is None or len(span) > 1
             if can_start and spool and len(spool.read(span.start if span else 0, 2)) == 2:
                 return True
-            is_due = time.monotonic() >= due and count < _MOST_INTERIM
-            if is_due and self._asked.request.http_version == b"1.1":
-                interim = h11.InformationalResponse(status_code=100, reason="Continue", headers=[])
-                self._client.send(interim)
-                count += 1
-                due = time.monotonic() + _QUIET + max(0, count - 20) / 5
+            self._client.show_life()
         return False
 
     def _relay(
@@ -122,7 +112,7 @@ class PinnedReply:
             data = follower.read(_STEP if stop is None else min(_STEP, stop - follower.at))
             kept += data
             count = len(kept) - _KEPT_BACK
-            if count <= 0 and time.monotonic() >= sent_at + _QUIET:
+            if count <= 0 and time.monotonic() >= sent_at + QUIET:
                 count = min(1, len(kept) - 1)
             if count > 0:
                 self._client.send_data(kept[:count])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from concurrent.futures import wait
 
 import h11
 
@@ -18,6 +19,8 @@ from dsfetch.proxy.record.recorder import Recorder, Start
 from dsfetch.transfer.protocols.hub_logins import login_headers
 from dsfetch.workspace.hub.repositories import Outlook, Repositories, Repository
 from dsfetch.workspace.session import Session
+
+_POLL = 0.1
 
 
 class Hub:
@@ -36,11 +39,16 @@ class Hub:
             if "/commit/" in asked.path:  # the child's own upload moves the branch
                 self._repositories.forget()
             return
+        if asked.path == "/api/agent-harnesses":  # its client asks, and does not need an answer
+            _send(client, asked, stand_in.HubReply(404, {}, b""))
         if not (question := stand_in.question_in(asked.path)):
             return
         _use_token_of(asked)
+        lookup = self._repositories.find(question.address)
+        while not wait([lookup], _POLL).done:
+            client.show_life()
         try:
-            repository = self._repositories.find(question.address)
+            repository = lookup.result()
         except DsfetchError as error:  # the Hub can say it best, to its own client
             progress.detail(error.message)
             return
@@ -51,11 +59,8 @@ class Hub:
             self._record_listing(recorder, question, repository)
         if isinstance(reply := repository.reply(question), Match):
             self._send_file(client, asked, reply, repository, recorder)
-            return
-        client.drop_body()
-        client.start_reply(reply.status, reply.headers | {"Content-Length": str(len(reply.body))})
-        client.send_data(b"" if asked.method == "HEAD" else reply.body)
-        client.send(h11.EndOfMessage())
+        else:
+            _send(client, asked, reply)
 
     def _send_file(
         self,
@@ -92,6 +97,13 @@ class Hub:
         everything = stand_in.Question("tree", pinned._replace(path=""), is_recursive=True)
         tree = stand_in.tree_reply(everything, pinned.revision, files)
         recorder.add_json({Start(huggingface.tree_url(pinned), is_gated)}, tree.body)
+
+
+def _send(client: Peer, asked: Asked, reply: stand_in.HubReply) -> None:
+    client.drop_body()
+    client.start_reply(reply.status, reply.headers | {"Content-Length": str(len(reply.body))})
+    client.send_data(b"" if asked.method == "HEAD" else reply.body)
+    client.send(h11.EndOfMessage())
 
 
 def _use_token_of(asked: Asked) -> None:

@@ -7,6 +7,7 @@ import socket
 import ssl
 import struct
 import sys
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from http import HTTPStatus
@@ -19,6 +20,8 @@ from dsfetch.transfer.protocols.client import header_table
 from dsfetch.transfer.protocols.network.dialer import Origin
 from dsfetch.transfer.urls import PORTS
 
+QUIET = 0.5  # the most seconds for which a waiting client hears nothing
+_MOST_INTERIM = 95
 _LONGEST_HEAD = 1 << 18
 _READ_SIZE = 1 << 18
 _BAD_RECORD = b"\x17\x03\x03\x00\x20" + bytes(32)
@@ -29,6 +32,7 @@ class Peer:
         self.sock = sock
         self.http = h11.Connection(role, _LONGEST_HEAD)
         self.has_refused = False
+        self._interim_at, self._interim_count = 0.0, 0
 
     def next(self) -> Any:
         while (event := self.http.next_event()) is h11.NEED_DATA:
@@ -69,6 +73,18 @@ class Peer:
             self.start_reply(status, fields, f"dsfetch: {reason}")
             self.has_refused = True
 
+    def show_life(self) -> None:
+        """Call this often while a reply cannot begin, so that the client's timeout does not fire.
+
+        Interim replies are sent less and less often, since some clients take only 100.
+        """
+        now, count = time.monotonic(), self._interim_count
+        self._interim_at = self._interim_at or now
+        is_due = now >= self._interim_at + QUIET + max(0, count - 20) / 5
+        if is_due and count < _MOST_INTERIM and self.http.their_http_version == b"1.1":
+            self.send(h11.InformationalResponse(status_code=100, reason="Continue", headers=[]))
+            self._interim_at, self._interim_count = now, count + 1
+
     def drop_body(self) -> None:
         while self.http.their_state is h11.SEND_BODY:
             self.next()
@@ -77,6 +93,7 @@ class Peer:
         """Get ready for another request, if the connection allows one."""
         if self.http.our_state is self.http.their_state is h11.DONE:
             self.http.start_next_cycle()
+            self._interim_at, self._interim_count = 0.0, 0
             return True
         return False
 

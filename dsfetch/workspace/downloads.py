@@ -127,6 +127,10 @@ def _explain(dataset: Dataset, failures: list[tuple[FileSpec, DsfetchError]]) ->
             "If a proxy or a login page is in the way, try another network or --mirror. If the "
             "file has changed at its source and you trust that, pin the new hash."
         )
+        if dataset.asked:
+            hint = (
+                "The listing may be wrong, or a proxy may be in the way. Try --update or --mirror."
+            )
         return DataError(message, hint=hint)
     if dataset.manual:
         return UnavailableError(message, hint=_manual_steps(dataset, [f for f, _ in failures]))

@@ -61,6 +61,7 @@ rm other@v1 --dry-run --force --json
 gc --arrays --force --dry-run --json
 gc --dry-run --archives --json
 list --all
+2 serve --any-repository --port 99999
 get own --include *.bin --exclude *.gz --update --dry-run --json
 127 run --offline --record paper --skip *.zip -- no-such-program
 rm own --json

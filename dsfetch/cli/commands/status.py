@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from dsfetch.cli import flags, reports, terminal
 from dsfetch.operations import status
 from dsfetch.workspace.arguments import existing_path
+from dsfetch.workspace.hub.choosing import cached_name
 
 EXAMPLES = """\
 dsfetch status photos ./photos    # what has changed since `add`
@@ -21,7 +22,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     session = flags.session(args)
-    dataset = session.registry.resolve(args.name)
+    dataset = session.registry.resolve(cached_name(session, args.name))
     if args.path:
         path = existing_path(args.path)
         changes = status.against_path(dataset, path)

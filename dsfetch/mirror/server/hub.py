@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+from pathlib import Path
 
 from aiohttp import web
 
 from dsfetch import progress
 from dsfetch.catalog.lookup.pin_index import Match
+from dsfetch.catalog.registry import HUBS_FOLDER
+from dsfetch.catalog.settings import PROJECT_FILE
 from dsfetch.errors import DsfetchError
 from dsfetch.hubs import stand_in
 from dsfetch.hubs.address import HubRefusalError
@@ -20,9 +23,12 @@ PREFIX = "/hf"
 class HubRoutes:
     def __init__(self, session: Session, *, include_gated: bool, any_repository: bool) -> None:
         may_ask = any_repository and not session.settings.offline
-        wants_newest = bool(session.settings.options.get("update"))
-        self._repositories = Repositories(session, Outlook(may_ask, wants_newest, True))
+        self._session, self._outlook = (
+            session,
+            Outlook(may_ask, wants_newest=False, trusts_bundles=True),
+        )
         self._include_gated = include_gated
+        self._stamp: list[int] | None = None
 
     async def answer(self, request: web.Request) -> web.Response | tuple[Match, dict[str, str]]:
         """A whole reply; or a file to send, and its headers."""
@@ -30,7 +36,8 @@ class HubRoutes:
         if (question := stand_in.question_in(target)) is None:
             raise web.HTTPNotFound
         try:
-            found = await asyncio.to_thread(self._repositories.find, question.address)
+            lookup = self._current().find(question.address)
+            found = lookup.result() if lookup.done() else await asyncio.wrap_future(lookup)
         except HubRefusalError as error:
             return _response(stand_in.refusal_reply(error.problem, error.message))
         except DsfetchError as error:
@@ -46,6 +53,18 @@ class HubRoutes:
         if isinstance(reply, Match):
             return reply, stand_in.file_headers(reply.file, found.address.revision)
         return _response(reply)
+
+    def _current(self) -> Repositories:
+        """So that the admin can get, add or import a repository while the server runs."""
+        session = self._session
+        places = [session.cache.home / name for name in (HUBS_FOLDER, "bundled")]
+        places.append(session.settings.project_file or Path(PROJECT_FILE))
+        stamp = [path.stat().st_mtime_ns if path.exists() else 0 for path in places]
+        if stamp != self._stamp:
+            fresh = Session(session.settings.options)
+            fresh.mirrors = session.mirrors
+            self._stamp, self._repositories = stamp, Repositories(fresh, self._outlook)
+        return self._repositories
 
 
 def _response(reply: stand_in.HubReply) -> web.Response:

@@ -48,7 +48,8 @@ def _take(session: Session, repository: Path, address: Address) -> Snapshot:
     whole = remembered(session, address)
     earlier = [entry for _, entry in entries_at(session, address)]
     files = {file.name: file for entry in reversed(earlier) for file in entry.files}
-    files = _in_tree_file(repository, address) | files
+    listed = _in_tree_file(repository, address)
+    is_part, files = not listed and all(entry.is_part for entry in earlier), listed | files
     good, damaged, unchecked = [], [], 0
     for name, path in _files_in(repository / "snapshots" / address.revision):
         try:
@@ -71,7 +72,7 @@ def _take(session: Session, repository: Path, address: Address) -> Snapshot:
         progress.warn(
             f"{repository} has no hash for {unchecked:,} files, so they are not verified."
         )
-    entry = whole or _register(session, repository, address, list(files.values()), earlier)
+    entry = whole or _register(session, repository, address, list(files.values()), earlier, is_part)
     hold(session, entry)
     taken = []
     for path, file, digest in good:
@@ -87,19 +88,18 @@ def _register(
     address: Address,
     files: list[FileSpec],
     earlier: list[Dataset],
+    is_part: bool,
 ) -> Dataset:
     """Like a bundle's entry it speaks only offline, since it may lack some of the files."""
     homepage = f"{huggingface.ORIGIN}/{address.repository.removeprefix('models/')}"
     listing = Listing(address, address.revision[:12], files, homepage)
-    entry = entry_of(
-        address, listing, "a Hugging Face cache, which may hold only some of its files"
-    )
+    entry = entry_of(address, listing, "a Hugging Face cache")
     branches = [
         str(address._replace(revision="" if name == "main" else name))
         for name, path in _files_in(repository / "refs")
         if Path(path).read_text("latin-1").strip() == address.revision
     ]
-    entry = entry._replace(addresses=(*entry.addresses, *branches))
+    entry = entry._replace(addresses=(*entry.addresses, *branches), is_part=is_part)
     had_login = (repository.parent.parent / "token").is_file() or login_headers(f"{homepage}/")
     if had_login and all(one.manual for one in earlier):  # nothing there says if it needed one
         entry = entry._replace(manual=homepage)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dsfetch import fs, progress
 from dsfetch.catalog.registry import HUBS_FOLDER, Provenance
+from dsfetch.catalog.settings import Options
+from dsfetch.digest import key_of
 from dsfetch.errors import DsfetchError, UnavailableError, UsageError
-from dsfetch.hubs.address import Address, HubRefusalError, Listing
-from dsfetch.hubs.services import entry_of, list_files
+from dsfetch.hubs.address import Address, HubRefusalError
+from dsfetch.hubs.services import entry_of, list_files, name_for, parse_address
 from dsfetch.model import Dataset, FileSpec, Route
 from dsfetch.store.locks import locked
 from dsfetch.text import nearest, plural, some, total_size
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 
 def dataset_at(session: Session, address: Address) -> Dataset:
     entry = _entry_at(session, address)
+    warn_of_part(address, [entry], len(entry.files))
     dataset = entry._replace(asked=str(address), within=address.path)
     if address.path and not dataset.select():
         names = [file.name for file in entry.files]
@@ -42,30 +45,54 @@ def entries_at(session: Session, address: Address) -> list[tuple[Provenance, Dat
 
 def remembered(session: Session, address: Address) -> Dataset | None:
     found = entries_at(session, address)
-    return next((entry for provenance, entry in found if provenance is Provenance.HUB), None)
+    return next(
+        (e for provenance, e in found if provenance is Provenance.HUB and not e.is_part), None
+    )
 
 
-def ask_and_remember(session: Session, address: Address) -> tuple[Dataset, Listing]:
-    with asking(session) as asker:
-        listing = list_files(address, asker)
-    entry = entry_of(address, listing, some(asker.hosts))
+def ask_and_remember(
+    session: Session,
+    address: Address,
+    *,
+    moves_branch: bool = True,
+    patience: Options | None = None,
+) -> tuple[Dataset, Mapping[str, Any]]:
+    """The entry, and the service's own description of it."""
+    try:
+        with asking(session, patience) as asker:
+            listing = list_files(address, asker)
+        entry, facts = entry_of(address, listing, some(asker.hosts)), listing.facts
+    except UnavailableError as error:
+        if isinstance(error, HubRefusalError) or not (shared := _from_a_mirror(session, address)):
+            raise
+        entry, facts = shared, {}
+    if not moves_branch and remembered(session, address):
+        entry = entry._replace(addresses=entry.addresses[:1])
     with suppress(OSError):  # a cache that we can only read
         entry = _remember(session, entry)
-    return entry, listing
+    return entry, facts
+
+
+def warn_of_part(address: Address, entries: Sequence[Dataset], count: int) -> None:
+    if all(entry.is_part for entry in entries):
+        progress.warn(
+            f"Only {plural(count, 'file')} of {address} can be listed here, from "
+            f"{entries[0].full_name}. Any others will seem not to exist."
+        )
 
 
 @contextmanager
-def asking(session: Session, *, retries: int | None = None) -> Iterator[WebAsker]:
+def asking(session: Session, patience: Options | None = None) -> Iterator[WebAsker]:
     from dsfetch.hubs.asking import WebAsker
     from dsfetch.transfer.protocols.web import Web
     from dsfetch.workspace.transfers import tuning_in
 
     options, mirrors = session.settings.options, session.mirrors
-    tuning = tuning_in(options if retries is None else options | {"retries": retries})
+    tuning = tuning_in(options | (patience or {}))
 
     def routes_for(url: str) -> list[Route]:
         tiers = mirrors.tiers("", FileSpec("", {}, urls=(url,)), fallback=mirrors.fallback)
-        return [route for tier in tiers for route in tier]
+        return [] if session.settings.offline else [route for tier in tiers for route in tier]
 
     with closing(Web(tuning, options.get("client"), options.get("http2", False), 1 << 16)) as web:
         yield WebAsker(web, tuning, routes_for)
@@ -73,21 +100,23 @@ def asking(session: Session, *, retries: int | None = None) -> Iterator[WebAsker
 
 def _entry_at(session: Session, address: Address) -> Dataset:
     offline, wants_news = session.settings.offline, session.settings.options.get("update")
-    if (offline or not wants_news) and (known := remembered(session, address)):
-        return known
     others = entries_at(session, address)
+    if (offline or not wants_news) and (known := remembered(session, address)):
+        bundled = (entry for provenance, entry in others if provenance is Provenance.BUNDLE)
+        if rivals := [e.full_name for e in bundled if e.addresses[0] != known.addresses[0]]:
+            progress.note(f"{address} means {known.addresses[0]}. Also here: {some(rivals)}.")
+        return known
     if offline and others:  # a project or a bundle may be a stranger's, so it does not speak online
         progress.note(f"{address} is taken from {session.registry.source(others[0][1].full_name)}.")
         return others[0][1]
     try:
-        if offline:
-            hint = "Run the command once with a network, or import a bundle of it."
-            raise UnavailableError(f"{address} is not known here, and you are offline.", hint=hint)
         entry, _ = ask_and_remember(session, address)
     except UnavailableError as error:
-        if not isinstance(error, HubRefusalError) and (shared := _from_a_mirror(session, address)):
-            return shared
-        if others and others[0][0] is not Provenance.HUB:
+        if offline:
+            hint = "Run the command once with a network, or import a bundle of it."
+            message = f"{address} is not known here, and you are offline."
+            raise UnavailableError(message, hint=hint) from None
+        if others:
             error.hint += f"\nTo use {others[0][1].full_name}, which is here, add --offline."
         raise
     size = total_size(file.size for file in entry.files)
@@ -106,9 +135,13 @@ def _from_a_mirror(session: Session, address: Address) -> Dataset | None:
         with suppress(DsfetchError):
             index = parse_index(read_url(session, mirror.url + INDEX_FILE), mirror.id)
             found: list[Dataset] = [e for e in index.entries if str(address) in e.addresses]
-            if found:  # it may have only some of the files, so it is not remembered as the whole
-                progress.note(f"The list and the pins of {address} are from {mirror.id}.")
-                return found[-1]
+            if found and (pinned := parse_address(found[-1].addresses[0])):
+                entry: Dataset = max(reversed(found), key=lambda one: not one.is_part)
+                return entry._replace(
+                    name=name_for(pinned),
+                    version=entry.version or key_of([file.pin for file in entry.files])[:12],
+                    notes=f"Its pins are from the index of {mirror.id}.",
+                )
     return None
 
 

@@ -5,19 +5,24 @@ from __future__ import annotations
 import json
 import threading
 from collections.abc import Mapping
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from dsfetch import progress
 from dsfetch.catalog.lookup.pin_index import Match
 from dsfetch.catalog.registry import Provenance
+from dsfetch.catalog.settings import Options
 from dsfetch.digest import is_hex
 from dsfetch.errors import DataError, UnavailableError
 from dsfetch.hubs import huggingface, stand_in
 from dsfetch.hubs.address import Address, HubRefusalError, Said
 from dsfetch.hubs.services import entry_of, list_files
 from dsfetch.model import Dataset, loose
-from dsfetch.workspace.hub.addresses import ask_and_remember, entries_at, remembered
+from dsfetch.workspace.hub.addresses import ask_and_remember, entries_at, remembered, warn_of_part
 from dsfetch.workspace.session import Session
+
+_BRIEFLY: Options = {"retries": 0, "timeout": 5}  # where there is an earlier answer to use
 
 
 class Repository(NamedTuple):
@@ -48,19 +53,31 @@ class Repositories:
 
     def __init__(self, session: Session, outlook: Outlook) -> None:
         self._session, self._outlook = session, outlook
-        self._known: dict[str, Repository] = {}
-        self._asking = threading.Lock()
+        self._lookups: dict[str, Future[Repository | None]] = {}
+        self._lock = threading.Lock()
 
     def forget(self) -> None:
-        self._known = {}
+        self._lookups = {}
 
-    def find(self, address: Address) -> Repository | None:
-        if (found := self._known.get(text := str(address))) is None:
-            with self._asking:
-                if found := self._known.get(text) or self._look_for(address):
-                    self._known[text] = found
-                    self._known.setdefault(str(found.address), found)
-        return found
+    def find(self, address: Address) -> Future[Repository | None]:
+        """In a thread of its own, so that a slow Hub holds up no other request and no exit."""
+        with self._lock:
+            if (lookup := self._lookups.get(str(address))) is None:
+                lookup = self._lookups[str(address)] = Future()
+                lookup.set_running_or_notify_cancel()
+                threading.Thread(target=self._settle, args=(address, lookup), daemon=True).start()
+        return lookup
+
+    def _settle(self, address: Address, lookup: Future[Repository | None]) -> None:
+        try:
+            if found := self._look_for(address):
+                self._lookups.setdefault(str(found.address), lookup)
+            else:
+                self._lookups.pop(str(address), None)
+            lookup.set_result(found)
+        except Exception as exc:
+            self._lookups.pop(str(address), None)
+            lookup.set_exception(exc)
 
     def _look_for(self, address: Address) -> Repository | None:
         outlook = self._outlook
@@ -77,23 +94,39 @@ class Repositories:
         is_settled = entries and (not outlook.wants_newest or is_hex(address.revision, "sha1"))
         if outlook.may_ask and not is_settled:
             try:
-                entry, listing = ask_and_remember(self._session, address)
-                return _repository([(Provenance.HUB, entry)], listing.facts)
+                entry, facts = self._ask(address, _BRIEFLY if entries else None)
+                return self._widened([(Provenance.HUB, entry)], facts)
             except (UnavailableError, DataError) as error:
                 if isinstance(error, HubRefusalError) or not entries:
                     raise
+                progress.note(
+                    f"The Hub does not answer, so {address} means {entries[0][1].addresses[0]}."
+                )
         if entries:
-            return _repository(entries)
+            return self._widened(entries)
         return self._recorded(address, bundles=True) if outlook.trusts_bundles else None
 
-    def _widened(self, entries: list[tuple[Provenance, Dataset]]) -> Repository:
-        """An entry may pin only some files. The others are those of the same commit."""
-        address = _pinned_address(entries[0][1])
-        whole = address and remembered(self._session, address)
-        if address and not whole and self._outlook.may_ask:
-            with suppress(UnavailableError, DataError, HubRefusalError):
-                whole, _ = ask_and_remember(self._session, address)
-        return _repository(entries + ([(Provenance.HUB, whole)] if whole else []))
+    def _widened(
+        self, entries: list[tuple[Provenance, Dataset]], facts: Mapping[str, Any] = {}
+    ) -> Repository:
+        """The first entry's commit. It may pin only some of the files; the others are added."""
+        address = _pinned_address(first := entries[0][1])
+        assert address
+        same = [pair for pair in entries if pair[1].addresses[0] == first.addresses[0]]
+        if all(entry.is_part for _, entry in same):
+            whole = remembered(self._session, address)
+            if not whole and self._outlook.may_ask:
+                with suppress(UnavailableError, DataError, HubRefusalError):
+                    whole, facts = self._ask(address, None)
+            same += [(Provenance.HUB, whole)] if whole else []
+        repository = _repository(address, same, facts)
+        warn_of_part(address, [entry for _, entry in same], len(repository.files))
+        return repository
+
+    def _ask(self, address: Address, patience: Options | None) -> tuple[Dataset, Mapping[str, Any]]:
+        """What `get` means by a branch moves only for --update."""
+        moves = self._session.settings.options.get("update", False)
+        return ask_and_remember(self._session, address, moves_branch=moves, patience=patience)
 
     def _recorded(self, address: Address, *, bundles: bool) -> Repository | None:
         asker = _RecordingAsker(self._session, bundles)
@@ -103,7 +136,7 @@ class Repositories:
             return None
         entry, source = entry_of(address, listing, "a recording"), asker.used[0]
         entry = entry._replace(manual=entry.manual or source.dataset.manual)
-        repository = _repository([(source.provenance, entry)], listing.facts)
+        repository = _repository(listing.address, [(source.provenance, entry)], listing.facts)
         for name, match in repository.files.items():
             if found := asker.match(match.file.urls[0]):  # which has its sha256
                 file = match.file._replace(hashes={**match.file.hashes, **found.file.hashes})
@@ -141,13 +174,10 @@ def _pinned_address(entry: Dataset) -> Address | None:
 
 
 def _repository(
-    entries: list[tuple[Provenance, Dataset]], facts: Mapping[str, Any] = {}
+    address: Address, entries: list[tuple[Provenance, Dataset]], facts: Mapping[str, Any]
 ) -> Repository:
-    """The first entry's commit, with the files of each entry that has that commit."""
-    (provenance, first), files = entries[0], dict[str, Match]()
+    files: dict[str, Match] = {}
     for source, entry in entries:
-        for file in entry.files if entry.addresses[0] == first.addresses[0] else ():
+        for file in entry.files:
             files.setdefault(file.name, Match(entry, file, file, source))
-    address = _pinned_address(first)
-    assert address
-    return Repository(address, files, facts, first, provenance)
+    return Repository(address, files, facts, entries[0][1], entries[0][0])

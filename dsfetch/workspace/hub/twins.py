@@ -33,6 +33,6 @@ def _urls_by_hash(session: Session, text: str) -> dict[str, tuple[str, ...]]:
 
     address = huggingface.parse(text)
     if twin := address and modelscope.parse(f"modelscope://{address.repository}"):
-        with suppress(DsfetchError), asking(session, retries=0) as asker:
+        with suppress(DsfetchError), asking(session, {"retries": 0, "timeout": 15}) as asker:
             return {file.pin.hex: file.urls[:1] for file in list_files(twin, asker).files}
     return {}
