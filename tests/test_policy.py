@@ -169,3 +169,10 @@ def test_small_files_on_long_links_use_several_mirrors():
     run = play(sites, size=1000, count=800)
 
     assert run.now < 0.6 * 800 / 8 * 0.3 and all(site.peak == 8 for site in sites)
+
+
+@pytest.mark.parametrize(("round_trip", "rate"), [(0.002, 0.3 * MB), (0.02, 0.7 * MB)])
+def test_no_second_request_follows_one_that_will_read_on(round_trip, rate):
+    site = Site(round_trip=round_trip, total_rate=rate, first_byte=0.03)
+
+    assert play(site, size=3 * MB).succeeded and site.sent <= 1.07 * 3 * MB

@@ -71,11 +71,20 @@ def may_start(download: Download, source: Source, claims: list[Claim], now: floa
         return len(own) == 1 and max(silences, default=0) >= stall
     # The next request goes out while the last bytes of the one before are still on their way.
     busy = sum(
-        stop - start > (stream.speed or 0) * host.latency
-        for start, stop, stream in claims
-        if stream.source is source
+        claim.stop - claim.start > (claim.stream.speed or 0) * host.latency
+        or _runs_on(claim, claims)
+        for claim in claims
+        if claim.stream.source is source
     )
     return busy + len(silences) < source.ramp.allowed + (max(silences, default=0) >= stall)
+
+
+def _runs_on(claim: Claim, claims: list[Claim]) -> bool:
+    """Whether its stream will read past a few bytes that are in, to more that nobody claims."""
+    download = claim.stream.download
+    stop = min(claim.stream.limit, download.end, claim.stop + download.tuning.repeat)
+    gaps = download.held.gaps(claim.stop, stop) if claim.stop < stop else []
+    return bool(gaps) and all(other.start != gaps[0][0] for other in claims)
 
 
 def best_cut(download: Download, source: Source, claims: list[Claim], now: float) -> Cut | None:
