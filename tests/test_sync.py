@@ -212,7 +212,7 @@ def test_s3_is_written_and_read_also_by_dask_with_a_worker_killed(
     assert not cli.json("mirror", "sync", bucket)["written"]
     assert from_bucket("own") == FILES and len(from_bucket("fashion-mini")) == 4
 
-    files = {f"{n}.bin": noise(600_000, n) for n in range(6)}
+    files = {f"{n}.bin": noise(1_200_000, n) for n in range(6)}  # too large to stay in memory
     register("wide", files, origin := mirror(files, rate=400_000))
     address = f"tcp://127.0.0.1:{(port := unused_port())}"
     local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
