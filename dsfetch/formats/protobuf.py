@@ -25,19 +25,24 @@ _SCHEMA = {
     "8 input_shape BlobShape*, 100 layer Layer*",
     "Layer": "1 name bytes, 2 type bytes, 3 bottom bytes*, 4 top bytes*, 8 include Rule*, "
     "106 convolution_param Convolution, 117 inner_product_param InnerProduct, "
-    "121 pooling_param Pooling, 143 input_param Input",
+    "121 pooling_param Pooling, 143 input_param Input, 104 concat_param Concat, "
+    "133 reshape_param Reshape, 135 flatten_param Flatten, 202 permute_param Permute",
     "V1Layer": "1 layer V0Layer, 2 bottom bytes*, 3 top bytes*, 4 name bytes, 5 type int32, "
     "10 convolution_param Convolution, 17 inner_product_param InnerProduct, "
-    "19 pooling_param Pooling, 32 include Rule*",
+    "19 pooling_param Pooling, 32 include Rule*, 9 concat_param Concat",
     "V0Layer": "1 name bytes, 2 type bytes, 3 num_output uint32, 7 pad uint32, "
     "8 kernelsize uint32, 9 group uint32, 10 stride uint32, 11 pool int32",
     "Convolution": "1 num_output uint32, 3 pad uint32*, 4 kernel_size uint32*, 5 group uint32, "
     "6 stride uint32*, 9 pad_h uint32, 10 pad_w uint32, 11 kernel_h uint32, 12 kernel_w uint32, "
-    "13 stride_h uint32, 14 stride_w uint32, 18 dilation uint32*",
+    "13 stride_h uint32, 14 stride_w uint32, 16 axis int32, 18 dilation uint32*",
     "Pooling": "1 pool int32, 2 kernel_size uint32*, 3 stride uint32*, 4 pad uint32*, "
     "5 kernel_h uint32, 6 kernel_w uint32, 7 stride_h uint32, 8 stride_w uint32, 9 pad_h uint32, "
     "10 pad_w uint32, 12 global_pooling int32, 13 round_mode int32",
-    "InnerProduct": "1 num_output uint32",
+    "InnerProduct": "1 num_output uint32, 5 axis int32",
+    "Concat": "1 concat_dim uint32, 2 axis int32",
+    "Flatten": "1 axis int32, 2 end_axis int32",
+    "Reshape": "1 shape BlobShape, 2 axis int32, 3 num_axes int32",
+    "Permute": "1 order uint32*",
     "Input": "1 shape BlobShape*",
     "Rule": "1 phase int32",
     "BlobShape": "1 dim int64**",

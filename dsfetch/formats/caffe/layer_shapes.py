@@ -37,6 +37,8 @@ def outputs(layer: Fields, facts: dict[str, Any], bottoms: list[Shape | None]) -
         return []
     if kind in _SAME_SHAPE:
         return [known[0]] * len(layer.get("top", []))
+    if last(last(layer, "convolution_param", {}), "axis", 1) != 1:
+        return []
     shape = _slid(known[0], facts) if facts["stride"] else _rearranged(layer, kind, known)
     return [shape] if shape and min(shape) > 0 and max(shape) < 1 << 62 else []
 

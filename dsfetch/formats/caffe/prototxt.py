@@ -13,6 +13,7 @@ from dsfetch.formats.text.lines import bad_line, read_lines
 
 Fields = dict[str, list[Any]]  # each field's values: text, numbers, or more fields
 _LARGEST = 16 << 20
+_MOST_TOKENS = 1_000_000
 _DEEPEST = 50
 _TOKEN = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|[-+.\w]+|\S""")
 _CLOSERS = {"{": "}", "<": ">"}
@@ -29,6 +30,8 @@ def parse(path: Path) -> Fields:
                 raise bad_line(path, number, "a quote is not closed")
             if found[0][0] != "#":
                 tokens.append((found[0], number))
+            if len(tokens) > _MOST_TOKENS:
+                raise DataError(f"{path} has over {_MOST_TOKENS:,} words, which is the limit.")
     parser = _TokenReader(tokens)
     try:
         return parser.message("", 0)
@@ -68,11 +71,11 @@ class _TokenReader:
         if not has_colon or not re.match(r"""[-+.\w"']""", token):
             raise ValueError(f"{name} needs a colon and a value")
         if token[0] in "\"'":
-            text = token[1:-1]
+            pieces = [token[1:-1]]
             while self._peek()[:1] in ("'", '"'):
-                text += self._take()[1:-1]
+                pieces.append(self._take()[1:-1])
             with warnings.catch_warnings(action="ignore"):
-                unescaped = codecs.decode(text.encode(), "unicode_escape")
+                unescaped = codecs.decode("".join(pieces).encode(), "unicode_escape")
             return unescaped.encode("latin-1", "replace").decode(errors="replace")
         if re.fullmatch(r"-?(0[xX][0-9a-fA-F]{1,16}|0[0-7]{0,22}|[1-9][0-9]{0,19})", token):
             return int(token, 8 if re.match(r"-?0[0-7]", token) else 0)
