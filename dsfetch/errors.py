@@ -32,6 +32,10 @@ class DsfetchError(Exception):
     def __str__(self) -> str:
         return f"{self.message}\n{self.hint}" if self.hint else self.message
 
+    def _render_traceback_(self) -> list[str]:
+        """A notebook shows this in place of a page of dsfetch's own code."""
+        return f"{type(self).__name__}: {self}".splitlines()
+
 
 class LocalError(DsfetchError):
     """This machine failed: a full disk, a permission, a missing package."""
@@ -63,7 +67,7 @@ class DataError(DsfetchError):
 
 @contextmanager
 def local_errors() -> Iterator[None]:
-    """Turn an OSError into an error with a next step. Also works as a decorator."""
+    """Turn this machine's failures into errors with a next step. Also works as a decorator."""
     try:
         yield
     except BrokenPipeError:
@@ -71,6 +75,16 @@ def local_errors() -> Iterator[None]:
     except OSError as exc:
         where = f"{exc.filename2 or exc.filename}: " if exc.filename else ""
         raise LocalError(f"{where}{exc.strerror or exc}.", hint=_hint_for(exc)) from exc
+    except MemoryError as exc:
+        hint = "Close other programs, raise the memory limit, or work on less data at a time."
+        raise LocalError("There is not enough memory for this.", hint=hint) from exc
+    except UnicodeEncodeError as exc:
+        if sys.getfilesystemencoding() == "utf-8":
+            raise
+        raise LocalError(
+            f"This locale's encoding, {sys.getfilesystemencoding()}, cannot spell {exc.object}.",
+            hint="Set PYTHONUTF8=1, or choose a UTF-8 locale, then run the same command.",
+        ) from exc
 
 
 def _hint_for(exc: OSError) -> str:

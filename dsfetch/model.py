@@ -30,6 +30,7 @@ class FileSpec(NamedTuple):
     optional: bool = False
     contents: tuple[FileSpec, ...] = ()  # what it unpacks to, where those hashes are known
     headers: tuple[tuple[str, str], ...] = ()  # of a recorded reply, for `run` to send again
+    names_encoding: str = ""  # of an archive's names, where it does not say
 
     @property
     def pin(self) -> Pin:

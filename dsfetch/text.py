@@ -7,6 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from dsfetch.errors import UsageError
 
@@ -21,6 +22,27 @@ def encoding_of(head: bytes) -> str:
     if len(head) >= 4 and head[0] and head[2] and not head[1] and not head[3]:
         return "utf-16-le"
     return "utf-8-sig"
+
+
+def likely_encoding(texts: Iterable[bytes], western: str) -> str:
+    """Guess from the bytes alone, never the locale, so that every machine reads the same."""
+    joined = b"\n".join(text for text in texts if not text.isascii())
+    for encoding in ("utf-8", "gb2312", "cp932", "gbk"):
+        with suppress(UnicodeError):
+            text = joined.decode(encoding)
+            has_kana = any("\u3041" <= letter <= "\u30ff" for letter in text)
+            # Accented Latin letters can pass for GBK, but they seldom come in runs.
+            is_dense = sum(byte > 0x7F for byte in joined) > 1.5 * (len(joined) - len(text))
+            if {"cp932": has_kana, "gbk": is_dense}.get(encoding, True):
+                return encoding
+    return western
+
+
+def is_encoding(name: str) -> bool:
+    try:
+        return bool("a".encode(name))
+    except (LookupError, ValueError):
+        return False
 
 
 def printable(text: str) -> str:

@@ -67,7 +67,7 @@ def convert(path):
 def unpacked(path):
     shutil.rmtree("out", ignore_errors=True)
     (folder := path.with_name("out")).mkdir()
-    unpack.unpack(path, "fuzzed.zip", folder, SafeNames(folder))
+    unpack.unpack([path], "fuzzed.zip", folder, SafeNames(folder))
 
 
 READERS = [

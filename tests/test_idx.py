@@ -32,6 +32,6 @@ def test_every_type_and_shape_reads_back_plain_or_compressed(tmp_path, array, pa
 def test_a_file_cut_anywhere_or_overlong_is_refused(tmp_path, pack):
     whole = pack(idx_bytes(pixels(3, 2, 2)))
 
-    for data in [*(whole[:size] for size in range(len(whole))), whole + b"extra"]:
+    for data in [*(whole[:size] for size in range(len(whole))), whole + b"\xee\xee"]:
         with pytest.raises(dsfetch.DataError, match="bad"):
             dsfetch.read_idx(write(tmp_path / "bad", data))

@@ -5,10 +5,11 @@ from __future__ import annotations
 import io
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, TYPE_CHECKING, Any, Literal
 
+from dsfetch import progress
 from dsfetch.digest import CHUNK
 from dsfetch.errors import DataError
 from dsfetch.extras import require
@@ -24,6 +25,8 @@ GZIP = 16 + zlib.MAX_WBITS  # how zlib is told to expect a gzip header
 COPY_AGAIN = "The copy or download was probably interrupted. Get the file again."
 _MOST_LAYERS = 4
 _BUFFER = 1 << 17
+_PADDING = b"\0\r\n\t "
+_LARGEST_DICTIONARY = 1600 << 20  # xz itself writes at most 1,536 MiB
 
 
 class CutOffError(DataError):
@@ -61,12 +64,12 @@ def head_of(stream: io.BufferedReader) -> bytes:
 
 def decompress(stream: IO[bytes], codec: str, label: object) -> io.BufferedReader:
     """The content of one layer. Damage surfaces as a DataError that names `label`."""
-    inner = _open_codec(stream, codec)
+    new_decompressor = _decompressor_for(codec)
 
     def chunks() -> Iterator[bytes]:
         given = 0
         try:
-            while chunk := inner.read1(_BUFFER):
+            for chunk in _each_stream(stream, new_decompressor, codec, label):
                 given += len(chunk)
                 yield chunk
         except EOFError as exc:
@@ -80,12 +83,37 @@ def decompress(stream: IO[bytes], codec: str, label: object) -> io.BufferedReade
         except DataError:
             raise
         except Exception as exc:  # each codec has its own classes, some of them OSErrors
-            if isinstance(exc, MemoryError) or getattr(exc, "errno", None):
+            if getattr(exc, "errno", None):
                 raise
+            if isinstance(exc, MemoryError) or "memory" in str(exc).lower():
+                message = f"{label}: its {codec} stream asks for too much memory."
+                raise DataError(message, hint="If you trust it, unpack it by hand.") from exc
             message = f"{label} is damaged: its {codec} stream is not valid ({exc})."
             raise DataError(message, hint="Get the file again.") from exc
 
     return buffered(chunks())
+
+
+def _each_stream(
+    stream: IO[bytes], new_decompressor: Callable[[], Any], codec: str, label: object
+) -> Iterator[bytes]:
+    """The libraries' own readers pass over a damaged second stream, or refuse a final newline."""
+    data = stream.read(_BUFFER)
+    while data:
+        decompressor = new_decompressor()
+        while not decompressor.eof:
+            if decompressor.needs_input and not data and not (data := stream.read(_BUFFER)):
+                raise EOFError
+            yield decompressor.decompress(data, _BUFFER)
+            data = b""
+        data = decompressor.unused_data.lstrip(_PADDING)
+        while len(data) < HEAD and (more := stream.read(_BUFFER)):
+            data = (data + more).lstrip(_PADDING)
+        if data and codec_of(data) != codec and data.isascii() and len(data) < _BUFFER // 2:
+            if not stream.read(1):
+                progress.warn(f"{label}: left out the text after its end: {data[:40].decode()}")
+                return
+            raise ValueError("other data follows it")
 
 
 def inflate(
@@ -99,6 +127,8 @@ def inflate(
     for data in chunks:
         while data:
             if inflater.eof:
+                if not (data := data.lstrip(_PADDING)):
+                    break
                 inflater = library.decompressobj(wbits)
             while not inflater.eof and (output := inflater.decompress(data, CHUNK)):
                 yield output
@@ -138,23 +168,35 @@ def open_content(path: StrPath) -> Iterator[io.BufferedReader]:
         yield peel(stream, path)
 
 
-def _open_codec(stream: IO[bytes], codec: str) -> Any:
+def _decompressor_for(codec: str) -> Callable[[], Any]:
     if codec == "gzip":
-        try:
-            from isal.igzip import open as open_gzip
-        except ImportError:
-            from gzip import open as open_gzip  # type: ignore[assignment,unused-ignore]
-        return open_gzip(stream, "rb")  # type: ignore[no-untyped-call,unused-ignore]
+        return _Gunzipper
     if codec == "bzip2":
         import bz2
 
-        return bz2.open(stream)
+        return bz2.BZ2Decompressor
     if codec == "xz":
         import lzma
 
-        return lzma.open(stream)
+        return lambda: lzma.LZMADecompressor(memlimit=_LARGEST_DICTIONARY)
     module = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
-    return require(module, extra="archives", purpose="Zstandard").open(stream)
+    zstd = require(module, extra="archives", purpose="Zstandard")
+    return lambda: zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: 31})
+
+
+class _Gunzipper:
+    """zlib, with the interface of the other decompressors."""
+
+    def __init__(self) -> None:
+        self._inflater = fast_zlib().decompressobj(GZIP)
+        self.eof, self.needs_input, self.unused_data = False, True, b""
+
+    def decompress(self, data: bytes, most: int) -> bytes:
+        inflater = self._inflater
+        output: bytes = inflater.decompress(inflater.unconsumed_tail + data, most)
+        self.needs_input = len(output) < most and not inflater.unconsumed_tail
+        self.eof, self.unused_data = inflater.eof, inflater.unused_data
+        return output
 
 
 class _ChunkReader(io.RawIOBase):

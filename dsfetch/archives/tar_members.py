@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from dsfetch import progress
 from dsfetch.archives.compression import COPY_AGAIN, CutOffError
-from dsfetch.archives.members import Member
+from dsfetch.archives.members import Member, is_tar
 from dsfetch.digest import CHUNK
 from dsfetch.errors import DataError
 
@@ -17,10 +18,22 @@ _BLOCK = 512
 _LARGEST_HEADER = 1 << 22
 
 
-def members(stream: io.BufferedReader, label: object) -> Iterator[Member]:
+def members(stream: io.BufferedReader, label: object, encoding: str = "") -> Iterator[Member]:
+    """Those of each tar in the stream, since people join tars with `cat`."""
     source: Any = _Forward(stream, label)
+    yield from _one_tar(source, label, encoding)
+    while source.skip_padding():
+        if is_tar(source.next_block()):
+            yield from _one_tar(source, label, encoding)
+        else:
+            source.skip_other_data()
+    if source.skipped:
+        progress.warn(f"{label}: left out {source.skipped:,} bytes that follow the tar's end.")
+
+
+def _one_tar(source: Any, label: object, encoding: str) -> Iterator[Member]:
     try:
-        archive = tarfile.TarFile(fileobj=source, encoding="utf-8")
+        archive = tarfile.TarFile(fileobj=source, encoding=encoding or "utf-8")
         while info := archive.next():
             archive.members.clear()  # type: ignore[attr-defined]
             yield _member(archive, info, source)
@@ -32,11 +45,9 @@ def members(stream: io.BufferedReader, label: object) -> Iterator[Member]:
     if source.last_block.strip(b"\0"):
         if source.ended:
             raise source.cut_off()
-        raise DataError(
-            f"{label} is damaged: there is no header at byte {source.tell() - _BLOCK:,}."
-        )
-    if not stream.seekable():
-        stream.read(CHUNK)  # past the padding, so that the compression checks its CRC
+        raise source.no_header(source.tell() - _BLOCK)
+    if not source.last_block:
+        progress.warn(f"{label} has no mark at its end, so it may be cut off between two members.")
 
 
 def _member(archive: tarfile.TarFile, info: tarfile.TarInfo, source: _Forward) -> Member:
@@ -77,15 +88,40 @@ class _Forward:
         self._label = label
         self._position = 0
         self.ended = False
+        self._ahead = b""
         self.last_block = b""
+        self.skipped = 0
 
     def cut_off(self) -> CutOffError:
         return CutOffError(f"{self._label} is cut off: its tar ends early.", hint=COPY_AGAIN)
 
+    def no_header(self, position: int) -> DataError:
+        return DataError(f"{self._label} is damaged: there is no header at byte {position:,}.")
+
+    def next_block(self) -> bytes:
+        """The block that the next read will start with."""
+        self._ahead = self._ahead or self._stream.read(_BLOCK)
+        return self._ahead
+
+    def skip_padding(self) -> bool:
+        """False at the stream's end, where a compression has checked its CRC."""
+        while (block := self.next_block()) and not block.strip(b"\0\r\n "):
+            self.read(len(block))
+        return bool(block)
+
+    def skip_other_data(self) -> None:
+        """A signature or a note may follow a tar. If members come after it, it was a member."""
+        start = self._position
+        while block := self.next_block():
+            if block[257:262] == b"ustar":
+                raise self.no_header(start)
+            self.skipped += len(self.read(len(block)))
+
     def read(self, size: int) -> bytes:
         if not 0 <= size <= _LARGEST_HEADER:
             raise tarfile.ReadError("a header is too large")
-        self.last_block = data = self._stream.read(size)
+        ahead, self._ahead = self._ahead[:size], self._ahead[size:]
+        self.last_block = data = ahead + self._stream.read(size - len(ahead))
         self._position += len(data)
         self.ended = len(data) < size
         return data

@@ -7,7 +7,7 @@ import os
 import posixpath
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from dsfetch import fs, progress
@@ -15,6 +15,7 @@ from dsfetch.archives import tar_members, zip_members
 from dsfetch.archives.compression import codec_of, decompress, head_of
 from dsfetch.archives.kinds import holds_a_tar, unpacked_name
 from dsfetch.archives.members import Member, is_tar, is_zip
+from dsfetch.archives.parts import open_joined, starts_of
 from dsfetch.errors import DataError
 from dsfetch.model import inner_path
 from dsfetch.text import human_size
@@ -29,21 +30,23 @@ def size_limit(packed: int) -> int:
     return (4 << 30) + 200 * packed
 
 
-def unpack(path: Path, name: str, folder: Path, place: Callable[[str], str]) -> dict[str, str]:
-    """Unpack the packed file called `name`. Return each file's sha256 by its path.
+def unpack(
+    paths: Sequence[Path], name: str, folder: Path, place: Callable[[str], str], encoding: str = ""
+) -> dict[str, str]:
+    """Unpack the file called `name`, whose parts are `paths`. Return each sha256 by its path.
 
-    `place` gives each member's path under `folder`.
+    `place` gives each member's path under `folder`. `encoding` is that of the members' names.
     """
-    writer = _Writer(folder, place, name, size_limit(path.stat().st_size))
-    with open(path, "rb") as stream:
+    writer = _Writer(folder, place, name, size_limit(starts_of(paths)[-1]))
+    with open_joined(paths) as stream:
         head = head_of(stream)
-        if is_zip(head):
-            writer.check_size(zip_members.declared_size(path, name))
-            return writer.write_all(zip_members.members(path, name))
+        if is_zip(head) or (len(paths) > 1 and name.lower().endswith(".zip")):
+            writer.check_size(zip_members.declared_size(paths, name))
+            return writer.write_all(zip_members.members(paths, name, encoding))
         codec = None if is_tar(head) else codec_of(head)
         content = decompress(stream, codec, name) if codec else stream
         if holds_a_tar(name, head_of(content)):
-            return writer.write_all(tar_members.members(content, name))
+            return writer.write_all(tar_members.members(content, name, encoding))
         lone = Member(unpacked_name(name), "file", 0, lambda: fs.chunks_of(content))
         return writer.write_all([lone])
 
@@ -88,6 +91,8 @@ class _Writer:
         return DataError(f"Refusing to unpack {self._archive}: {reason}.", hint=_BY_HAND)
 
     def _write(self, member: Member) -> None:
+        if member.kind == "folder" and not member.name.strip("/"):  # Dropbox lists the root
+            return
         name = _member_path(member.name)
         if name is None or (not name and member.kind != "folder"):
             raise self._refusal(f"the path {member.name!r} leaves its folder")

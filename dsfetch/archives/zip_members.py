@@ -6,30 +6,35 @@ import stat
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import IO
 
-from dsfetch.archives.compression import COPY_AGAIN, CutOffError, fast_zlib, inflate
+from dsfetch import progress
+from dsfetch.archives.compression import fast_zlib, inflate
 from dsfetch.archives.members import Member
+from dsfetch.archives.zip_directory import WRAP, open_zip
 from dsfetch.digest import CHUNK
 from dsfetch.errors import DataError
 from dsfetch.extras import require
+from dsfetch.text import likely_encoding
 
 _DEFLATE64 = 9
+_BEST_RATIO = 1032  # of deflate
 _ENCRYPTED, _UTF8 = 0x1, 0x800
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _zlib = fast_zlib()
 
 
-def members(path: Path, label: object) -> Iterator[Member]:
-    with open(path, "rb") as stream, _open(stream, label) as archive:
+def members(paths: Sequence[Path], label: object, encoding: str = "") -> Iterator[Member]:
+    """`paths` are the zip's parts. `encoding` is that of names which the zip does not mark."""
+    with open_zip(paths, label) as (archive, stream):
         infos = archive.infolist()
-        encoding = _legacy_encoding([_raw_name(i) for i in infos if not i.flag_bits & _UTF8])
+        encoding = encoding or _guess_encoding(infos, label)
         for info in infos:
-            name = _name(info, encoding)
+            name = _stated_name(info) or _raw_name(info).decode(encoding, "replace")
             chunks = partial(_chunks, archive, stream, info, f"{label} is damaged: {name}")
             mode = info.external_attr >> 16 if info.create_system == 3 else 0
             if name.endswith(("/", "\\")):
@@ -44,19 +49,9 @@ def members(path: Path, label: object) -> Iterator[Member]:
                 yield Member(name, "file", info.file_size, chunks, executable=bool(mode & 0o100))
 
 
-def declared_size(path: Path, label: object) -> int:
-    with open(path, "rb") as stream, _open(stream, label) as archive:
+def declared_size(paths: Sequence[Path], label: object) -> int:
+    with open_zip(paths, label) as (archive, _):
         return sum(info.file_size for info in archive.infolist())
-
-
-def _open(stream: IO[bytes], label: object) -> zipfile.ZipFile:
-    try:
-        return zipfile.ZipFile(stream)
-    except (zipfile.BadZipFile, ValueError, NotImplementedError, OverflowError, OSError) as exc:
-        if "not a zip file" in str(exc):
-            message = f"{label} is cut off: the zip's directory, at its end, is missing."
-            raise CutOffError(message, hint=COPY_AGAIN) from exc
-        raise DataError(f"{label} is damaged: {exc}.", hint="Get the file again.") from exc
 
 
 def _chunks(
@@ -65,10 +60,11 @@ def _chunks(
     if info.flag_bits & _ENCRYPTED:
         raise DataError(f"{info.filename} needs a password.", hint="Unpack the zip by hand.")
     size = crc = 0
+    may_wrap = info.compress_size * _BEST_RATIO >= WRAP
     try:
         for chunk in _content(archive, stream, info):
             size += len(chunk)
-            if size > info.file_size:
+            if size > info.file_size and not may_wrap:
                 break
             crc = _zlib.crc32(chunk, crc)
             yield chunk
@@ -78,7 +74,7 @@ def _chunks(
         if getattr(exc, "exit_code", None) or getattr(exc, "errno", None) not in (None, 22):
             raise
         raise DataError(f"{damaged} cannot be inflated ({exc}).") from exc
-    if (size, crc) != (info.file_size, info.CRC):
+    if (size - info.file_size) % WRAP or crc != info.CRC:
         raise DataError(f"{damaged} fails its CRC.", hint="Get the file again.")
 
 
@@ -112,10 +108,10 @@ def _stored(stream: IO[bytes], info: zipfile.ZipInfo, step: int) -> Iterator[byt
 
 
 def _raw_name(info: zipfile.ZipInfo) -> bytes:
-    return info.orig_filename.encode("cp437")
+    return info.orig_filename.encode("cp437", "replace")
 
 
-def _name(info: zipfile.ZipInfo, encoding: str) -> str:
+def _stated_name(info: zipfile.ZipInfo) -> str | None:
     if info.flag_bits & _UTF8 or info.orig_filename.isascii():
         return info.orig_filename
     extra = info.extra
@@ -124,18 +120,15 @@ def _name(info: zipfile.ZipInfo, encoding: str) -> str:
         if tag == 0x7075 and extra[5:9] == struct.pack("<I", zlib.crc32(_raw_name(info))):
             return extra[9 : 4 + size].decode(errors="replace")
         extra = extra[4 + size :]
-    return _raw_name(info).decode(encoding)
+    return None
 
 
-def _legacy_encoding(names: list[bytes]) -> str:
-    """Guess from the names alone, never the locale, so every machine unpacks to the same paths."""
-    joined = b"\n".join(name for name in names if not name.isascii())
-    for encoding in ("utf-8", "gb2312", "cp932", "gbk"):
-        with suppress(UnicodeError):
-            text = joined.decode(encoding)
-            has_kana = any("\u3041" <= letter <= "\u30ff" for letter in text)
-            # Accented Latin letters can pass for GBK, but they seldom come in runs.
-            is_dense = sum(byte > 0x7F for byte in joined) > 1.5 * (len(joined) - len(text))
-            if {"cp932": has_kana, "gbk": is_dense}.get(encoding, True):
-                return encoding
-    return "cp437"
+def _guess_encoding(infos: list[zipfile.ZipInfo], label: object) -> str:
+    names = [_raw_name(info) for info in infos if _stated_name(info) is None]
+    if (encoding := likely_encoding(names, "cp437")) != "utf-8":
+        progress.warn(
+            f"{label} does not say how its names are encoded. They are read as {encoding}: "
+            f"{names[0].decode(encoding)}\nIf that is wrong, give the file a `names_encoding` in "
+            "its entry."
+        )
+    return encoding

@@ -113,7 +113,9 @@ def dump_entry(dataset: Dataset) -> dict[str, Any]:
 def has_later_keys(dataset: Dataset) -> bool:
     """Whether the first release would refuse its table."""
     files = dataset.files
-    return bool(dataset.addresses) or any(f.headers or f.hashes.keys() - HEX_LENGTHS for f in files)
+    return bool(dataset.addresses) or any(
+        f.headers or f.names_encoding or f.hashes.keys() - HEX_LENGTHS for f in files
+    )
 
 
 def _dump_variant(variant: Variant) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from dsfetch.catalog.tables import Table
 from dsfetch.digest import ALGORITHMS, FIRST_DOWNLOAD, digest_of, is_hex
 from dsfetch.model import FileSpec, inner_path
-from dsfetch.text import without_login
+from dsfetch.text import is_encoding, without_login
 
 _PIN_KEYS = ("name", "size", *ALGORITHMS)
 _FILE_KEYS = ("urls", "unpack", "subfolder", "splits", "variants", "optional", "contents")
@@ -18,7 +18,7 @@ REPLAYED_HEADERS = ("content-disposition", "content-encoding", "content-type", "
 
 
 def parse_file(table: Table, variants: Iterable[str]) -> FileSpec:
-    table.allow(*_PIN_KEYS, *_FILE_KEYS, "headers", FIRST_DOWNLOAD)
+    table.allow(*_PIN_KEYS, *_FILE_KEYS, "headers", "names_encoding", FIRST_DOWNLOAD)
     subfolder = table.text("subfolder")
     for inner in (contents := table.tables("contents")):
         inner.allow(*_PIN_KEYS)
@@ -31,7 +31,14 @@ def parse_file(table: Table, variants: Iterable[str]) -> FileSpec:
         optional=table.get("optional", bool, False),
         contents=tuple(map(_parse_pin, contents)),
         headers=_parse_headers(table.table("headers")) if "headers" in table.values else (),
+        names_encoding=checked_encoding(table, "names_encoding"),
     )
+
+
+def checked_encoding(table: Table, key: str) -> str:
+    if (name := table.text(key)) and not is_encoding(name):
+        raise table.error(key, f"is {name!r}, which is no encoding", 'Use one such as "gbk".')
+    return name
 
 
 def _parse_headers(table: Table) -> tuple[tuple[str, str], ...]:
@@ -120,5 +127,6 @@ def dump_file(file: FileSpec) -> dict[str, Any]:
         "urls": [without_login(url) for url in file.urls],
         "contents": [dump_file(inner) for inner in file.contents],
         "headers": dict(file.headers),
+        "names_encoding": file.names_encoding,
     }
     return table | {key: value for key, value in rest.items() if value}

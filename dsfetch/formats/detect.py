@@ -10,6 +10,7 @@ from typing import Literal
 from dsfetch import fs
 from dsfetch.archives.compression import HEAD, Codec, codec_of, head_of, open_content
 from dsfetch.archives.members import is_tar, is_zip
+from dsfetch.archives.parts import parts_beside
 from dsfetch.errors import DataError, LocalError, UsageError
 from dsfetch.formats import not_data
 from dsfetch.formats.arrays import idx, npy
@@ -25,7 +26,7 @@ FormatName = Literal[
     not_data.WrongKind,
     "idx", "npy", "npz", "ctf", "cntk_legacy", "csv", "tfrecord", "tfrecord_index", "lmdb",
     "images", "cityscapes", "prototxt", "caffemodel", "binaryproto", "tar", "zip", "text",
-    "folder", "unknown",
+    "part", "folder", "unknown",
 ]  # fmt: skip
 
 
@@ -33,6 +34,8 @@ def detect(path: Path) -> FormatName:
     """The order of the rules matters: a plain TFRecord file can start like a gzip file."""
     if path.is_dir():
         return _folder(path)
+    if len(parts_beside(path)) > 1:
+        return "part"
     with open(path, "rb") as stream:
         raw = stream.read(HEAD)
     is_named_tfrecord = "tfrecord" in path.name.lower()

@@ -66,6 +66,7 @@ FORMATS: dict[FormatName, Format] = {
     "binaryproto": Format(binary.inspect_blob),
     "tar": Format(archive_check.inspect_tar),
     "zip": Format(archive_check.inspect_zip),
+    "part": Format(archive_check.inspect_part),
     "png": _PICTURE,
     "jpeg": _PICTURE,
     "webp": _PICTURE,

@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 
 from dsfetch.archives.compression import COPY_AGAIN, CutOffError
 from dsfetch.errors import DataError
+from dsfetch.text import human_size
 
 Array = NDArray[Any]
 _BATCH_BYTES = 1 << 19
+_LARGEST_ITEM = 1 << 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +89,9 @@ def read_batches(
 ) -> Iterator[Array]:
     """Rows that lie back to back in a stream, in the machine's byte order."""
     item_size = math.prod(shape) * dtype.itemsize
+    if item_size > _LARGEST_ITEM:
+        message = f"{label} has items of {human_size(item_size)}; the limit is 1 GiB."
+        raise DataError(message, hint="Its header may be damaged. If not, save smaller items.")
     step = batch_size(shape, dtype) if item_size else max(count, 1)
     for start in range(0, count, step):
         wanted = min(step, count - start)

@@ -34,5 +34,8 @@ def variants_of(entry: Dataset) -> list[Dataset]:
     return [entry.choose(variant) for variant in entry.variants] or [entry]
 
 
-def _pins(files: Iterable[FileSpec]) -> list[tuple[str, str, bool, str]]:
-    return sorted((file.name, str(file.pin), file.unpack, file.subfolder) for file in files)
+def _pins(files: Iterable[FileSpec]) -> list[tuple[str | bool, ...]]:
+    return sorted(
+        (f.name, str(f.pin), f.unpack, f.subfolder, *filter(None, [f.names_encoding]))
+        for f in files
+    )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import posixpath
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -49,6 +50,7 @@ def ensure_folder(session: Session, dataset: Dataset, files: Sequence[FileSpec])
         if not (is_full and leftovers.reclaim(session.cache, stored, is_urgent=True)):
             raise
         _fill(session, tree, dataset, files)
+    _say_what_stays_packed(tree, files)
     return tree.path
 
 
@@ -66,17 +68,17 @@ def _fill(session: Session, tree: Tree, dataset: Dataset, files: Sequence[FileSp
     from dsfetch.store import changes
 
     notes = progress.FirstFew(progress.note)
+    archives = _archives_in_parts(dataset)
     # A blob can prove damaged, or be removed by another process, between the two steps.
     for _ in range(3):
-        files = _missing(tree, files)
+        files = _with_other_parts(_missing(tree, files), archives)
         ensure_blobs(session, dataset, files)
         hold(session, dataset)
         with locked(session.cache, tree.name, f"unpacking {dataset.name}"):
-            files = _missing(tree, files)
+            files = _with_other_parts(_missing(tree, files), archives)
             changes.before_restoring(tree, {file.name for file in files})
             names = _names_for(session, dataset)
-            files = _add_small(session, tree, dataset, files, names)
-            files = [file for file in files if not _add(session, tree, dataset, file, names, notes)]
+            files = _add_all(session, tree, dataset, files, archives, names, notes)
             names.report(dataset.label)
         if not files:
             return
@@ -121,6 +123,45 @@ def _missing(tree: Tree, files: Sequence[FileSpec]) -> list[FileSpec]:
     return [file for file in files if file.name in names]
 
 
+def _archives_in_parts(dataset: Dataset) -> dict[str, list[FileSpec]]:
+    from dsfetch.archives.parts import parts_by_archive
+
+    files = {file.name: file for file in dataset.files if file.unpack}
+    found = parts_by_archive(files).items()
+    return {whole: [files[name] for name in names] for whole, names in found if names[1:]}
+
+
+def _with_other_parts(files: list[FileSpec], archives: dict[str, list[FileSpec]]) -> list[FileSpec]:
+    """One part of an archive is of no use without the others."""
+    wanted = {file.name: file for file in files}
+    for parts in archives.values():
+        if any(part.name in wanted for part in parts):
+            wanted |= {part.name: part for part in parts}
+    return list(wanted.values())
+
+
+def _add_all(
+    session: Session,
+    tree: Tree,
+    dataset: Dataset,
+    files: list[FileSpec],
+    archives: dict[str, list[FileSpec]],
+    names: SafeNames,
+    notes: progress.FirstFew,
+) -> list[FileSpec]:
+    """Returns the files that could not be added, because their blobs have gone."""
+    wanted = {whole: parts for whole, parts in archives.items() if parts[0] in files}
+    in_parts = {part.name for parts in wanted.values() for part in parts}
+    others = _add_small(session, tree, dataset, [f for f in files if f.name not in in_parts], names)
+    wanted |= {file.name: [file] for file in others}
+    return [
+        part
+        for whole, parts in wanted.items()
+        if not _add(session, tree, dataset, whole, parts, names, notes)
+        for part in parts
+    ]
+
+
 def _add_small(
     session: Session, tree: Tree, dataset: Dataset, files: list[FileSpec], names: SafeNames
 ) -> list[FileSpec]:
@@ -159,49 +200,52 @@ def _add(
     session: Session,
     tree: Tree,
     dataset: Dataset,
-    file: FileSpec,
+    whole: str,
+    parts: list[FileSpec],
     names: SafeNames,
     notes: progress.FirstFew,
 ) -> bool:
-    held = held_for_use(session, file, rehash=True)
-    if held is None:
+    """Add one file, which is called `whole` and may be in several parts."""
+    held = [found for part in parts if (found := held_for_use(session, part, rehash=True))]
+    if len(held) < len(parts):
         return False
-    with session.cache.scratch() as scratch:
-        (built := scratch / "tree").mkdir()
-        try:
-            hashes = _unpack(session, file, held, built, names, notes)
-        except FileNotFoundError:
-            if all(blob.path.exists() for _, blob in held.pieces):
-                raise
-            return False
-        sources = [blob.sha256 for _, blob in held.pieces]
-        tree.add({file.name: Part(hashes, sources)}, built, dataset.keep_first)
-    return True
+    file, blobs = parts[0], [blob for one in held for _, blob in one.pieces]
 
-
-def _unpack(
-    session: Session,
-    file: FileSpec,
-    held: Held,
-    built: Path,
-    names: SafeNames,
-    notes: progress.FirstFew,
-) -> dict[str, str]:
     def place(name: str) -> str:
         return names(f"{file.subfolder}/{name}".strip("/"))
 
-    if not held.content_only:
-        with open(path := held.pieces[0][1].path, "rb") as stream:
-            is_packed = _is_packed(file, stream.read(512))
-        if is_packed:
-            from dsfetch.archives.unpack import unpack
+    with session.cache.scratch() as scratch:
+        (built := scratch / "tree").mkdir()
+        try:
+            with open(blobs[0].path, "rb") as stream:
+                head = stream.read(512)
+            if parts[1:] or (_is_packed(file, head) and not held[0].content_only):
+                from dsfetch.archives.unpack import unpack
 
-            hashes = unpack(path, file.name, built, place)
-            notes.say(f"Unpacked {file.name}.")
-            return hashes
-    for piece, blob in held.pieces:
-        _copy(session, blob, Path(long_path(built / place(piece.name))), may_link=bool(file.urls))
-    return {place(piece.name): blob.sha256 for piece, blob in held.pieces}
+                hashes = unpack([b.path for b in blobs], whole, built, place, file.names_encoding)
+                notes.say(f"Unpacked {whole}.")
+            else:
+                hashes = {place(piece.name): blob.sha256 for piece, blob in held[0].pieces}
+                for piece, blob in held[0].pieces:
+                    target = Path(long_path(built / place(piece.name)))
+                    _copy(session, blob, target, may_link=bool(file.urls))
+        except FileNotFoundError:
+            if all(blob.path.exists() for blob in blobs):
+                raise
+            return False
+        added = {file.name: Part(hashes, [blob.sha256 for blob in blobs])}
+        tree.add(added | {part.name: Part({}) for part in parts[1:]}, built, dataset.keep_first)
+    return True
+
+
+def _say_what_stays_packed(tree: Tree, files: Sequence[FileSpec]) -> None:
+    from dsfetch.formats import foreign
+
+    for file in files:
+        if file.unpack and re.search(r"(?i)\.(7z|rar|lz4|z)(\.0*1)?$", file.name):
+            with suppress(OSError), open(tree.path / file.subfolder / file.name, "rb") as stream:
+                if kind := foreign.by_content(stream.read(512)):
+                    progress.warn(f"{file.name} is {kind.what}, and stays packed. {kind.hint}")
 
 
 def _copy(session: Session, blob: Blob, target: Path, *, may_link: bool) -> None:

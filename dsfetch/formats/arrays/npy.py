@@ -42,14 +42,14 @@ def open_arrays(path: Path) -> dict[str, Items]:
     def opener(name: str) -> Callable[[], AbstractContextManager[io.BufferedReader]]:
         @contextmanager
         def open_member() -> Iterator[io.BufferedReader]:
-            for member in zip_members.members(path, path):
+            for member in zip_members.members([path], path):
                 if member.name == name:
                     yield member.open()
                     return
 
         return open_member
 
-    names = [member.name for member in zip_members.members(path, path) if member.kind == "file"]
+    names = [member.name for member in zip_members.members([path], path) if member.kind == "file"]
     return {name.removesuffix(".npy"): _open(opener(name), f"{path}:{name}") for name in names}
 
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from dsfetch import fs, progress
+from dsfetch.archives.parts import parts_beside
 from dsfetch.catalog.index import INDEX_FILE, Index, is_index, parse_index
 from dsfetch.errors import DataError, local_errors
 from dsfetch.fs import StrPath
@@ -71,6 +73,8 @@ def import_paths(session: Session, names: list[str]) -> ImportReport:
                     _import_folder(session, recogniser, path)
                 elif bundles.is_bundle(str(path)):
                     _import_bundle(session, recogniser, str(path))
+                elif len(parts := parts_beside(path)) > 1:
+                    _import_parts(recogniser, path, parts)
                 elif not recogniser.take_in(str(path), thorough=True):
                     raise recogniser.why_not(str(path))
         except DataError as exc:
@@ -96,6 +100,18 @@ def missing_files(session: Session, entry: Dataset, names: set[str]) -> dict[str
             wanted = [file for file in dataset.files if not file.optional or file.name in mine]
             missing[dataset.label] = [file.name for file in wanted if not levels[file.name]]
     return missing
+
+
+def _import_parts(recogniser: Recogniser, path: Path, parts: list[Path]) -> None:
+    """A part may be pinned itself. If not, the archive that it belongs to may be."""
+    with suppress(DataError):
+        if recogniser.take_in(str(path), thorough=True):
+            return
+    if not recogniser.take_in_joined(parts):
+        raise DataError(
+            f"{path} is a part of an archive that holds no file of any registered dataset.",
+            hint="Check that no part is missing. If it is your own data: dsfetch add NAME PARTS...",
+        )
 
 
 def _adopt(session: Session, recogniser: Recogniser, index: Index) -> None:
@@ -155,6 +171,8 @@ def _import_folder(session: Session, recogniser: Recogniser, folder: Path) -> No
                     found = True
                 elif session.pins.same_name(entry.name):
                     raise recogniser.why_not(entry.path)
+                elif entry.name.lower().endswith((".7z", ".rar")):
+                    damage.append(str(recogniser.why_not(entry.path)))
             except DataError as exc:
                 # A broken file that has nothing to do with us is not our business.
                 if session.pins.same_name(entry.name):

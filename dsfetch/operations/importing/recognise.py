@@ -22,12 +22,13 @@ from dsfetch.archives.compression import (
 )
 from dsfetch.archives.kinds import unpacked_name
 from dsfetch.archives.members import Member, is_tar, is_zip
+from dsfetch.archives.parts import open_joined, starts_of
 from dsfetch.archives.unpack import size_limit
 from dsfetch.catalog.lookup.pin_index import Match
 from dsfetch.catalog.registry import MORE
 from dsfetch.digest import Digest, Hasher, digest_file
 from dsfetch.errors import DataError
-from dsfetch.formats import not_data
+from dsfetch.formats import foreign, not_data
 from dsfetch.formats.arrays import idx
 from dsfetch.model import Dataset
 from dsfetch.workspace.cache_keys import variants_of
@@ -55,6 +56,7 @@ class Recogniser:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._budget = 0
+        self._joined: dict[Path, bool] = {}
         self._held: set[str] = set()
         self.finds: list[Find] = []
 
@@ -63,6 +65,20 @@ class Recogniser:
         before = len(self.finds)
         self._take_in(Candidate(path, path, os.path.basename(path), thorough))
         return len(self.finds) > before
+
+    def take_in_joined(self, parts: list[Path]) -> bool:
+        """The same for an archive in parts. It is read once, however many of them are given."""
+        if parts[0] not in self._joined:
+            before = len(self.finds)
+            whole = Candidate("", str(parts[0]), parts[0].stem, thorough=True)
+            self._budget = size_limit(starts_of(parts)[-1])
+            with open_joined(parts) as stream:
+                if parts[-1].suffix.lower() == ".zip":
+                    self._search(whole, zip_members.members(parts, parts[-1], "cp437"))
+                else:
+                    self._spool(whole, stream)
+            self._joined[parts[0]] = len(self.finds) > before
+        return self._joined[parts[0]]
 
     def hold(self, entry: Dataset) -> None:
         if entry.full_name not in self._held:
@@ -96,6 +112,8 @@ class Recogniser:
             head = stream.read(HEAD)
         if wrong := not_data.identify(head):
             return wrong.error(path)
+        if (other := foreign.by_content(head)) and other.is_archive:
+            return other.error(path)
         same_name = self._session.pins.same_name(name)
         sizes = [match.piece.size or 0 for match in same_name]
         if (
@@ -137,7 +155,7 @@ class Recogniser:
         if file.depth >= _MOST_LAYERS:
             return
         if is_zip(head):
-            self._search(file, zip_members.members(Path(file.path), file.label))
+            self._search(file, zip_members.members([Path(file.path)], file.label, "cp437"))
         elif is_tar(head):
             with open(file.path, "rb") as stream:
                 self._search(file, tar_members.members(stream, file.label))
