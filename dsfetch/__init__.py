@@ -12,7 +12,9 @@ from dsfetch.version import __version__
 
 # Each is imported on first use, so a warm `load` pays for no HTTP or archive code.
 _HOMES = {
+    "PhotoSplit": "operations.loaded.photos",
     "Split": "operations.split",
+    "TableSplit": "operations.loaded.table",
     "add": "operations.add",
     "convert": "operations.convert",
     "datasets": "operations.list",
@@ -38,7 +40,9 @@ __all__ = [
     "DataError",
     "DsfetchError",
     "LocalError",
+    "PhotoSplit",
     "Split",
+    "TableSplit",
     "UnavailableError",
     "UsageError",
     "__version__",
@@ -81,6 +85,8 @@ if TYPE_CHECKING:
     from dsfetch.operations.inspect import inspect
     from dsfetch.operations.list import datasets
     from dsfetch.operations.load import load
+    from dsfetch.operations.loaded.photos import PhotoSplit
+    from dsfetch.operations.loaded.table import TableSplit
     from dsfetch.operations.repair import repair
     from dsfetch.operations.split import Split
     from dsfetch.operations.verify import verify

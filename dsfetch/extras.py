@@ -15,11 +15,12 @@ PACKAGES = {
     "archives": "inflate64" if sys.version_info >= (3, 14) else "backports.zstd inflate64",
     "dask": "distributed",
     "http2": "httpx h2 socksio",
-    "images": "pillow",
-    "records": "pillow google-crc32c lmdb",
+    "images": "pillow tifffile",
+    "pandas": "pyarrow pandas",
+    "records": "pillow tifffile google-crc32c lmdb",
     "s3": "fsspec s3fs",
     "serve": "aiohttp",
-    "svhn": "scipy",
+    "tables": "pyarrow",
 }
 
 

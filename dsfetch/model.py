@@ -115,6 +115,7 @@ class Dataset(NamedTuple):
             variant=name,
             files=tuple(file for file in self.files if not file.variants or name in file.variants),
             classes=self.classes if chosen.classes is None else chosen.classes,
+            splits=tuple(dict.fromkeys((*self.splits, *chosen.read.get("splits", ())))),
             read={**self.read, **chosen.read},
         )
 

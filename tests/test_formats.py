@@ -1,6 +1,5 @@
 """Round trips, and the readers' corners."""
 
-import io
 import pickle
 import subprocess
 import sys
@@ -13,7 +12,7 @@ from PIL import Image
 import dsfetch
 from dsfetch.formats.dispatch import WRITERS
 from dsfetch.formats.protobuf import message_class
-from support.files import contents, cut, pixels, write, zip_bytes
+from support.files import contents, cut, encoded, pixels, write, zip_bytes
 from support.published import pose_as
 
 
@@ -98,11 +97,6 @@ def test_a_short_cntk_image_is_refused_by_its_own_line(tmp_path, rest):
 
     with pytest.raises(dsfetch.DataError, match="line 3: it has 3 values"):
         dsfetch.convert(write(tmp_path / "a", text), to="npy", out="o")
-
-
-def encoded(array, format="PNG"):
-    Image.fromarray(array).save(buffer := io.BytesIO(), format)
-    return buffer.getvalue()
 
 
 def database(path, *values):
@@ -254,6 +248,8 @@ def test_nothing_in_a_folder_is_left_out_or_joined_silently(cli, tmp_path):
     assert "Joining train.csv, train.tfrecord" in said and "test.tfrecord is a Git LFS" in said
     cli("inspect", "data", exit=4)
     write(tmp_path / "data/figures/a.png", encoded(pixels(4, 4)))
+    assert "figures/a.png" in cli("convert", "./data", "--to", "npy", "--out", "q").err
+    write(tmp_path / "data/cats/b.png", encoded(pixels(4, 4)))
     assert "both pictures and" in cli("convert", "./data", "--to", "npy", "--out", "p", exit=2).err
 
 

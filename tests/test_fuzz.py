@@ -9,9 +9,12 @@ import struct
 import tracemalloc
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.io import savemat
 
 import dsfetch
 from dsfetch.archives import unpack
@@ -19,11 +22,13 @@ from dsfetch.archives.safe_names import SafeNames
 from dsfetch.catalog.checksums import read_checksums
 from dsfetch.catalog.index import Index, parse_index
 from dsfetch.formats import sources
-from dsfetch.formats.arrays import safe_pickle
-from dsfetch.formats.lmdb import lmdb_file
-from dsfetch.formats.samples import ReadOptions
+from dsfetch.formats.arrays import published, safe_pickle
+from dsfetch.formats.options import ReadOptions
+from dsfetch.formats.samples import Samples, gather
+from dsfetch.formats.tables.rows import Rows
 from dsfetch.formats.tfrecord import framing
-from support.files import idx_bytes, pixels, tar_bytes, write, zip_bytes
+from support.files import encoded, idx_bytes, pixels, tar_bytes, write, write_all, zip_bytes
+from support.published import saved
 
 NET = b"""input: "d" input_dim: 1 input_dim: 3 input_dim: 9 input_dim: 9
 layer { type: "Convolution" bottom: "d" top: "c" convolution_param {num_output: 2 kernel_size: 3} }
@@ -41,9 +46,27 @@ TEXT_SEEDS = {
     "checksums": b"0" * 64 + b"  a\nMD5 (b) = " + b"0" * 32 + b"\n",
     "index": Index().to_json(),
 }
-WRITTEN = ("idx", "npy", "npz", "cntk", "cntk-legacy", "csv", "tfrecord", "lmdb")
+MAT = {"X": pixels(2, 2, 3, 2), "y": [[1], [2]], "note": "text"}
+NESTED = pa.table({"n": [1, None], "tags": [["a"], []], "kind": pa.array("xx").dictionary_encode()})
+# These have their own readers, and are not given to the others.
+EVERYDAY_SEEDS = {
+    "a.csv": 'Title\nid;name;x\n1;"a;""b\n";1,5\n2;é;\n'.encode(),
+    "a.tsv": "n\ttext\n1\ta\n".encode("utf-16"),
+    "a.jsonl": b'{"a": 1, "b": {"c": ["2024-01-02"]}}\n{"a": 2.5, "d": null}\n',
+    "a.json": b'{"rows": [{"a": "x"}, {"a": "\\u00e9"}]}',
+    "a.parquet": saved(lambda file: pq.write_table(NESTED, file)),
+    "a.mat": saved(lambda file: savemat(file, MAT)),
+    "packed.mat": saved(lambda file: savemat(file, MAT, do_compression=True)),
+    "a.libsvm": b"1 1:0.5 256:-1\n10 2:1e-3\n",
+    "labels.csv": b"file,label,split\nimages/a.png,cat,train\nb,dog,test\n",
+    **{
+        f"images/a.{kind}": encoded(pixels(3, 3, 3), kind.upper())
+        for kind in ("png", "jpeg", "tiff", "gif", "bmp", "webp")
+    },
+}
+WRITTEN = ("idx", "npy", "npz", "cntk", "cntk-legacy", "csv", "tfrecord", "lmdb", "parquet")
 PIECES = st.binary(max_size=3) | st.sampled_from(
-    [b"\xff" * 8, bytes(4), b"9" * 12, b"{", b"|", b"\n", b"-"]
+    [b"\xff" * 8, bytes(4), b"9" * 12, b"{", b"|", b"\n", b"-", b'"', b","]
 )
 EDITS = st.lists(
     st.tuples(st.floats(0, 1), st.integers(0, 4) | st.just(9999), PIECES), min_size=1, max_size=3
@@ -61,7 +84,12 @@ def seed(request, tmp_path):
 
 def convert(path):
     for source in sources.find([path], ReadOptions()).values():
-        list(sources.as_items(source, path).read())
+        if isinstance(source, Rows):
+            source.feed(lambda batches: [batch.to_pylist() for batch in batches])
+        else:
+            list(
+                (gather(source.read(), (), path) if isinstance(source, Samples) else source).read()
+            )
 
 
 def unpacked(path):
@@ -76,7 +104,7 @@ READERS = [
     lambda path: list(dsfetch.read_tfrecord(path)),
     lambda path: parse_index(path.read_bytes(), "fuzzed"),
     *(convert, unpacked, dsfetch.read_idx, dsfetch.read_caffe_net, dsfetch.read_caffe_blob),
-    *(safe_pickle.load_dict, read_checksums, lmdb_file.check),
+    *(safe_pickle.load_dict, read_checksums),
 ]
 
 
@@ -91,16 +119,37 @@ def check(path, readers=READERS):
             tracemalloc.stop()
 
 
+def damaged(seed, edits):
+    """LMDB's pages are mostly empty and have fixed places, so there the bytes in use change."""
+    data = bytearray(seed)
+    in_use = np.flatnonzero(np.frombuffer(seed, np.uint8)) if len(seed) > 8192 else None
+    for where, removed, inserted in edits:
+        if in_use is None:
+            at = int(where * len(data))
+        else:
+            at, removed = in_use[int(where * (len(in_use) - 1))], len(inserted)
+        data[at : at + removed] = inserted
+    return bytes(data)
+
+
 @pytest.mark.parametrize("seed", [*TEXT_SEEDS, *WRITTEN], indirect=True)
 @given(edits=EDITS)
 def test_a_damaged_file_gives_a_result_or_a_clear_error(tmp_path, seed, edits):
-    data = bytearray(seed)
-    is_lmdb = lmdb_file.matches(seed)  # only its header is parsed here; the rest is the library's
-    for where, removed, inserted in edits:
-        at = int(where * (160 if is_lmdb else len(data)))
-        data[at : at + removed] = inserted
+    check(write(tmp_path / "fuzzed", damaged(seed, edits)))
 
-    check(write(tmp_path / "fuzzed", bytes(data)), [lmdb_file.check] if is_lmdb else READERS)
+
+@pytest.mark.filterwarnings("ignore::UserWarning:PIL")
+@pytest.mark.parametrize("name", EVERYDAY_SEEDS)
+@given(edits=EDITS)
+def test_a_damaged_table_or_picture(tmp_path, name, edits):
+    picture = EVERYDAY_SEEDS["images/a.png"]
+    folder = write_all(tmp_path / "in", {"images/a.png": picture, "images/b.png": picture})
+    path = write(folder / name, damaged(EVERYDAY_SEEDS[name], edits))
+    files = published.SplitFiles([path], None, {})
+    own = {".mat": published.read_svhn, ".libsvm": published.read_usps}.get(path.suffix)
+
+    check(folder if name.startswith(("images", "labels")) else path, [convert, dsfetch.inspect])
+    check(files, [own] if own else [])
 
 
 @given(payload=st.binary(max_size=40), at=st.integers(0, 150))

@@ -77,7 +77,7 @@ def test_modes_follow_the_umask(cli, cache, umask):
 
 def test_one_flipped_bit_anywhere_fails_verify_and_repair_mends_it(warm):
     paths = data_files(warm)
-    assert len(paths) == 12
+    assert len(paths) == 14
     for path in paths:
         right = path.read_bytes()
         flip_bit(path)

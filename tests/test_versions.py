@@ -162,6 +162,7 @@ ODD_FILES = st.builds(
     variants=st.just(()),
     optional=st.just(False),
     contents=st.just(()),
+    names_encoding=st.sampled_from(["", "gbk"]),
     headers=st.sampled_from([(), (("content-type", 'text/csv; a="b"'),)]),
 )
 

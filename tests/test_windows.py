@@ -26,7 +26,7 @@ def test_a_clock_that_ticks_slowly_does_no_harm(publish):
 
     Command([sys.executable])("-c", code, env={"GUARD_COARSE_CLOCK": 1})
 
-    assert len(files_in("c11/arrays")) == 2
+    assert len(files_in("c11/arrays")) == 3
 
 
 def test_when_the_systems_certificates_cannot_be_loaded_certifis_are_used(cli, mirror, ca):

@@ -5,19 +5,32 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from dsfetch.catalog.file_spec import checked_path, dump_file, parse_file
+from dsfetch.catalog.file_spec import checked_encoding, checked_path, dump_file, parse_file
 from dsfetch.catalog.tables import Table
 from dsfetch.digest import HEX_LENGTHS
 from dsfetch.model import Dataset, FileSpec, Variant, is_dataset_name, is_version
 
 _TEXTS = ("description", "homepage", "licence", "citation", "notes", "manual")
 _LISTS = ("addresses", "splits", "classes", "keep_first")
-_READ_OPTIONS = {
-    "reader": str,
-    "label_key": str,
-    "label_column": int,
-    "label_offset": int,
-    "transpose": bool,
+ARRAY_READERS = ("idx", "npz", "cifar-python", "cifar-binary", "stl10", "svhn", "usps")
+_FIRST_READ_KEYS = {
+    "reader",
+    "label_key",
+    "label_column",
+    "label_offset",
+    "transpose",
+    "splits",
+    "images",
+    "labels",
+}
+_READ_KEYS: dict[str, type] = {
+    **dict.fromkeys(("reader", "default_split", "label_key", "root", "unpack", "folder"), str),
+    **dict.fromkeys(("class_folder", "path", "filter", "filter_value", "label"), str),
+    **dict.fromkeys(("label_suffix", "separator", "encoding"), str),
+    **dict.fromkeys(("label_column", "label_offset", "count", "skip_lines", "class_depth"), int),
+    **dict.fromkeys(("transpose", "quoted", "strip", "grey"), bool),
+    **dict.fromkeys(("files", "list", "exclude", "exclude_lists", "columns", "select"), list),
+    **dict.fromkeys(("text", "no_label"), list),
 }
 NAME_RULE = "Use up to 64 letters, digits, `-`, `_` and `.`."
 
@@ -75,17 +88,25 @@ def _parse_variant(table: Table) -> Variant:
 
 
 def _parse_read(table: Table) -> dict[str, Any]:
-    table.allow(*_READ_OPTIONS, "splits")
-    for key, kind in _READ_OPTIONS.items():
-        table.get(key, kind, kind())
+    _check_read_keys(table, "splits")
     for _, split in table.named_tables("splits"):
-        split.allow("images", "labels")
-        if not split.texts("images"):
+        _check_read_keys(split, "images", "labels")
+        if table.text("reader") in ARRAY_READERS and not split.texts("images"):
             raise split.error("images", "is missing")
-        for key in split.values:
+        for key in ("images", "labels"):
             for path in split.texts(key):
                 checked_path(split, key, path)
     return table.values
+
+
+def _check_read_keys(table: Table, *more: str) -> None:
+    table.allow(*_READ_KEYS, *more)
+    for key in table.values.keys() & _READ_KEYS.keys():
+        kind = _READ_KEYS[key]
+        value: Any = table.texts(key) if kind is list else table.get(key, kind, kind())
+        if (key == "separator" and not value) or (key in ("count", "skip_lines") and value < 0):
+            raise table.error(key, "is not valid")
+    checked_encoding(table, "encoding")
 
 
 def _check_distinct(files: list[FileSpec], tables: list[Table]) -> None:
@@ -112,9 +133,14 @@ def dump_entry(dataset: Dataset) -> dict[str, Any]:
 
 def has_later_keys(dataset: Dataset) -> bool:
     """Whether the first release would refuse its table."""
-    files = dataset.files
-    return bool(dataset.addresses) or any(
-        f.headers or f.names_encoding or f.hashes.keys() - HEX_LENGTHS for f in files
+    reads = [dataset.read, *(variant.read for variant in dataset.variants.values())]
+    reads += [split for read in reads for split in read.get("splits", {}).values()]
+    return (
+        bool(dataset.addresses)
+        or any(read.keys() - _FIRST_READ_KEYS for read in reads)
+        or any(
+            f.headers or f.names_encoding or f.hashes.keys() - HEX_LENGTHS for f in dataset.files
+        )
     )
 
 

@@ -77,9 +77,23 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
-def add_channel_order(parser: argparse.ArgumentParser) -> None:
+def add_reading(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("what your own files do not say").add_argument
+    add("--label", metavar="COLUMN", help="where the labels are: a name, first, last or none")
+    add("--shape", metavar="HxW[xC]", help="the shape of one image")
+    add("--dtype", metavar="T", help="the type of its values, such as uint8 or float32")
     help = "how an LMDB's raw Datums store colour (default: bgr)"
-    parser.add_argument("--channel-order", choices=["bgr", "rgb"], default="bgr", help=help)
+    add("--channel-order", choices=["bgr", "rgb"], help=help)
+    help = "whether a table's first row has the names of its columns"
+    add("--header", action=argparse.BooleanOptionalAction, help=help)
+    add("--separator", metavar="S", help='what is between its cells, such as ";", tab or space')
+    add("--encoding", metavar="E", help="the encoding of text, such as gbk or latin-1")
+
+
+def reading(args: argparse.Namespace) -> dict[str, Any]:
+    from dsfetch.formats.options import KEYWORDS
+
+    return {key: getattr(args, key) for key in KEYWORDS if key in args}
 
 
 def add_patterns(parser: argparse.ArgumentParser) -> None:

@@ -34,7 +34,7 @@ COMMANDS = {
     "serve": "share the cache over HTTP, and download what is missing",
     "inspect": "show a file's format and contents, and check it for damage",
     "repair": "save the undamaged records of a TFRecord or IDX file",
-    "preview": "draw a labelled grid of images",
+    "preview": "draw a labelled grid of images, or the head of a table",
     "completion": "print a script for Tab completion in your shell",
 }
 # With the usual 700, a dataset of many files spends a tenth of its time collecting garbage.

@@ -12,11 +12,16 @@ from dsfetch.archives.compression import HEAD, Codec, codec_of, head_of, open_co
 from dsfetch.archives.members import is_tar, is_zip
 from dsfetch.archives.parts import parts_beside
 from dsfetch.errors import DataError, LocalError, UsageError
-from dsfetch.formats import not_data
-from dsfetch.formats.arrays import idx, npy
+from dsfetch.formats import foreign, not_data
+from dsfetch.formats.arrays import idx, mat, npy, safe_pickle
 from dsfetch.formats.caffe import binary
+from dsfetch.formats.folders import photos
+from dsfetch.formats.folders.file_set import scan
 from dsfetch.formats.images import pictures
-from dsfetch.formats.lmdb import datums, lmdb_file
+from dsfetch.formats.lmdb import datums, pages
+from dsfetch.formats.options import ReadOptions
+from dsfetch.formats.tables import parquet
+from dsfetch.formats.tables.dialect import SPACE, is_number, sniff
 from dsfetch.formats.tfrecord import framing, recovery
 from dsfetch.text import encoding_of
 
@@ -26,7 +31,7 @@ FormatName = Literal[
     not_data.WrongKind,
     "idx", "npy", "npz", "ctf", "cntk_legacy", "csv", "tfrecord", "tfrecord_index", "lmdb",
     "images", "cityscapes", "prototxt", "caffemodel", "binaryproto", "tar", "zip", "text",
-    "part", "folder", "unknown",
+    "part", "folder", "unknown", "pickle", "mat", "json", "parquet",
 ]  # fmt: skip
 
 
@@ -43,8 +48,12 @@ def detect(path: Path) -> FormatName:
         return "tfrecord"
     if wrong := not_data.identify(raw):
         return wrong.format
-    if lmdb_file.matches(raw):
+    if pages.matches(raw):
         return "lmdb"
+    if parquet.matches(raw):
+        return "parquet"
+    if mat.matches(raw):
+        return "mat"
     if is_zip(raw):
         name_size = int.from_bytes(raw[26:28], "little")
         return "npz" if raw[30 : 30 + name_size].endswith(b".npy") else "zip"
@@ -56,8 +65,10 @@ def detect(path: Path) -> FormatName:
                 ):
                     return "tfrecord"
         with open_content(path) as stream:
-            if found := _content(head_of(stream), stream.peek()):
+            if found := _content(path, head_of(stream), stream.peek()):
                 return found
+    if foreign.by_content(raw):
+        return "unknown"
     return pictures.kind_of(raw) or _by_elimination(path, raw, is_named_tfrecord)
 
 
@@ -70,37 +81,70 @@ def _folder(path: Path) -> FormatName:
     if any(name.endswith(pictures.SUFFIXES) for name in names):
         return "images"
     with suppress(UsageError):  # the pictures may all be behind links
-        return "images" if any(pictures.images_in(path)) else "folder"
+        return "images" if photos.among(scan(path)) else "folder"
     return "folder"
 
 
-def _content(head: bytes, start: bytes) -> FormatName | None:
+def _content(path: Path, head: bytes, start: bytes) -> FormatName | None:
     if is_tar(head):
         return "tar"
     if idx.matches(head):
         return "idx"
     if head.startswith(npy.MAGIC):
         return "npy"
-    if not not_data.is_text(head):
+    if safe_pickle.matches(head):
+        return "pickle"
+    named = re.search(r"(?i)\.(csv|tsv|txt)(\.(gz|bz2|xz|zst))?$", path.name)
+    if not not_data.is_text(head, is_named_so=bool(named and head)) or head.startswith(b"%PDF"):
         return None
+    if named and named[1].lower() != "txt":
+        return "csv"
     text = start.decode(encoding_of(head), errors="replace")
     lines = [line.strip() for line in text.splitlines() if line.strip()][:30]
     code = [line for line in lines if not line.startswith("#")]
+    if re.match(r"""\s*(\{\s*["}]|\[\s*[\[{\]"\d])""", text) and (
+        "json" in path.name.lower() or re.match(r"\s*\[?\s*\{", text)
+    ):
+        return "json"
     if any(re.match(r"\d*\s*\|[A-Za-z_#]", line) for line in code[:3]):
         return "ctf"
-    if code and all(re.fullmatch(r"\d+ \d+", line) for line in code[:-1] or code):
+    if _is_an_index(code, path):
         return "tfrecord_index"
     numeric = [line for line in code if re.fullmatch(r"[-+.\deE\s]+", line) and " " in line]
     if numeric and 2 * len(numeric) >= len(code):
         return "cntk_legacy"
-    if any(
-        re.search(r"""([,;\t|]\s*["']?(pixel)?-?\d[\dx.e-]*["']?\s*){3}""", line) for line in code
-    ) and not re.match(r"\w+\s*[{<]|name\s*:", code[0]):
-        return "csv"
     if code and re.match(r"""[a-z_]\w*\s*(:\s*["'\w\[{]|[{<])""", code[0]):
         has_blocks = re.search(r"\b(layers?|item)\s*:?\s*[{<\[]|\b(base_lr|net|input)\s*:", text)
-        return "prototxt" if has_blocks else "text"
-    return "text"
+        if has_blocks:
+            return "prototxt"
+    return "csv" if _has_columns(path, head) else "text"
+
+
+def _is_an_index(lines: list[str], path: Path) -> bool:
+    """Offsets and lengths, and not just any two columns of numbers."""
+    if not lines or not all(re.fullmatch(r"\d+ \d+", line) for line in lines[:-1] or lines):
+        return False
+    follows = lines[0].startswith("0 ") and (
+        not lines[2:] or lines[1].startswith(f"{lines[0][2:]} ")
+    )
+    return follows or path.suffix in (".idx", ".index")
+
+
+def _has_columns(path: Path, head: bytes) -> bool:
+    """Prose has commas too. A table has tabs in each row, or a column of numbers."""
+    encoding = encoding_of(head).replace("utf-8-sig", "latin-1")
+    try:
+        dialect, rows, is_regular, _ = sniff(path, ReadOptions(encoding=encoding))
+    except DataError:
+        return False
+    if len(dialect.names) < 2 or not rows or dialect.separator == SPACE:
+        return False
+    numbers = [sum(map(is_number, row[:2000])) for row in rows]
+    if 2 * sum(count >= 3 for count in numbers) > len(rows):
+        return True
+    columns = zip(*(row[:2000] for row in rows if len(row) == len(dialect.names)), strict=True)
+    has_numbers = any(len(cells) > 1 and all(map(is_number, cells)) for cells in columns)
+    return is_regular and (has_numbers or dialect.separator == "\t")
 
 
 def _by_elimination(path: Path, raw: bytes, is_named_tfrecord: bool) -> FormatName:

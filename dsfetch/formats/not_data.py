@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from dsfetch.errors import DataError
+from dsfetch.formats import foreign
 from dsfetch.text import encoding_of, looks_like_html
 
 WrongKind = Literal["empty", "lfs_pointer", "html"]
@@ -45,13 +46,16 @@ def not_a(kind: str, label: object, head: bytes) -> DataError:
     )
 
 
-def is_text(head: bytes) -> bool:
+def is_text(head: bytes, *, is_named_so: bool = False) -> bool:
     text = head.decode(encoding_of(head), errors="replace")
-    return not re.search(r"[\x00-\x08\x0e-\x19]", text) and 4 * text.count("\ufffd") < len(text)
+    is_legible = 4 * text.count("\ufffd") < len(text) or len(re.findall("[\n,;\t]", text)) > 2
+    return (is_legible or is_named_so) and not re.search(r"[\x00-\x08\x0e-\x19]", text)
 
 
 def unknown(path: Path) -> DataError:
     """The error for a path of no known format."""
+    if other := foreign.identify(path):
+        return other.error(path)
     if path.is_dir():
         return DataError(
             f"{path} is a folder whose layout dsfetch does not know.",

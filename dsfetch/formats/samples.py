@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsfetch.errors import DataError
+from dsfetch import progress
+from dsfetch.errors import DataError, UsageError
 from dsfetch.formats.items import Array, Items, batch_size
 
 Facts = dict[str, Any]  # what `inspect` reports
@@ -21,16 +22,17 @@ Sample = tuple[Array, Any]  # an image, and its label or None
 _MOST_LABELS_COUNTED = 1000
 
 
-class ReadOptions(NamedTuple):
-    """What the user says about files, where the files themselves cannot say it."""
-
-    channel_order: str = "bgr"
-
-
 class Samples(NamedTuple):
     split: str  # empty if the source does not say
     read: Callable[[], Iterator[Sample]]
     classes: tuple[str, ...] = ()
+    encoded: Callable[[], Iterator[tuple[bytes, Any]]] | None = None  # the pictures' own files
+    opened: Any = None  # what `load` can index as it is: a FileSet or an ImageSequence
+    has_own_classes: bool = False  # they are the labels that occur, so other files may have more
+
+
+class MixedSizesError(DataError):
+    """Images cannot share one array."""
 
 
 def each(items: Items) -> Iterator[Sample]:
@@ -50,13 +52,9 @@ def gather(samples: Iterable[Sample], classes: tuple[str, ...], source: object) 
         batch = [first, *itertools.islice(pending, batch_size(shape, first[0].dtype) - 1)]
         for image, label in batch:
             if image.shape != shape:
-                raise DataError(
-                    f"{source}: item {len(labels) + 1:,} has the shape {image.shape}, but those "
-                    f"before it have {shape}.",
-                    hint="Only images of one size can be converted.",
-                )
+                shape = _common_shape(shape, image.shape, f"{source}: item {len(labels) + 1:,}")
             labels.append(label)
-        images = np.stack([image for image, _ in batch])
+        images = np.stack([_filling(shape, image[None])[0] for image, _ in batch])
         dtype = images.dtype if dtype is None else np.result_type(dtype, images.dtype)
         np.save(spool, images)
     if dtype is None:
@@ -66,21 +64,53 @@ def gather(samples: Iterable[Sample], classes: tuple[str, ...], source: object) 
     def read() -> Iterator[Array]:
         spool.seek(0, os.SEEK_SET)
         while spool.tell() < end:
-            yield np.load(spool).astype(dtype, copy=False)
+            yield _filling(shape, np.load(spool).astype(dtype, copy=False))
 
     weakref.finalize(read, spool.close)
     items = Items(len(labels), shape, dtype, read, classes=classes)
+    return (
+        items
+        if (found := label_array(labels, source)) is None
+        else items.with_labels(found, source)
+    )
+
+
+def label_array(labels: list[Any], source: object) -> Array | None:
+    if text := next((label for label in labels if isinstance(label, str | bytes)), None):
+        raise UsageError(
+            f"The labels of {source} are text, such as {text!r:.60}.",
+            hint="Keep them with --to parquet --keep-encoded, or drop them with --label none.",
+        )
     kinds = {None if label is None else np.shape(label) for label in labels}
     if len(kinds) > 1:
         raise DataError(f"{source} does not label all of its images in the same way.")
-    return items if kinds == {None} else items.with_labels(np.array(labels), source)
+    return None if kinds <= {None} else np.array(labels)
+
+
+def _common_shape(shape: tuple[int, ...], other: tuple[int, ...], label: str) -> tuple[int, ...]:
+    """Grey images among colour ones become RGB."""
+    if (*min(shape, other, key=len), 3) != (longer := max(other, shape, key=len)) or len(
+        longer
+    ) != 3:
+        raise MixedSizesError(
+            f"{label} has the shape {other}, but those before it have {shape}.",
+            hint="Only images of one size fit in one array. Resize them with --size HxW.",
+        )
+    return longer
+
+
+def _filling(shape: tuple[int, ...], images: Array) -> Array:
+    return images if images.shape[1:] == shape else np.stack([images] * 3, axis=-1)
 
 
 def narrowed(values: Array) -> Array:
-    """Numbers read from text, as uint8 if that is what they are, and otherwise as float32."""
+    """Numbers read from text, as uint8 if that is what they are, and otherwise as floats."""
     with np.errstate(all="ignore"):
         small = values.astype(np.uint8)
-        return small if np.array_equal(small, values) else values.astype(np.float32)
+        if np.array_equal(small, values):
+            return small
+        single = values.astype(np.float32)
+    return values if ((single != values) & (abs(values) > 1 << 24)).any() else single
 
 
 def square_shape(size: int) -> tuple[int, ...] | None:
@@ -91,8 +121,17 @@ def square_shape(size: int) -> tuple[int, ...] | None:
     return None
 
 
+def assumed_square(size: int, label: object) -> tuple[int, ...]:
+    """The shape for a file that does not say it. The guess is reported."""
+    if (shape := square_shape(size)) is None:
+        return (size,)
+    sides = "x".join(map(str, shape))
+    progress.warn(f"{label} does not say its images' shape. It is read as --shape {sides}.")
+    return shape
+
+
 def label_counts(labels: Iterable[Any]) -> Facts:
-    counts = Counter(int(label) for label in labels if label is not None and not np.ndim(label))
+    counts = Counter(int(label) for label in labels if isinstance(label, int | float | np.number))
     is_useful = 0 < len(counts) <= _MOST_LABELS_COUNTED
     return {"label_counts": {str(k): counts[k] for k in sorted(counts)}} if is_useful else {}
 

@@ -1,178 +1,266 @@
-"""From a user's files to splits of labelled images."""
+"""From a user's files and folders to splits: of labelled images, or of rows."""
 
 from __future__ import annotations
 
+import posixpath
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from dsfetch import progress
 from dsfetch.errors import DataError, UsageError
-from dsfetch.formats import not_data
+from dsfetch.formats import foreign, not_data
 from dsfetch.formats.detect import FormatName, detect
 from dsfetch.formats.dispatch import FORMATS
-from dsfetch.formats.images.pictures import SUFFIXES
+from dsfetch.formats.folders import label_tables, photos
+from dsfetch.formats.folders.as_rows import AUDIO_SUFFIXES, documents, recordings
+from dsfetch.formats.folders.file_set import Contents, is_about, report_left_out, scan
+from dsfetch.formats.folders.layout import file_sets
 from dsfetch.formats.items import Items
-from dsfetch.formats.samples import ReadOptions, Sample, Samples, gather
-from dsfetch.fs import children
-from dsfetch.model import is_dataset_name
+from dsfetch.formats.lmdb.datums import databases_in
+from dsfetch.formats.options import ReadOptions
+from dsfetch.formats.pairing import NamedArray, pair
+from dsfetch.formats.samples import Samples
+from dsfetch.formats.splits import is_split_word, split_in
+from dsfetch.formats.tables import parquet_images, pixel_rows, shards
+from dsfetch.formats.tables.rows import Rows
 from dsfetch.text import some
 
-SplitData = Items | Samples
-_SPLIT_WORDS = {
-    "train": "train|training",
-    "test": "test|testing|t10k",
-    "val": "val|valid|validation",
-    "extra": "extra",
-    "unlabeled": "unlabeled",
-}
+SplitData = Items | Samples | Rows
+FEW_PICTURES = 10  # beside a table, fewer may only decorate its README
+_MANY_TEXTS = 20
+_NOT_RECORDS = (".xml", ".json", ".jsonl", ".parquet", ".html", ".py", ".yaml", ".yml", ".toml")
+_TEXT_TABLES = ("csv", "cntk_legacy")
 
 
-class NamedArray(NamedTuple):
-    """An array that may be images or labels."""
-
-    name: str
-    label: str
-    array: Items
-
-    @property
-    def is_labels(self) -> bool:
-        is_named = re.search(r"label|target|(?<![a-z])y(?![a-z])", self.name.lower())
-        return self.array.shape in ((), (1,)) or (len(self.array.shape) == 1 and bool(is_named))
-
-
-def find(paths: Sequence[Path], options: ReadOptions) -> dict[str, SplitData]:
-    """The splits in some files and folders. Shards of one split are joined in the order given."""
-    arrays: list[NamedArray] = []
-    shards: dict[str, dict[Path, Samples]] = {}
-    for path, name in _readable(paths):
-        format = FORMATS[name]
-        if format.arrays:
-            for key, array in format.arrays(path).items():
-                label = str(path) if key == path.name else f"{path}:{key}"
-                arrays.append(
-                    NamedArray(key if split_in(key) else f"{path.name} {key}", label, array)
-                )
-        for part in format.samples(path, options) if format.samples else ():
-            where = path.parent.name if path.name == "data.mdb" else path.name
-            shards.setdefault(part.split or split_in(where) or "train", {})[path] = part
-    splits: dict[str, SplitData] = dict(pair(arrays))
-    for split, by_path in shards.items():
-        parts = list(by_path.values())
-        if len(parts) > 1:
-            progress.note(f"Joining {some([path.name for path in by_path])} as {split}.")
-        if split in splits:
-            raise UsageError(
-                f"Two formats both give the split {split!r}.", hint="Give one of them."
-            )
-        splits[split] = Samples(split, partial(_chained, parts), parts[0].classes)
-    return splits
-
-
-def as_items(source: SplitData, label: object) -> Items:
-    return gather(source.read(), source.classes, label) if isinstance(source, Samples) else source
-
-
-def _chained(parts: Sequence[Samples]) -> Iterator[Sample]:
-    for part in parts:
-        yield from part.read()
-
-
-def _readable(paths: Sequence[Path]) -> Iterator[tuple[Path, FormatName]]:
-    """Each source with its format. A plain folder stands for the sources in it."""
-    for path in dict.fromkeys(paths):
-        name = detect(path)
-        inner = _sources_in(path) if name in ("folder", "images") else []
-        # A table or a listing beside pictures is only about them.
-        rivals = [p.name for p, kind in inner if kind not in ("csv", "cntk_legacy")]
-        if name == "images" and rivals:
-            raise UsageError(
-                f"{path} holds both pictures and {some(rivals, 3)}.",
-                hint="Name the files that you mean, or give a folder that has only the pictures.",
-            )
-        if _has_images(name):
-            yield path, name
-        elif inner:
-            yield from inner
+def find(sources: Sequence[Path | Contents], options: ReadOptions) -> dict[str, SplitData]:
+    """Shards of one split are joined, in the order given."""
+    found, loose = _Found(options), {}
+    for source in sources:
+        path = source.root if isinstance(source, Contents) else source
+        if path.is_dir() and not databases_in(path):
+            found.add_folder(source if isinstance(source, Contents) else scan(path))
         else:
-            raise _not_a_source(path, name)
+            loose[path.as_posix()] = path
+    found.add_files({name: (path, detect(path)) for name, path in loose.items()})
+    return found.splits()
 
 
-def _sources_in(folder: Path) -> list[tuple[Path, FormatName]]:
-    found = []
-    for path in children(folder):
-        is_data_folder = path.is_dir() and (path / "data.mdb").exists()
-        if path.name.startswith(".") or path.suffix.lower() in SUFFIXES:
+class _Found:
+    def __init__(self, options: ReadOptions) -> None:
+        self._options = options
+        self._arrays: list[NamedArray] = []
+        self._shards: dict[str, dict[Path, Samples]] = {}
+        self._tables: list[tuple[str, Rows]] = []
+
+    def splits(self) -> dict[str, SplitData]:
+        found: list[tuple[str, SplitData]] = [*pair(self._arrays, self._options.label).items()]
+        found += ((split, _joined(split, parts)) for split, parts in self._shards.items())
+        for split, count in Counter(split for split, _ in found + self._tables).items():
+            if count > 1:
+                raise UsageError(f"Two sources both give the split {split!r}.", hint="Give one.")
+        return dict(found + self._tables)
+
+    def add_files(self, files: Mapping[str, tuple[Path, FormatName]]) -> None:
+        tables = {name: file for name, file in files.items() if not self._add_images(*file)}
+        for path, format in tables.values():
+            if not (format in FORMATS and FORMATS[format].rows) or foreign.identify(path):
+                raise _not_a_source(path, format)
+        by_split: dict[str, list[Path]] = {}
+        for path, _ in tables.values():
+            by_split.setdefault(_split_of(path) or "train", []).append(path)
+        shards.report_missing(files)
+        self._add_tables(by_split, dict(tables.values()))
+
+    def add_folder(self, contents: Contents) -> None:
+        root, pictures = contents.root, photos.among(contents)
+        sounds = [name for name in contents.names if name.lower().endswith(AUDIO_SUFFIXES)]
+        media = {*pictures, *sounds}
+        others = [name for name in contents.names if name not in media and not is_about(name)]
+        records, tables = _records_in(root, others), shards.table_files(others)
+        if media and not _only_decorate(root, pictures, sounds, tables):
+            # A table or a listing beside pictures is only about them.
+            if rivals := [name for name, (_, kind) in records.items() if kind not in _TEXT_TABLES]:
+                kind = "pictures" if pictures else "audio"
+                raise UsageError(
+                    f"{root} holds both {kind} and {some(rivals, 3)}.",
+                    hint="Name the files that you mean, or give a folder with one kind.",
+                )
+            if len(pictures) >= len(sounds):
+                for split, files in file_sets(contents, pictures, self._options).items():
+                    self._shards.setdefault(split, {})[root] = photos.samples(files, split)
+            else:
+                self._add_file_sets(contents, sounds, recordings)
+        elif used := [name for name, file in records.items() if self._add_images(*file)]:
+            shards.report_missing(used)
+            _report_unused(contents, used)
+        elif texts := _documents_in(others, tables):
+            self._add_file_sets(
+                contents, texts, partial(documents, encoding=self._options.encoding)
+            )
+        elif tables:
+            by_split = shards.by_split(tables, root)
+            formats = {root / name: detect(root / name) for name in tables}
+            shards.report_missing(tables)
+            self._add_tables({s: [root / n for n in ns] for s, ns in by_split.items()}, formats)
+            _report_unused(contents, tables)
+        else:
+            raise (
+                _not_a_source(root / others[0], detect(root / others[0]))
+                if others
+                else _empty(root)
+            )
+
+    def _add_file_sets(
+        self, contents: Contents, items: list[str], as_rows: Callable[..., Rows]
+    ) -> None:
+        found = file_sets(contents, items, self._options)
+        self._tables += ((split, as_rows(files)) for split, files in found.items())
+
+    def _add_images(self, path: Path, name: FormatName) -> bool:
+        """False if the file holds none."""
+        if name not in FORMATS or (name in ("zip", "pickle") and foreign.identify(path)):
+            return False
+        format = FORMATS[name]
+        for key, array in format.arrays(path).items() if format.arrays else ():
+            label = str(path) if key == path.name else f"{path}:{key}"
+            named = key if split_in(key) else f"{_split_of(path)} {path.name} {key}"
+            self._arrays.append(NamedArray(named, label, array))
+        parts = format.samples(path, self._options) if format.samples else []
+        for part in parts:
+            self._shards.setdefault(part.split or _split_of(path) or "train", {})[path] = part
+        return bool(format.arrays or parts)
+
+    def _add_tables(self, by_split: dict[str, list[Path]], formats: dict[Path, FormatName]) -> None:
+        options = self._options
+        if set(formats.values()) == {"parquet"} and (
+            found := parquet_images.samples(by_split, options)
+        ):
+            for split, part in found.items():
+                self._shards.setdefault(split, {})[by_split[split][0]] = part
+            return
+        for split, paths in by_split.items():
+            kinds = {formats[path] for path in paths}
+            for path in paths:
+                if not (formats[path] in FORMATS and FORMATS[formats[path]].rows):
+                    raise _not_a_source(path, formats[path])
+            if len(kinds) > 1:
+                message = (
+                    f"The split {split!r} is in several formats: {some([p.name for p in paths])}."
+                )
+                raise UsageError(message, hint="Give the files of one format.")
+            if options.as_images:
+                raise pixel_rows.not_images(paths[0])
+            if paths[1:]:
+                progress.note(f"Joining {some([path.name for path in paths], 4)} as {split}.")
+            is_split_up = options.separator or options.header is not None
+            read = FORMATS["csv" if kinds == {"text"} and is_split_up else kinds.pop()].rows
+            assert read
+            self._tables.append((split, read(paths, options)))
+
+
+def _split_of(path: Path) -> str:
+    """By a file's name, or by a folder that is called train, test or the like."""
+    folder = path.parent.name
+    return split_in(path.name) or split_in(folder) * (
+        is_split_word(folder) or path.name == "data.mdb"
+    )
+
+
+def _joined(split: str, by_path: dict[Path, Samples]) -> Samples:
+    parts = list(by_path.values())
+    if len(parts) == 1:
+        return parts[0]._replace(split=split)
+    if len({part.classes for part in parts if part.classes}) > 1:
+        raise UsageError(
+            f"{some(list(map(str, by_path)))} have different classes, so their labels would clash.",
+            hint="Put them in one folder, or convert one at a time.",
+        )
+    progress.note(f"Joining {some([path.name for path in by_path])} as {split}.")
+    encoded = [part.encoded for part in parts if part.encoded]
+    return Samples(
+        split,
+        partial(_chained, [part.read for part in parts]),
+        parts[0].classes,
+        partial(_chained, encoded) if len(encoded) == len(parts) else None,
+    )
+
+
+def _chained(readers: Sequence[Callable[[], Iterator[Any]]]) -> Iterator[Any]:
+    for read in readers:
+        yield from read()
+
+
+def _records_in(root: Path, names: list[str]) -> dict[str, tuple[Path, FormatName]]:
+    """The files that may hold many images, in the outermost folder that has any file."""
+    names = [name.removesuffix("/data.mdb") for name in names]
+    depth = min((name.count("/") for name in names), default=0)
+    names = [name for name in names if name.count("/") == depth and not name.endswith(_NOT_RECORDS)]
+    if len(set(map(posixpath.dirname, names))) > 1:  # as train/a.tfrecord and test/b.tfrecord
+        names = [name for name in names if re.search(r"tfrecord|\.np[yz]$|ubyte|lmdb", name)]
+    if sum(name.endswith(".txt") for name in names) > 5 * _MANY_TEXTS:
+        names = [name for name in names if not name.endswith(".txt")]
+    found = {name: (root / name, detect(root / name)) for name in names}
+    return {
+        name: (path, kind)
+        for name, (path, kind) in found.items()
+        if kind in FORMATS and (FORMATS[kind].samples or FORMATS[kind].arrays)
+    }
+
+
+def _only_decorate(root: Path, pictures: list[str], sounds: list[str], tables: list[str]) -> bool:
+    if not tables or sounds or len(pictures) >= FEW_PICTURES:
+        return False
+    if tables[0].lower().endswith(".parquet"):
+        return True
+    if len(set(map(posixpath.dirname, pictures))) > 1 or tables[0].lower().endswith(
+        (".txt", ".json")
+    ):
+        return False
+    stems = [posixpath.basename(name).rpartition(".")[0] for name in pictures]
+    return not any(
+        label_tables.mentions(root / name, stems) for name in tables[:FEW_PICTURES]
+    ) and all(detect(root / name) in ("csv", "json") for name in tables[:1])
+
+
+def _documents_in(names: list[str], tables: list[str]) -> list[str]:
+    """Texts with a file each, if that is what the folder has: many, or in folders for classes."""
+    texts = [name for name in names if re.search(r"(?i)\.txt$|(^|/)[^./]+$", name)]
+    if tables and not tables[0].lower().endswith(".txt") and len(texts) <= 2 * len(tables):
+        return []
+    folders = {posixpath.dirname(name) for name in texts}
+    classes = [f for f in folders if f and not split_in(posixpath.basename(f))]
+    unnamed = [name for name in texts if not split_in(posixpath.basename(name))]
+    return unnamed if unnamed and (len(classes) > 1 or len(unnamed) > _MANY_TEXTS) else []
+
+
+def _report_unused(contents: Contents, used: list[str]) -> None:
+    taken, rest = set(used), list[str]()
+    for name in contents.names:
+        if name in taken or name.removesuffix("/data.mdb") in taken:
             continue
-        name: FormatName = detect(path) if path.is_file() or is_data_folder else "folder"
-        if _has_images(name):
-            found.append((path, name))
-        elif path.is_file() and split_in(path.name) and name != "text":
-            progress.warn(f"Left out: {_not_a_source(path, name).message}")
-    return found
+        path = contents.root / name
+        if split_in(name) and len(rest) < _MANY_TEXTS and (kind := detect(path)) not in FORMATS:
+            progress.warn(f"Left out: {_not_a_source(path, kind).message}")
+        else:
+            rest.append(name)
+    report_left_out(contents.root, rest, "")
 
 
-def _has_images(name: FormatName) -> bool:
-    return name in FORMATS and bool(FORMATS[name].samples or FORMATS[name].arrays)
+def _empty(root: Path) -> DataError:
+    return DataError(f"{root} holds no data.", hint="Check the path.")
 
 
 def _not_a_source(path: Path, name: str) -> DataError:
-    with suppress(OSError), open(path, "rb") as stream:
-        if wrong := not_data.identify(stream.read(512)):
-            return wrong.error(path)
-    hint = "Unpack it first." if name in ("tar", "zip") else "`dsfetch inspect` shows what it is."
-    return DataError(f"{path} ({name}) is not a source of labelled images.", hint=hint)
-
-
-def split_in(name: str) -> str:
-    """The split that a file's name suggests, or nothing."""
-    for split, words in _SPLIT_WORDS.items():
-        if re.search(rf"(?<![a-z])({words})(?![a-z])", name.lower()):
-            return split
-    return ""
-
-
-def pair(arrays: Sequence[NamedArray]) -> dict[str, Items]:
-    """Give each array of images its labels: by the split in their names, or else by count."""
-    images = [array for array in arrays if not array.is_labels]
-    labels = [array for array in arrays if array.is_labels]
-    splits: dict[str, Items] = {}
-    for found in images:
-        split = split_in(found.name)
-        mates = labels if len(images) == 1 else [m for m in labels if split_in(m.name) == split]
-        if len(mates) > 1 or not (mates or split):
-            mates = [mate for mate in mates or labels if mate.array.count == found.array.count]
-        split = split or (split_in(mates[0].name) if mates else "") or "train"
-        if len(mates) > 1 or split in splits:
-            raise UsageError(
-                f"It is not clear which images and labels belong together: "
-                f"{some([array.label for array in arrays])}.",
-                hint="Convert one file of images and its labels at a time, with --split NAME.",
-            )
-        splits[split] = found.array
-        for mate in mates:
-            splits[split] = found.array.with_labels(mate.array.whole(), mate.label)
-            labels = [other for other in labels if other is not mate]
-    if labels:
-        raise UsageError(
-            f"{labels[0].label} holds labels, but no images go with it.",
-            hint="Give the file of images too.",
-        )
-    return splits
-
-
-def choose_splits(splits: dict[str, SplitData], wanted: Sequence[str]) -> dict[str, SplitData]:
-    """Apply --split: it picks among several splits, and names a lone one."""
-    if len(splits) == len(wanted) == 1:
-        if not is_dataset_name(wanted[0]):
-            raise UsageError(
-                f"{wanted[0]!r} is not a valid name for a split.", hint="Use letters and digits."
-            )
-        return dict(zip(wanted, splits.values(), strict=True))
-    for name in wanted:
-        if name not in splits:
-            raise UsageError(f"There is no split {name!r}.", hint=f"Found: {', '.join(splits)}.")
-    return {name: splits[name] for name in wanted or splits}
+    if name not in FORMATS or foreign.identify(path):
+        return not_data.unknown(path)
+    hints = {
+        "mat": "Its axes have no fixed order. Read it with scipy.io, and save it with numpy.savez.",
+        **dict.fromkeys(("tar", "zip", "part"), "Unpack it first, or give it alone."),
+        **dict.fromkeys(("png", "jpeg", "webp", "gif", "bmp", "tiff"), "Give its folder."),
+    }
+    hint = hints.get(name, "`dsfetch inspect` shows what it is.")
+    return DataError(f"{path} ({name}) is not a source of labelled images, or of rows.", hint=hint)

@@ -11,6 +11,7 @@ from dsfetch import progress
 from dsfetch.store import holds, leftovers, stamps
 from dsfetch.store.blobs import Blob
 from dsfetch.store.trees import Tree
+from dsfetch.workspace.cache_keys import LOADED_FILES
 from dsfetch.workspace.keeping.inventory import Inventory
 from dsfetch.workspace.keeping.ledger import UNKNOWN, Ledger
 from dsfetch.workspace.keeping.removal import Cleanup, Removal, Scale, delete, file_in_use, tidy
@@ -107,7 +108,7 @@ def _unpacked_archives(
 
 def _arrays(ledger: Ledger, kept: _Reasons) -> list[Tree]:
     """Those whose dataset still has a folder to make them from."""
-    folders = {
+    folders = {LOADED_FILES} | {
         tree.dataset
         for tree in ledger.trees
         if tree.name.startswith("datasets") and tree.path.exists()

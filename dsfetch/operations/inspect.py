@@ -6,12 +6,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dsfetch.errors import DataError, local_errors
-from dsfetch.formats import not_data
+from dsfetch import progress
+from dsfetch.errors import DataError, UsageError, local_errors
+from dsfetch.formats import foreign, not_data
 from dsfetch.formats.detect import detect
 from dsfetch.formats.dispatch import FORMATS
-from dsfetch.fs import StrPath, children
+from dsfetch.formats.folders.file_set import scan
+from dsfetch.formats.problems import problems_in
+from dsfetch.fs import StrPath
 from dsfetch.operations.importing.recognise import Recogniser
+from dsfetch.text import plural, some
 from dsfetch.workspace.arguments import existing_path
 from dsfetch.workspace.session import Session
 
@@ -33,34 +37,49 @@ def inspect_path(recogniser: Recogniser, path: Path) -> dict[str, Any]:
         with suppress(DataError):  # the format's own check says it better
             if registered := recogniser.identify(path):
                 facts["registered"] = registered
-    try:
-        if name in FORMATS:
-            facts |= FORMATS[name].inspect(path)
-        elif name == "folder":
-            facts |= _inspect_files(recogniser, path)
-        elif "registered" not in facts:
-            raise not_data.unknown(path)
-    except DataError as exc:
-        facts |= {"damage": [{"problem": exc.message}], "hint": exc.hint}
+    other = foreign.identify(path)
+    with progress.warnings_heard(mute=True) as heard:
+        try:
+            if name in FORMATS and not (other and name == "pickle"):
+                facts |= FORMATS[name].inspect(path)
+                heard += [f"{(error := other.error('It')).message} {error.hint}"] if other else []
+            elif name == "folder" and not other:
+                facts |= _inspect_files(recogniser, path)
+            elif "registered" not in facts:
+                facts["format"] = other.format if other else name
+                raise not_data.unknown(path)
+        except DataError as exc:
+            facts |= {"damage": problems_in(exc), "hint": exc.hint}
+        except UsageError as exc:  # the file may be whole, but it is not clear what it means
+            heard.append(f"{exc.message} {exc.hint}")
+    if heard:
+        facts["warnings"] = list(dict.fromkeys([*facts.get("warnings", ()), *heard]))
     facts["ok"] = not facts.setdefault("damage", [])
     return facts
 
 
 def _inspect_files(recogniser: Recogniser, folder: Path) -> dict[str, Any]:
     """A plain folder is as whole as the files in it whose formats are known."""
-    files = [path for path in children(folder) if path.is_file() and not path.name.startswith(".")]
-    known = {
-        path.name: inspect_path(recogniser, path)
-        for path in files
-        if detect(path) not in ("unknown", "empty")
-    }
-    if not known:
-        raise not_data.unknown(folder)
-    formats = {name: facts["format"] for name, facts in known.items()}
-    bad = [name for name, facts in known.items() if not facts["ok"]]
-    return {
-        "files": formats,
-        "damage": [
-            {"problem": f"{name} does not pass the check; inspect it to see why"} for name in bad
-        ],
-    }
+    formats, damage, unread = {}, list[dict[str, str]](), []
+    names = scan(folder).names
+    with progress.bar(f"Checking {folder}", len(names), unit=" files") as advance:
+        for name in names:
+            advance(1)
+            if detect(folder / name) in ("unknown", "empty"):
+                other = foreign.identify(folder / name)
+                unread.append(f"{name} ({other.format})" if other else name)
+                continue
+            facts = inspect_path(recogniser, folder / name)
+            formats[name] = facts["format"]
+            damage += ({"problem": _about(name, item)} for item in facts["damage"])
+    if not formats and not any(name.endswith("(audio)") for name in unread):
+        raise not_data.unknown(folder / names[0] if len(names) == 1 else folder)
+    if unread:
+        progress.warn(f"{plural(len(unread), 'file')} could not be checked: {some(unread, 6)}.")
+    direct = {name: format for name, format in formats.items() if "/" not in name}
+    return {"files": direct, "checked": len(formats), "damage": damage}
+
+
+def _about(name: str, item: dict[str, Any]) -> str:
+    problem = str(item["problem"]) + (f" at {item['start']}" if "start" in item else "")
+    return problem if name.rpartition("/")[2] in problem else f"{name}: {problem}"

@@ -16,10 +16,10 @@ from dsfetch.store import stamps, trees
 from dsfetch.store.blobs import Blob
 from dsfetch.store.stamps import Record
 from dsfetch.store.trees import Tree
-from dsfetch.workspace.arrays import ensure_arrays
 from dsfetch.workspace.cache_keys import arrays_name, folder_name, packed, variants_of
 from dsfetch.workspace.folders import ensure_blobs, ensure_folder
 from dsfetch.workspace.keeping.damage import Damage, is_repaired
+from dsfetch.workspace.loading.arrays import ensure_arrays
 from dsfetch.workspace.session import Session
 
 
@@ -91,7 +91,13 @@ class _Repairer:
                 if arrays_name(dataset, split) == tree.name:
                     ensure_arrays(session, dataset, split)
         for item in damage:
-            if not is_repaired(item):
+            if (
+                not is_repaired(item)
+                and tree.name.startswith("arrays")
+                and tree.root == session.cache.home
+            ):
+                tree.remove()  # the next `load` makes it again
+            elif not is_repaired(item):
                 _repair_with_no_entry(tree, item)
 
     def _download_again(self, dataset: Dataset, files: list[FileSpec]) -> None:

@@ -13,6 +13,7 @@ from dsfetch.model import Dataset, FileSpec
 _FOLDER_RECIPE = 1
 _ARRAYS_RECIPE = 1
 ARRAYS_PART = "arrays"
+LOADED_FILES = "loaded-files"  # stands for a dataset, in the names of what is made from paths
 
 
 def folder_name(dataset: Dataset) -> str:

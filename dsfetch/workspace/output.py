@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import filecmp
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -69,6 +70,47 @@ def publish(staging: Path, out: Path, *, force: bool) -> None:
             fs.sync_file(source)
         (out / name).parent.mkdir(parents=True, exist_ok=True)
         fs.replace(source, out / name)
+
+
+def publish_whole(staging: Path, out: Path, written: re.Pattern[str], *, force: bool) -> None:
+    """The same, but each folder goes in one step, in place of the old. So old and new never mix.
+
+    An old folder is replaced only if each file in it has a name that `written` matches.
+    """
+    made = fs.children(staging)
+    files = {path.name: path for path in made if path.is_file()}
+    folders = [path for path in made if path.is_dir() and not _same_files(path, out / path.name)]
+    for old in (out / path.name for path in folders):
+        names = _names_in(old)
+        if (others := [name for name in names if not written.fullmatch(name)]) or old.is_file():
+            raise UsageError(
+                f"{old} holds files that dsfetch did not write: {some(others or [old.name], 3)}.",
+                hint="Choose another --out, or move them away.",
+            )
+        if names and not force:
+            hint = "Add --force to replace it, or choose another --out."
+            raise UsageError(f"{old} already exists, with other content.", hint=hint)
+    changed = changed_files(files, out, force=force)
+    for entry in fs.walk(staging):
+        if entry.stat().st_size >= 1 << 20:
+            fs.sync_file(entry)
+    for folder in folders:
+        if os.path.lexists(old := out / folder.name):
+            fs.replace(old, fs.temporary_name(folder))  # it goes with the staging folder
+        fs.replace(folder, old)
+    for name, source in changed.items():
+        fs.replace(source, out / name)
+
+
+def _names_in(folder: Path) -> list[str]:
+    names = (Path(entry).relative_to(folder) for entry in fs.walk(folder))
+    return [name.as_posix() for name in names if name.name not in (".DS_Store", "Thumbs.db")]
+
+
+def _same_files(new: Path, old: Path) -> bool:
+    names = _names_in(new)
+    is_alike = names == [name for name in _names_in(old) if name != "lock.mdb"]
+    return is_alike and all(_same_bytes(new / name, old / name) for name in names)
 
 
 def _same_bytes(source: Path, target: Path) -> bool:

@@ -10,6 +10,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 ROOT = Path(__file__).parents[2]
 MNIST_FILES = [
@@ -58,6 +59,17 @@ def zip_bytes(files, method=zipfile.ZIP_DEFLATED):
         for name, data in files.items():
             archive.writestr(name, data)
     return buffer.getvalue()
+
+
+def encoded(array, format="PNG", **options):
+    Image.fromarray(array).save(buffer := io.BytesIO(), format, **options)
+    return buffer.getvalue()
+
+
+def write_all(folder, files):
+    for name, data in files.items():
+        write(Path(folder, name), data)
+    return Path(folder)
 
 
 def write(path, data):

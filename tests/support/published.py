@@ -28,10 +28,13 @@ PLANES = COLOUR.transpose(0, 3, 1, 2).reshape(COUNT, 3072)
 SUBSETS = ("byclass", "bymerge", "balanced", "letters", "digits", "mnist")
 
 
-def pose_as(name, files, members=()):
+def pose_as(name, files, members=(), keep_counts=False):
     """Pin the shipped entry to these files instead, and return the entry's path."""
     entry = tomllib.loads((ROOT / f"registry/{name}.toml").read_text(encoding="utf-8"))
     entry["files"] = [file for file in entry["files"] if file["name"] in files]
+    for holder in (entry, *entry.get("variants", {}).values()) if not keep_counts else ():
+        for split in holder.get("read", {}).get("splits", {}).values():
+            split.pop("count", None)
     for file in entry["files"]:
         for key in ("sha1", "md5", "contents"):
             file.pop(key, None)

@@ -8,7 +8,8 @@ from dsfetch.formats.dispatch import WRITERS
 EXAMPLES = """\
 dsfetch convert mnist --to cntk --out Data --mirror cn
 dsfetch convert train-images-idx3-ubyte.gz train-labels-idx1-ubyte.gz --to npy --out arrays
-dsfetch convert ./photos_by_class --to tfrecord --out records"""
+dsfetch convert ./photos_by_class --to tfrecord --keep-encoded --out records
+dsfetch convert sales.csv --to parquet --out tables"""
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -18,7 +19,7 @@ def configure(parser: ArgumentParser) -> None:
         nargs="+",
         action=flags.Paths,
         metavar="SOURCE",
-        help="a dataset, or files of images and labels",
+        help="a dataset, an address, a folder, or files",
     )
     add("--to", required=True, metavar="FORMAT", help=", ".join(WRITERS))
     add("--out", required=True, metavar="DIR", help="the folder to write to")
@@ -29,7 +30,13 @@ def configure(parser: ArgumentParser) -> None:
         help="only this split; if the files have just one, its name",
     )
     add("--force", action="store_true", help="replace files that have other content")
-    flags.add_channel_order(parser)
+    add("--size", metavar="HxW", help="resize the images")
+    add(
+        "--keep-encoded",
+        action="store_true",
+        help="for tfrecord and lmdb: store each picture's own file, not its pixels",
+    )
+    flags.add_reading(parser)
     flags.add_download(parser)
 
 
@@ -42,7 +49,8 @@ def run(args: Namespace) -> None:
         out=args.out,
         split=args.split,
         force=args.force,
-        channel_order=args.channel_order,
+        keep_encoded=args.keep_encoded,
+        **flags.reading(args),
         **flags.options(args),
     )
     terminal.show(*written)

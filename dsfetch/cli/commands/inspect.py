@@ -63,6 +63,11 @@ def damage_lines(damage: list[dict[str, Any]]) -> list[str]:
 def _show(facts: dict[str, Any]) -> None:
     size = f", {human_size(facts['size'])}" if "size" in facts else ""
     terminal.show(f"{facts['path']}: {facts['format']}{size}, {'ok' if facts['ok'] else 'NOT OK'}")
+    if "types" in facts:
+        kinds = [f"{name} ({kind})" for name, kind in facts["types"].items()]
+        facts = {k: v for k, v in facts.items() if k not in ("types", "records")} | {
+            "columns": kinds
+        }
     _show_fields({key: value for key, value in facts.items() if key not in _SHOWN_APART}, "  ")
     terminal.show(*(f"  warning: {warning}" for warning in facts.get("warnings", ())))
     terminal.show(*(f"  problem: {line}" for line in damage_lines(facts["damage"])))

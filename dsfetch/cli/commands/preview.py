@@ -5,6 +5,7 @@ from pathlib import Path
 
 from dsfetch.cli import flags, terminal
 from dsfetch.errors import UsageError
+from dsfetch.formats.options import checked
 from dsfetch.operations import preview
 from dsfetch.workspace import output
 
@@ -20,13 +21,13 @@ def configure(parser: ArgumentParser) -> None:
         nargs="+",
         action=flags.Paths,
         metavar="SOURCE",
-        help="a dataset, or files that `convert` can read",
+        help="a dataset, an address, a folder, or files",
     )
     add("--out", required=True, type=Path, metavar="FILE.png", help="the picture to write")
     add("--split", metavar="S", help="by default, train")
-    add("--count", type=flags.count, default=32, metavar="N", help="how many images (default: 32)")
+    add("--count", type=flags.count, default=32, metavar="N", help="how many items (default: 32)")
     add("--force", action="store_true", help="replace FILE if it has other content")
-    flags.add_channel_order(parser)
+    flags.add_reading(parser)
     flags.add_download(parser)
 
 
@@ -36,7 +37,7 @@ def run(args: Namespace) -> None:
             "That picture cannot be drawn.", hint="Name it .png; --count is 1 to 1024."
         )
     picture = preview.draw(
-        flags.session(args), args.sources, args.split, args.count, args.channel_order
+        flags.session(args), args.sources, args.split, args.count, checked(**flags.reading(args))
     )
     with output.one_file(args.out, force=args.force) as stream:
         stream.write(picture)

@@ -26,6 +26,7 @@ from dsfetch.formats.items import (
     from_array,
     read_batches,
 )
+from dsfetch.formats.problems import Problems
 from dsfetch.formats.samples import Facts, array_facts
 
 MAGIC = b"\x93NUMPY"
@@ -62,7 +63,14 @@ def inspect_npy(path: Path) -> Facts:
 
 
 def inspect_npz(path: Path) -> Facts:
-    return {"arrays": {name: array_facts(array) for name, array in open_arrays(path).items()}}
+    found, problems = {}, Problems()
+    for name, array in open_arrays(path).items():
+        try:
+            found[name] = array_facts(array)
+        except DataError as exc:
+            problems.add(exc)
+    problems.raise_any()
+    return {"arrays": found}
 
 
 def _open(opener: Callable[[], AbstractContextManager[io.BufferedReader]], label: object) -> Items:
@@ -82,7 +90,9 @@ def _open(opener: Callable[[], AbstractContextManager[io.BufferedReader]], label
                 yield from from_array(np.concatenate([empty, *batches]).T).read()
             else:
                 yield from read_batches(stream, shape[0], shape[1:], dtype, label)
-            stream.read(1)  # makes a zip or a gzip check its CRC
+            if stream.read(1):  # this also makes a zip or a gzip check its CRC
+                hint = "If several arrays were saved to this file, save each to its own."
+                raise DataError(f"{label} has more data after its array.", hint=hint)
 
     return Items(shape[0], shape[1:], dtype.newbyteorder("="), read)
 

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsfetch.errors import DataError
-from dsfetch.extras import require
-from dsfetch.formats.arrays import idx, npy
+from dsfetch.formats.arrays import idx, mat, npy
 from dsfetch.formats.items import Array, Items, from_array, read_batches
 
 
@@ -35,6 +34,10 @@ def read_split(
         names = [value] if isinstance(value, str) else value
         return [folder / name.replace("{variant}", variant) for name in names]
 
+    if not paths("images"):
+        raise DataError(
+            f"The entry names no `images` for {split}.", hint="Check its `read.splits`."
+        )
     try:
         items = reader(SplitFiles(paths("images"), next(iter(paths("labels")), None), options))
     except FileNotFoundError as exc:
@@ -99,13 +102,11 @@ def read_stl10(files: SplitFiles) -> Items:
 
 def read_svhn(files: SplitFiles) -> Items:
     path = files.images[0]
-    scipy_io = require("scipy.io", extra="svhn", purpose="Reading SVHN")
-    with open(path, "rb") as stream:
-        try:
-            arrays = scipy_io.loadmat(stream)
-            images, labels = arrays["X"].transpose(3, 0, 1, 2), arrays["y"].reshape(-1)
-        except Exception as exc:  # SciPy has no one class for a bad file
-            raise DataError(f"{path} is not an SVHN file ({exc!r}).") from exc
+    arrays = mat.read_arrays(path)
+    try:
+        images, labels = arrays["X"].transpose(3, 0, 1, 2), arrays["y"].reshape(-1)
+    except (KeyError, ValueError) as exc:
+        raise DataError(f"{path} is not an SVHN file: it has {list(arrays)}.") from exc
     return from_array(images).with_labels(labels % 10, path)  # the digit zero is stored as 10
 
 
@@ -113,7 +114,7 @@ def read_usps(files: SplitFiles) -> Items:
     """LIBSVM text: a label, then `index:value` pairs counted from 1. Absent values are zero."""
     path = files.images[0]
     lines = [line.split() for line in path.read_bytes().splitlines() if line.strip()]
-    images, labels = np.zeros((len(lines), 256), np.float32), np.zeros(len(lines))
+    images, labels = np.zeros((len(lines), 256)), np.zeros(len(lines))
     for row, (label, *pairs) in enumerate(lines):
         try:
             labels[row] = float(label)
@@ -121,7 +122,9 @@ def read_usps(files: SplitFiles) -> Items:
                 images[row, range(1, 257).index(int(index))] = float(value)
         except ValueError as exc:
             raise DataError(f"{path}: row {row + 1} is not LIBSVM text of 256 values.") from exc
-    return from_array(images.reshape(-1, 16, 16)).with_labels(labels, path)
+    if not (abs(images) < np.finfo(np.float32).max).all():
+        raise DataError(f"{path} holds a value that is no number, or too large.")
+    return from_array(images.astype(np.float32).reshape(-1, 16, 16)).with_labels(labels, path)
 
 
 def _records(path: Path, shape: tuple[int, ...]) -> Items:

@@ -11,25 +11,91 @@ from typing import Any
 
 import numpy as np
 
+from dsfetch import progress
+from dsfetch.archives.compression import open_content
 from dsfetch.errors import DataError
-from dsfetch.formats.items import Array
+from dsfetch.formats.items import Array, Items, from_array, read_up_to
+from dsfetch.formats.samples import Facts, array_facts
+from dsfetch.text import some
+
+_LARGEST = 4 << 30
+_SAVE = "If you trust it, read it with pickle.load, and save its arrays with numpy.savez."
+
+
+def matches(head: bytes) -> bool:
+    """Of the old kinds, which have no mark, only those that start with an array are known."""
+    return (head[:1] == b"\x80" and head[1:2] in b"\2\3\4\5" and len(head) > 2) or (
+        head[:1] == b"(" and b"cnumpy.core.multiarray\n" in head
+    )
+
+
+def load(path: Path) -> Any:
+    """From Python 2 or 3. The keys of its dicts are text."""
+    with open_content(path) as stream:
+        data = bytes(read_up_to(stream, _LARGEST + 1))
+    if len(data) > _LARGEST:
+        raise DataError(f"{path} is over 4 GiB, which is the limit for a pickle.", hint=_SAVE)
+    try:
+        _check_memo(data)
+        return _built(_Unpickler(io.BytesIO(data), encoding="latin1").load(), 2)
+    except Exception as exc:  # a damaged pickle can raise nearly anything
+        cause = str(exc) or type(exc).__name__
+        raise DataError(f"{path} is not a pickle of plain data: {cause}.", hint=_SAVE) from exc
 
 
 def load_dict(path: Path) -> dict[str, Any]:
-    """A pickled dict, from Python 2 or 3, with text keys."""
-    data = path.read_bytes()
-    try:
-        _check_memo(data)
-        loaded = _Unpickler(io.BytesIO(data), encoding="latin1").load()
-        return {
-            _text(key): value.build() if isinstance(value, _ArrayStub) else value
-            for key, value in loaded.items()
-        }
-    except Exception as exc:  # a damaged pickle can raise nearly anything
-        raise DataError(
-            f"{path} is not a pickle of plain data: {exc or type(exc).__name__}.",
-            hint="Get the file as it was published.",
-        ) from exc
+    if not isinstance(loaded := load(path), dict):
+        raise DataError(f"{path} does not hold a dict.", hint="Get the file as it was published.")
+    return loaded
+
+
+def arrays(path: Path) -> dict[str, Items]:
+    """Those of a dict; or of pairs of images and labels, as in mnist.pkl.gz."""
+    named = loaded = load(path)
+    if not isinstance(loaded, dict):
+        named = _named_by_place(loaded, path)
+    found, others = {}, []
+    for key, value in named.items():
+        if isinstance(value, list) and value and all(type(item) is int for item in value):
+            with suppress(OverflowError):
+                value = np.array(value, np.int64)
+        if isinstance(value, np.ndarray) and value.ndim:
+            found[str(key)] = from_array(value.astype(value.dtype.newbyteorder("="), copy=False))
+        else:
+            others.append(str(key))
+    if not found:
+        raise DataError(f"{path} is a pickle with no arrays that dsfetch knows.", hint=_SAVE)
+    if others:
+        progress.warn(f"Left out of {path}, since they are not arrays: {some(others)}.")
+    return found
+
+
+def inspect(path: Path) -> Facts:
+    return {"arrays": {name: array_facts(array) for name, array in arrays(path).items()}}
+
+
+def _named_by_place(loaded: Any, path: Path) -> dict[str, Any]:
+    def is_pair(value: Any) -> bool:
+        return isinstance(value, list) and len(value) == 2 and isinstance(value[0], np.ndarray)
+
+    if is_pair(loaded):
+        return dict(zip("xy", loaded, strict=True))
+    if not isinstance(loaded, list) or len(loaded) not in (2, 3) or not all(map(is_pair, loaded)):
+        return {"x": loaded}
+    splits = ("train", "val", "test") if len(loaded) == 3 else ("train", "test")
+    progress.warn(f"{path} does not name its splits. They are read as {', '.join(splits)}.")
+    pairs = zip(splits, loaded, strict=True)
+    return {f"{kind}_{split}": pair[at] for split, pair in pairs for at, kind in enumerate("xy")}
+
+
+def _built(value: Any, depth: int) -> Any:
+    if isinstance(value, _ArrayStub):
+        return value.build()
+    if depth and isinstance(value, dict) and (depth == 2 or len(value) < 100):
+        return {_text(key): _built(inner, 0) for key, inner in value.items()}
+    if depth and isinstance(value, list | tuple) and len(value) < 100:
+        return [_built(inner, depth - 1) for inner in value]
+    return value
 
 
 def _text(value: str | bytes) -> str:

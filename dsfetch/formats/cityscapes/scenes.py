@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import operator
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, SupportsIndex
+from typing import Any
 
 import numpy as np
 
@@ -14,14 +13,16 @@ from dsfetch import fs
 from dsfetch.errors import DataError, UsageError, local_errors
 from dsfetch.formats.cityscapes.labels import IGNORED, LABELS
 from dsfetch.formats.images import pictures
+from dsfetch.formats.images.sequence import ImageSequence, Viewing
 from dsfetch.formats.items import Array
+from dsfetch.formats.options import Sides
 from dsfetch.formats.samples import Facts
 from dsfetch.fs import StrPath
 from dsfetch.text import plural, some
 
-Transform = Callable[[Array, Array], Any]
+Transform = Callable[[Any, Any], Any]
 IMAGES = "leftImg8bit"
-KEYWORDS = ("target", "coarse", "size", "transform")
+KEYWORDS = ("target", "coarse", "size", "pil", "transform", "target_transform")
 _TARGETS = ("train_ids", "label_ids", "instances")
 _TRAIN_IDS = np.array([train_id for _, train_id, _ in LABELS] + [IGNORED], np.int64)
 _COLOURS = np.array([colour for _, _, colour in LABELS] + [(0, 0, 0)], np.uint8)
@@ -34,55 +35,68 @@ def read_cityscapes(
     *,
     target: str = "train_ids",
     coarse: bool = False,
-    size: tuple[int, int] | None = None,
+    size: Sides | None = None,
+    pil: bool = False,
     transform: Transform | None = None,
+    target_transform: Callable[[Any], Any] | None = None,
 ) -> CityscapesSplit:
     """A sequence of `(image, mask)`: uint8 H x W x 3 and int64 H x W.
 
     `target` is `train_ids` (0 to 18, and 255 to ignore), `label_ids` or `instances`. `size` is
     (height, width). `transform(image, mask)` gets both, so that one crop or flip serves the two.
+    `target_transform` gets the mask after that.
     """
     if target not in _TARGETS:
         raise UsageError(
             f"{target!r} is not a target.", hint=f"Choose from: {', '.join(_TARGETS)}."
         )
-    folder = Path(root).absolute()
-    pairs, missing = _pair(folder, split, coarse or split == "train_extra", target == "instances")
-    if missing:
-        raise DataError(
-            f"{folder} has no labels for {plural(len(missing), 'image')}: {some(missing, 3)}.",
-            hint="Unpack gtFine_trainvaltest.zip, or for coarse labels gtCoarse.zip, into it.",
-        )
-    if not pairs:
-        hint = f"Splits found: {', '.join(splits_in(folder)) or 'none'}."
-        raise UsageError(f"{folder / IMAGES / split} holds no Cityscapes images.", hint=hint)
-    return CityscapesSplit(pairs, target, size, transform)
+    scenes = CityscapesSplit(Path(root).absolute(), split, target, coarse)
+    return Viewing(size, pil, transform, target_transform).of(scenes)
 
 
-class CityscapesSplit:
-    def __init__(
-        self,
-        pairs: list[tuple[Path, Path]],
-        target: str,
-        size: tuple[int, int] | None,
-        transform: Transform | None,
-    ) -> None:
-        self.pairs = pairs
+class CityscapesSplit(ImageSequence):
+    def __init__(self, root: Path, split: str, target: str, coarse: bool) -> None:
+        self._reference, self._target = (root, split, target, coarse), target
+        is_coarse = coarse or split == "train_extra"
+        self.pairs, missing = _pair(root, split, is_coarse, target == "instances")
+        if missing:
+            raise DataError(
+                f"{root} has no labels for {plural(len(missing), 'image')}: {some(missing, 3)}.",
+                hint="Unpack gtFine_trainvaltest.zip, or for coarse labels gtCoarse.zip, into it.",
+            )
+        if not self.pairs:
+            hint = f"Splits found: {', '.join(splits_in(root)) or 'none'}."
+            raise UsageError(f"{root / IMAGES / split} holds no Cityscapes images.", hint=hint)
         self.classes = [
             n for n, train_id, _ in LABELS if target != "train_ids" or train_id != IGNORED
         ]
-        self._target, self._size, self._transform = target, size, transform
 
     def __len__(self) -> int:
         return len(self.pairs)
 
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        if "_reference" not in vars(self):  # it came from a released pickle, which lists its files
+            return object.__reduce__(self)
+        return CityscapesSplit, self._reference, self._viewing_state()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, transform=state.get("transform", state.get("_transform")))
+
     @local_errors()
-    def __getitem__(self, index: SupportsIndex) -> Any:
-        image, stored = self._read(operator.index(index))
+    def _item(self, index: int) -> tuple[Array, Array]:
+        image, stored = self._read(index)
         mask = stored if self._target == "instances" else _label_ids(stored)
-        if self._target == "train_ids":
-            mask = _TRAIN_IDS.take(mask, mode="clip")
-        return self._transform(image, mask) if self._transform else (image, mask)
+        return image, _TRAIN_IDS.take(mask, mode="clip") if self._target == "train_ids" else mask
+
+    def _shown(self, image: Any, label: Any) -> Any:
+        if self._pil:
+            mask = label.astype(np.int32 if self._target == "instances" else np.uint8)
+            image, label = map(pictures.pillow().fromarray, (image, mask))
+        item = self.transform(image, label) if self.transform else (image, label)
+        return (item[0], self.target_transform(item[1])) if self.target_transform else item
+
+    def _cells(self, count: int) -> list[tuple[Array, str]]:
+        return self.previews(count)
 
     def previews(self, count: int) -> list[tuple[Array, str]]:
         """The first few images, each followed by its mask in colour."""
@@ -96,21 +110,14 @@ class CityscapesSplit:
             ]
         return cells
 
-    def _repr_png_(self) -> bytes | None:
-        from dsfetch.formats.images.grid import for_notebook
-
-        return for_notebook(lambda: self.previews(8))
-
     def _read(self, index: int) -> tuple[Array, Array]:
         image_path, mask_path = self.pairs[index]
-        image = pictures.decode(image_path.read_bytes(), image_path)
-        mask = pictures.decode(mask_path.read_bytes(), mask_path, as_stored=True).astype(np.int64)
+        image = pictures.Decoder("RGB").array(image_path.read_bytes(), image_path)
+        mask = pictures.decode_as_stored(mask_path.read_bytes(), mask_path).astype(np.int64)
         if mask.shape != image.shape[:2]:
             raise DataError(f"{mask_path} has the shape {mask.shape}; its image, {image.shape}.")
-        image = np.dstack([image] * 3) if image.ndim == 2 else image
         if self._size:
-            pillow = pictures.pillow()
-            image = np.array(pillow.fromarray(image).resize(self._size[::-1], pillow.BILINEAR))
+            image = pictures.presented(image, tuple(self._size), pil=False)
             rows, columns = (
                 (2 * np.arange(new) + 1) * old // (2 * new)
                 for old, new in zip(mask.shape, self._size, strict=True)
@@ -154,10 +161,10 @@ def optional_files(keywords: Mapping[str, Any]) -> list[str]:
     return ["gtCoarse.zip"] if keywords.get("coarse") else []
 
 
-def preview(root: Path, split: str | None, count: int) -> list[tuple[Array, str]]:
+def open_folder(root: Path, split: str | None) -> CityscapesSplit:
     found = splits_in(root)
     usual = "train" if "train" in found else "".join(found[:1])
-    return read_cityscapes(root, split or usual).previews(count)
+    return read_cityscapes(root, split or usual)
 
 
 def inspect(root: Path) -> Facts:

@@ -11,6 +11,7 @@ import numpy as np
 
 from dsfetch.errors import DataError, local_errors
 from dsfetch.formats.items import Array
+from dsfetch.formats.problems import Problems
 from dsfetch.formats.text.lines import bad_line, read_lines
 from dsfetch.formats.text.numbers import parse_numbers
 from dsfetch.fs import StrPath
@@ -45,8 +46,10 @@ def _joined(samples: list[Values], path: object) -> Array | list[dict[int, float
 
 
 class SequenceReader:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, problems: Problems | None = None) -> None:
+        """With `problems`, it goes on after a bad line, and raises them all at the end."""
         self.path = path
+        self._problems = problems
         self.line = 0
         self.first_line = 0  # of the sequence that was last yielded
         self.is_sparse: dict[str, bool] = {}
@@ -65,16 +68,22 @@ class SequenceReader:
                 self.first_line = self.line
                 if uses_ids and sequence_id is not None:
                     if sequence_id in seen:
-                        raise bad_line(self.path, self.line, f"the id {sequence_id} is used again")
+                        self._refuse(f"the id {sequence_id} is used again")
                     seen.add(sequence_id)
             for name, values in samples.items():
                 current.setdefault(name, []).append(values)
             lines += 1
             if lines > max(map(len, current.values())):
-                cause = "the sequence has more lines than its longest stream has samples"
-                raise bad_line(self.path, self.line, cause)
+                self._refuse("the sequence has more lines than its longest stream has samples")
+        if self._problems:
+            self._problems.raise_any()
         if current:
             yield current
+
+    def _refuse(self, cause: object) -> None:
+        if self._problems is None:
+            raise bad_line(self.path, self.line, cause)
+        self._problems.add(bad_line(self.path, self.line, cause))
 
     def _lines(self) -> Iterator[tuple[int | None, dict[str, Values]]]:
         for self.line, text in enumerate(read_lines(self.path), 1):  # noqa: B020
@@ -96,7 +105,8 @@ class SequenceReader:
                     repeated = Counter(name for name, _ in samples).most_common(1)[0][0]
                     raise ValueError(f"the input {repeated!r} is repeated")
             except ValueError as exc:
-                raise bad_line(self.path, self.line, exc) from exc
+                self._refuse(exc)
+                continue
             if samples:
                 yield int(start.strip()) if start.strip() else None, dict(samples)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from dsfetch.errors import UsageError
 from dsfetch.formats.items import Array, Items, Splits
+from dsfetch.formats.shaping import is_colour
 from dsfetch.formats.text.numbers import write_rows
 
 _MOST_CLASSES = 100_000
@@ -56,10 +57,6 @@ def _write(
                 images = images.transpose(0, 3, 1, 2)
             rows = images.reshape(len(images), math.prod(items.shape))
             write_rows(out, prefixes(labels, len(rows)), rows, b" ")
-
-
-def is_colour(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 3 and shape[2] in (3, 4)
 
 
 def _stem(split: str, items: Items) -> str:

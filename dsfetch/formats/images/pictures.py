@@ -1,127 +1,188 @@
-"""Image files, and folders of them by class."""
+"""Decoding picture files, with a word about whatever in them an array cannot hold."""
 
 from __future__ import annotations
 
 import io
-import warnings
-from collections.abc import Iterator
-from functools import partial
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
-from dsfetch import fs
-from dsfetch.errors import DataError, UsageError
+from dsfetch import progress
+from dsfetch.errors import DataError, DsfetchError, UsageError
 from dsfetch.extras import require
-from dsfetch.formats.items import Array, Items, Splits
-from dsfetch.formats.samples import Facts, ReadOptions, Sample, Samples, each, sample_facts
+from dsfetch.formats.items import Array
+from dsfetch.formats.samples import Facts
 
-PictureKind = Literal["png", "jpeg", "webp"]
-SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".pgm", ".ppm")
-_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
-_SPLITS = ("train", "val", "valid", "validation", "test", "extra", "nist")
+PictureKind = Literal["png", "jpeg", "webp", "gif", "bmp", "tiff"]
+SUFFIXES = (
+    *(".png", ".jpg", ".jpeg", ".jfif", ".jpe", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
+    *(".pgm", ".ppm", ".pbm"),
+)
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
+_ORIENTATION, _BITS, _CHANNELS = 274, 258, 277  # TIFF's tags, which EXIF shares
+_MOST_VALUES = 1 << 29
+_KEEP = "`convert --keep-encoded` keeps the files as they are."
 
 
+@cache
 def pillow(module: str = "Image") -> Any:
     return require(f"PIL.{module}", extra="images", purpose="Working with image files")
 
 
 def kind_of(head: bytes) -> PictureKind | None:
-    if head.startswith(b"\x89PNG\r\n"):
-        return "png"
     if head.startswith(b"\xff\xd8\xff"):
         return "jpeg"
+    if head.startswith(b"\x89PNG\r\n"):
+        return "png"
+    if head.startswith((b"GIF87a", b"GIF89a")):
+        return "gif"
+    if head.startswith((b"II*\0\x08\0\0\0", b"MM\0*\0")) or (
+        head[:4] == b"II*\0" and not head[7:8].strip(b"\0")
+    ):
+        return "tiff"
+    if head[:2] == b"BM" and head[6:10] == bytes(4) and head[15:18] == bytes(3):
+        return "bmp"
     return "webp" if head[:4] == b"RIFF" and head[8:12] == b"WEBP" else None
 
 
-def decode(data: bytes, label: object, *, as_stored: bool = False) -> Array:
-    """Pixels as uint8, grey or RGB. `as_stored` keeps a mask's values, whatever its depth."""
+class Decoder:
+    """For one dataset's pictures. Each kind of loss is reported once."""
+
+    def __init__(self, mode: str = "") -> None:
+        self._mode = mode  # RGB or L, for pictures of 8 bits. Otherwise grey stays grey
+        self._said: set[str] = set()
+
+    def array(self, data: bytes, label: object) -> Array:
+        return np.array(self.picture(data, label))
+
+    def picture(self, data: bytes, label: object) -> Any:
+        """A PIL image, upright; or an array, for what Pillow cannot hold."""
+        image_module = pillow()
+        try:
+            if data[:4] in (b"II*\0", b"MM\0*") and _is_beyond_pillow(data):
+                return _tiff_array(data)
+            image = image_module.open(io.BytesIO(data), formats=_FORMATS)
+            if image.format == "PNG" and data[24] == 16 and image.mode in ("RGB", "RGBA"):
+                return self._deep_png(image, data, label)
+            if image.format not in ("JPEG", "MPO") and getattr(image, "is_animated", False):
+                self._say(f"has several frames. Only the first is read. {_KEEP}", label)
+            image.load()
+            if "exif" in image.info and image.getexif().get(_ORIENTATION, 1) != 1:
+                image = pillow("ImageOps").exif_transpose(image)
+            return self._plain(image, label)
+        except Exception as exc:  # Pillow has no one class for a bad file
+            raise _not_whole(label, exc, data) from exc
+
+    def _plain(self, image: Any, label: object) -> Any:
+        if image.mode == "I" and image.format == "PPM":
+            return np.array(image, np.uint16)
+        if image.mode.startswith(("I", "F")):
+            values = np.array(image)
+            return values.astype(values.dtype.newbyteorder("="))
+        mode = self._mode or ("L" if image.mode in ("1", "L", "LA") else "RGB")
+        if image.has_transparency_data:
+            image = image.convert("RGBA")
+            if image.getextrema()[3][0] < 255:
+                self._say(f"has transparent parts. Only the colours are read. {_KEEP}", label)
+        if (profile := image.info.get("icc_profile")) and b"sRGB" not in profile:
+            self._say("has a colour profile, which is not applied.", label)
+        return image if image.mode == mode else image.convert(mode)
+
+    def _deep_png(self, image: Any, data: bytes, label: object) -> Array:
+        """Pillow keeps the high byte of each colour. With the other order, the low one."""
+        low = pillow().open(io.BytesIO(data), formats=_FORMATS)
+        if data[25] == 4:
+            self._say(f"has 16 bits of grey and of transparency. Only 8 are read. {_KEEP}", label)
+            return np.array(image.convert(self._mode or "L"))
+        low.tile = [type(tile)(*tile[:3], f"{low.mode};16L") for tile in low.tile]
+        values: Array = np.array(image, np.uint16) << 8 | np.array(low)
+        if (values[:, :, 3:] < 65535).any():
+            self._say(f"has transparent parts. Only the colours are read. {_KEEP}", label)
+        return values[:, :, :3]
+
+    def _say(self, loss: str, label: object) -> None:
+        if loss not in self._said:
+            self._said.add(loss)
+            progress.warn(f"{label} {loss} This is not said again for other pictures.")
+
+
+def decode_as_stored(data: bytes, label: object) -> Array:
+    """A mask's values, whatever its palette or depth."""
     image_module = pillow()
     try:
-        with warnings.catch_warnings(
-            action="error", category=image_module.DecompressionBombWarning
-        ):
-            image = image_module.open(io.BytesIO(data), formats=_FORMATS)
-        if as_stored or image.mode in ("L", "RGB"):
-            return np.array(image)
-        if image.mode.startswith("I;16"):
-            return np.array(np.array(image) >> 8, np.uint8)
-        return np.array(image.convert("L" if image.mode in ("1", "LA") else "RGB"))
-    except Exception as exc:  # Pillow has no one class for a bad file
-        cause = "no known format" if "identify" in str(exc) else exc
-        raise DataError(f"{label} is not a whole image ({cause}).") from exc
+        return np.array(image_module.open(io.BytesIO(data), formats=_FORMATS))
+    except Exception as exc:
+        raise _not_whole(label, exc, data) from exc
+
+
+def _not_whole(label: object, exc: Exception, data: bytes) -> DsfetchError:
+    from dsfetch.formats import foreign, not_data
+
+    if isinstance(exc, DsfetchError):
+        return exc
+    if wrong := not_data.identify(data[:512]) or foreign.by_content(data[:512]):
+        return wrong.error(label)
+    cause = "no known format" if "identify" in str(exc) else str(exc) or type(exc).__name__
+    return DataError(f"{label} is not a whole image ({cause}).", hint="Replace it, or remove it.")
+
+
+def _is_beyond_pillow(data: bytes) -> bool:
+    """A TIFF with more than four bands, or with several of over 8 bits."""
+    tags = pillow("TiffImagePlugin").ImageFileDirectory_v2(data[:8])
+    (stream := io.BytesIO(data)).seek(tags.next)
+    tags.load(stream)
+    bands, bits = tags.get(_CHANNELS, 1), max(tags.get(_BITS, (1,)))
+    return bool(bands > 4 or bits > 32 or (bands > 1 and bits > 8))
+
+
+def _tiff_array(data: bytes) -> Array:
+    tifffile = require("tifffile", extra="images", purpose="A TIFF with many bands")
+    with tifffile.TiffFile(io.BytesIO(data)) as file:
+        series = file.series[0]
+        if series.size > _MOST_VALUES or series.dtype.kind not in "buif":
+            raise ValueError(f"it claims {series.shape} values of {series.dtype}")
+        values: Array = series.asarray()
+    return np.moveaxis(values, series.axes.index("S"), -1) if "S" in series.axes else values
+
+
+def presented(image: Any, size: tuple[int, ...] | None, pil: bool) -> Any:
+    """An array or a PIL image, resized, and as the one of the two that is wanted."""
+    if isinstance(image, np.ndarray):
+        if not (pil or image.dtype == np.uint8) or image.shape[2:] not in ((), (3,)):
+            image = _resized(image, size) if size else image
+            return _as_pil(image) if pil else image
+        image = _as_pil(image)
+    if size and image.size != size[::-1]:
+        image = image.resize(size[::-1], pillow().BILINEAR)
+    return image if pil else np.array(image)
+
+
+def _as_pil(image: Array) -> Any:
+    image = image[:, :, 0] if image.shape[2:] == (1,) else image
+    is_colour = image.dtype == np.uint8 and image.shape[2:] in ((3,), (4,))
+    if is_colour or (image.ndim == 2 and image.dtype.name in ("uint8", "uint16", "float32")):
+        return pillow().fromarray(image)
+    raise UsageError(
+        f"A PIL image cannot hold {image.dtype} values of shape {image.shape}.",
+        hint="Leave out pil=True: the transform then gets an array.",
+    )
+
+
+def _resized(image: Array, size: tuple[int, ...]) -> Array:
+    """Band by band, as floats, which keeps any depth."""
+    if image.ndim not in (2, 3) or not image.size:
+        hint = "Only pictures can be resized. If these are flat, say their --shape."
+        raise UsageError(f"Items of shape {image.shape} cannot be resized.", hint=hint)
+    bands = np.moveaxis(np.atleast_3d(image).astype(np.float32), -1, 0)
+    scaled = [pillow().fromarray(band).resize(size[::-1], pillow().BILINEAR) for band in bands]
+    values = np.dstack(scaled).reshape(*size, *image.shape[2:])
+    return (values if image.dtype.kind == "f" else values.round()).astype(image.dtype)
 
 
 def inspect_file(path: Path) -> Facts:
-    return {"shape": list(decode(path.read_bytes(), path, as_stored=True).shape)}
-
-
-def inspect_folder(path: Path) -> Facts:
-    found = {
-        part.split or "train": sample_facts(part.read()) | {"classes": list(part.classes)}
-        for part in folder_samples(path, ReadOptions())
-    }
-    return {"records": sum(facts["records"] for facts in found.values()), "splits": found}
-
-
-def folder_samples(folder: Path, options: ReadOptions) -> list[Samples]:
-    """CLASS/IMAGE, or SPLIT/CLASS/IMAGE. Classes that are numbers keep them as their labels."""
-    inner = _folders_in(folder)
-    roots = {p.name: p for p in inner if p.name in (*_SPLITS, "unlabeled")} or {"": folder}
-    names = sorted({path.name for root in roots.values() for path in _folders_in(root)})
-    is_numbered = all(name.removeprefix("-").isdecimal() for name in names)
-    labels = {name: int(name) if is_numbered else index for index, name in enumerate(names)}
-    classes = () if is_numbered else tuple(names)
-    return [Samples(split, partial(_read, root, labels), classes) for split, root in roots.items()]
-
-
-def _folders_in(folder: Path) -> list[Path]:
-    return [p for p in fs.children(folder) if p.is_dir() and not p.name.startswith((".", "__"))]
-
-
-def images_in(folder: Path) -> Iterator[Path]:
-    for name, path in fs.walk_all(folder, lambda name: name.startswith(".")):
-        if name.lower().endswith(SUFFIXES):
-            yield Path(path)
-
-
-def _read(root: Path, labels: dict[str, int]) -> Iterator[Sample]:
-    files: list[tuple[Path, int | None]] = [
-        (path, labels[inner.name]) for inner in _folders_in(root) for path in images_in(inner)
-    ]
-    files = files or [(path, None) for path in images_in(root)]
-    stems = {path.stem for path, _ in files}
-    if len(stems) == len(files) and all(map(str.isdecimal, stems)):  # numbered across the classes
-        files.sort(key=lambda file: int(file[0].stem))
-    for path, label in files:
-        yield decode(path.read_bytes(), path), label
-
-
-def check_writable(items: Items, split: str, format: str, dtypes: tuple[type, ...]) -> None:
-    is_picture = len(items.shape) == 2 or items.shape[2:] == (3,)
-    if (
-        not is_picture
-        or items.dtype not in dtypes
-        or (items.labels is not None and items.labels.ndim > 1)
-    ):
-        raise UsageError(
-            f"{format} cannot hold {split!r}: {items.dtype} items of shape {items.shape}.",
-            hint="It takes grey or RGB images with one label each. npy and tfrecord take any.",
-        )
-
-
-def write_png(splits: Splits, folder: Path, name: str) -> None:
-    image_module = pillow()
-    # Padded, so that readers which sort the folders' names get the same labels.
-    most = max(
-        (int(i.labels.max()) for i in splits.values() if i.labels is not None and i.count),
-        default=0,
-    )
-    for split, items in splits.items():
-        check_writable(items, split, "png", (np.uint8,))
-        digits = max(5, len(str(items.count)))
-        for index, (image, label) in enumerate(each(items)):
-            inner = folder / split / ("" if label is None else f"{label:0{len(str(most))}}")
-            inner.mkdir(parents=True, exist_ok=True)
-            image_module.fromarray(image).save(inner / f"{index:0{digits}}.png", compress_level=1)
+    data = path.read_bytes()
+    image = Decoder().array(data, path)
+    shape = image.shape if kind_of(data) == "tiff" else decode_as_stored(data, path).shape
+    return {"shape": list(shape), "dtype": image.dtype.name}

@@ -1,10 +1,9 @@
-"""TFRecord files: their Examples, and images kept in them."""
+"""TFRecord files and their Examples."""
 
 from __future__ import annotations
 
 import gzip
 import itertools
-import math
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,22 +13,15 @@ import numpy as np
 
 from dsfetch.errors import DataError, local_errors
 from dsfetch.formats import protobuf
-from dsfetch.formats.images import pictures
-from dsfetch.formats.items import Array, Splits
 from dsfetch.formats.samples import (
     Facts,
-    ReadOptions,
-    Sample,
-    Samples,
-    each,
     label_counts,
-    square_shape,
 )
 from dsfetch.formats.tfrecord import framing, recovery
 from dsfetch.fs import StrPath
 from dsfetch.text import quoted
 
-_LABELS = ("label", "labels", "image/class/label", "image_class", "class", "target", "y")
+LABELS = ("label", "labels", "image/class/label", "image_class", "class", "target", "y")
 _LARGEST = 2 << 30  # protobuf's own limit
 # Features are read from the start of a file only, so that checking runs at the disk's speed.
 _SAMPLE_RECORDS, _SAMPLE_BYTES = 5000, 4 << 20
@@ -106,7 +98,7 @@ def inspect(path: Path) -> Facts:
         elif payload:
             for entry in example.context.entries:
                 kinds["features"][_name(entry)].add(_kind(entry.value))
-                if _name(entry) in _LABELS and len(entry.value.int64.value) == 1:
+                if _name(entry) in LABELS and len(entry.value.int64.value) == 1:
                     labels.append(entry.value.int64.value[0])
             for entry in example.lists.entries:
                 kinds["feature_lists"][_name(entry)].update(map(_kind, entry.value.steps))
@@ -136,66 +128,3 @@ def repair(path: Path, out: IO[bytes], name: str) -> Facts:
     else:
         recovery.copy_intact(path, damage, out)
     return {"records": records, "lost": [item._asdict() for item in damage]}
-
-
-def samples(path: Path, options: ReadOptions) -> list[Samples]:
-    def read() -> Iterator[Sample]:
-        for number, record in enumerate(read_tfrecord(path), 1):
-            label = f"{path}: record {number:,}"
-            try:
-                labels = next((record[key] for key in _LABELS if key in record), None)
-                image = _image(record, label)
-                yield image, labels[0] if labels is not None and len(labels) == 1 else labels
-            except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as exc:
-                hint = "`dsfetch inspect` shows its features, and dsfetch.read_tfrecord reads them."
-                raise DataError(f"{label} holds no image that dsfetch knows.", hint=hint) from exc
-
-    return [Samples("", read)]
-
-
-def _image(record: dict[str, Any], label: str) -> Array:
-    def number(name: str) -> int:
-        value = record.get(name, record.get(f"image/{name}"))
-        return 0 if value is None else int(value[0])
-
-    named = [
-        value
-        for key, value in record.items()
-        if "image" in key or key in ("x", "features", "pixels", "img_raw")
-    ]
-    data = max((value for value in named if isinstance(value, bytes | np.ndarray)), key=len)
-    shape = tuple(record["shape"]) if "shape" in record else ()
-    if not shape and number("height"):
-        depth = number("depth") or number("channels")
-        shape = (number("height"), number("width"), *[depth] * (depth > 1))
-    if isinstance(data, bytes):
-        if pictures.kind_of(data) and (number("encoding") or "encoding" not in record):
-            return pictures.decode(data, label)
-        dtype = np.dtype(record.get("dtype", b"u1").decode())
-        if dtype.kind not in "buif":
-            raise ValueError(dtype)
-        data = np.frombuffer(data, dtype)
-    if len(shape) == 2 and len(data) == 3 * math.prod(shape):
-        shape += (3,)
-    image: Array = data.reshape(shape or square_shape(len(data)) or -1)
-    return image
-
-
-def write_tfrecord(splits: Splits, folder: Path, name: str) -> None:
-    """With the features that DIGITS uses, and `shape` and `dtype` for what those cannot say."""
-    for split, items in splits.items():
-        height, width, depth = (*items.shape, 1, 1, 1)[:3]
-        numbers = {"height": [height], "width": [width], "depth": [depth], "encoding": [0]}
-        example = protobuf.message_class("SequenceExample")()
-        add = example.context.entries.add
-        for key, values in (numbers | {"shape": list(items.shape)}).items():
-            add(key=key.encode()).value.int64.value.extend(values)
-        add(key=b"dtype").value.bytes.value.append(items.dtype.str.encode())
-        pixels = add(key=b"image_raw").value.bytes.value
-        labels = None if items.labels is None else add(key=b"label").value.int64.value
-        with open(folder / f"{split}.tfrecord", "wb") as out:
-            for image, label in each(items):
-                pixels[:] = [image.tobytes()]
-                if labels is not None:
-                    labels[:] = label.reshape(-1).tolist()
-                out.write(framing.frame(example.SerializeToString()))

@@ -37,6 +37,9 @@ def is_repaired(damage: Damage) -> bool:
     """Hash it again: a repair is reported only once it is seen to have worked."""
     if damage.record is None:
         return not damage.path.exists() or read_manifest(damage.path) is not None
-    if isinstance(damage.owner, Blob) and not damage.path.exists():
+    if isinstance(damage.owner, Tree) and damage.owner.name.startswith("arrays"):
+        if not damage.owner.manifest_folder.exists():
+            return True  # it was dropped, to be made again
+    elif isinstance(damage.owner, Blob) and not damage.path.exists():
         return True  # its unpacked content has taken its place
     return not stamps.damage(damage.path.parent, damage.path.name, damage.record)

@@ -1,0 +1,1 @@
+"""Published datasets, read as the `read` keys of their entries say."""

@@ -1,0 +1,1 @@
+"""Folders of pictures, recordings or texts, with a file for each item."""

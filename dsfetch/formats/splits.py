@@ -1,0 +1,59 @@
+"""The words by which people name splits."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+
+from dsfetch.errors import UsageError
+from dsfetch.text import nearest, some
+
+_WORDS = {
+    "train": ("train", "training"),
+    "test": ("test", "testing", "t10k"),
+    "val": ("val", "valid", "validation", "validate"),
+    "extra": ("extra",),
+    "unlabeled": ("unlabeled", "unlabelled"),
+    "unsupervised": ("unsupervised", "unsup"),
+    "trainval": ("trainval",),
+    "dev": ("dev", "development"),
+    "eval": ("eval", "evaluation"),
+}
+_SPLITS = {word: split for split, words in _WORDS.items() for word in words}
+_PATTERNS = {
+    split: re.compile(rf"(?<![a-z])({'|'.join(words)})(set|data|images)?(?![a-z])")
+    for split, words in _WORDS.items()
+}
+
+
+def split_in(name: str) -> str:
+    """The split that a name suggests, or nothing."""
+    lower = name.lower()
+    return next((split for split, pattern in _PATTERNS.items() if pattern.search(lower)), "")
+
+
+def is_split_word(name: str) -> bool:
+    return name.lower() in _SPLITS or name == "nist"  # `convert qmnist --to png` writes it
+
+
+def name_for(word: str) -> str:
+    """The split's name for a folder or a file. The usual spellings of `val` stay as they are."""
+    return word.lower() if word.lower() in ("valid", "validation") else split_in(word) or word
+
+
+def find_split(wanted: str, names: Collection[str], label: object) -> str:
+    """The one of `names` that `wanted` means, so that `val` finds `validation`."""
+    if found := same_split(wanted, names):
+        return found
+    hint = f"{nearest(str(wanted), names)}Its splits: {some(list(names), 24)}."
+    raise UsageError(f"{label} has no split {wanted!r}.", hint=hint)
+
+
+def same_split(wanted: str, names: Collection[str]) -> str:
+    def meaning(name: str) -> str:
+        return _SPLITS.get(str(name).lower(), str(name).lower())
+
+    matches = [name for name in names if meaning(name) == meaning(wanted)]
+    if not matches and meaning(wanted) in ("val", "dev"):
+        matches = [name for name in names if meaning(name) in ("val", "dev")]
+    return wanted if wanted in names else "".join(matches[:1])

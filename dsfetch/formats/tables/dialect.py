@@ -1,0 +1,238 @@
+"""How a table was saved as text: its encoding, separator, titles and header."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from dsfetch import progress
+from dsfetch.errors import DataError
+from dsfetch.formats.options import ReadOptions
+from dsfetch.formats.text.encodings import LONGEST_LINE, encoding_for, next_line, open_text
+from dsfetch.text import plural
+
+SPACE = " "  # any run of white space
+NO_SEPARATOR = "\x1f"
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N")
+UNUSUAL_MISSING = ("?", "-", "--", ".")
+NUMBER = re.compile(r"[-+]?[0-9.,]*[0-9][0-9.,]*([eE][-+]?[0-9]+)?")
+_SEPARATORS = ("\t", ";", "::", "|", ",")  # a comma loses a tie, since it may be the decimal mark
+_SAMPLE_LINES, _SAMPLE_SIZE = 300, 1 << 20
+_MOST_COLUMNS = 1_000_000
+
+
+class QuoteError(DataError):
+    """A quote is not closed, or text follows it."""
+
+
+class Dialect(NamedTuple):
+    encoding: str
+    separator: str
+    names: tuple[str, ...] = ()  # with no header, each is empty
+    skip: int = 0  # the lines before the first row
+    is_quoted: bool = True
+    is_padded: bool = False  # a space follows each separator
+
+
+class Row(NamedTuple):
+    line: int  # its last
+    cells: list[str]  # without the empty ones at its end
+    width: int  # with them
+
+
+class Sniffed(NamedTuple):
+    dialect: Dialect
+    rows: list[list[str]]  # the first few
+    is_regular: bool  # nearly all of those have one width
+    doubts: list[str]  # to be reported by a caller that relies on this
+
+
+def sniff(path: Path, options: ReadOptions) -> Sniffed:
+    encoding = encoding_for(path, options.encoding)
+    with open_text(path, encoding) as text:
+        lines, size = list[str](), 0
+        while len(lines) < _SAMPLE_LINES and (size < _SAMPLE_SIZE or len(lines) < 3):
+            if not (line := next_line(text, path)):
+                break
+            lines.append(line)
+            size += len(line)
+    stated = re.fullmatch(r'"?sep=(.)"?\s*', lines[0]) if lines else None  # Excel's
+    lines[:1] = ["\n"] if stated else lines[:1]
+    separator = options.separator or (stated[1] if stated else _separator(lines))
+    dialect = Dialect(encoding, separator)
+    dialect = dialect._replace(is_padded=_is_padded(lines, separator))
+    rows = _sample(lines, dialect)
+    if not rows:
+        raise DataError(f"{path} has no rows.", hint="Check that it is the file you meant.")
+    return _with_header(path, dialect, rows, options.header)
+
+
+def rows_of(path: Path, dialect: Dialect) -> Iterator[Row]:
+    """Each row that is not blank."""
+    with open_text(path, dialect.encoding) as text:
+        lines = iter(lambda: next_line(text, path), "")
+        for _ in range(dialect.skip):
+            next(lines, "")
+        number = dialect.skip
+        try:
+            for row in _split(lines, dialect, strict=True):
+                number = row.line
+                yield row
+        except csv.Error as exc:
+            raise QuoteError(
+                f"{path}: after line {number}, a quote is not closed, or text follows it.",
+                hint='Correct that row. Inside quotes, a quote is written twice: "".',
+            ) from exc
+
+
+def _split(lines: Iterable[str], dialect: Dialect, strict: bool) -> Iterator[Row]:
+    separator = dialect.separator
+    numbered: Iterator[tuple[int, list[str]]]
+    if separator == SPACE and not dialect.is_quoted:
+        numbered = enumerate(map(str.split, lines), 1)
+    elif len(separator) > 1 or not dialect.is_quoted:
+        numbered = enumerate((line.removesuffix("\n").split(separator) for line in lines), 1)
+    else:
+        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+        if separator == SPACE:
+            lines = (line.replace("\t", " ").strip(" \n") + "\n" for line in lines)
+        is_padded = dialect.is_padded or separator == SPACE
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=is_padded, strict=strict)
+        numbered = ((reader.line_num, row) for row in reader)
+    for number, row in numbered:
+        width = len(row)
+        while row and not row[-1].strip(" \t\x1a"):
+            row.pop()
+        if row:
+            yield Row(number + dialect.skip, row, width)
+
+
+def _sample(lines: list[str], dialect: Dialect) -> list[Row]:
+    with suppress(csv.Error):
+        return list(_split(lines, dialect, strict=True))
+    loose = list(_split(lines, dialect, strict=False))  # the sample may end inside quotes
+    plain = list(_split(lines, dialect._replace(is_quoted=False), strict=False))
+    is_plain = len({row.width for row in plain}) == 1 and plain[0].width > 1
+    return plain if is_plain else loose
+
+
+def _separator(lines: list[str]) -> str:
+    """The one that cuts the most rows into the usual number of cells."""
+    text = "".join(line for line in lines if not line.startswith("#")) or "".join(lines)
+    filled = [line for line in text.split("\n") if line.strip()]
+    scores = {}
+    for mark in (mark for mark in _SEPARATORS if mark in text):
+        single = text.replace(mark, NO_SEPARATOR) if len(mark) > 1 else text
+        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+        reader = csv.reader(
+            io.StringIO(single),
+            delimiter=mark if len(mark) == 1 else NO_SEPARATOR,
+            skipinitialspace=True,
+        )
+        widths = [len(row) for row in reader if len(row) > 1 or "".join(row).strip()]
+        common = Counter(width for width in widths if width > 1).most_common(1)
+        if common and (widths[0] > 1 or 2 * common[0][1] > len(widths)):
+            scores[mark] = common[0][1] / len(widths)
+    spaced = Counter(len(line.split()) for line in filled).most_common(1)
+    numbers = sum(bool(NUMBER.fullmatch(line.split()[-1])) for line in filled)
+    if (
+        spaced
+        and spaced[0][0] > 1
+        and 2 * numbers >= len(filled)
+        and max(scores.values(), default=0) < 0.5
+    ):
+        return SPACE
+    return max(scores, key=scores.__getitem__, default=NO_SEPARATOR)
+
+
+def _is_padded(lines: list[str], separator: str) -> bool:
+    outside_quotes = re.sub(r'"[^"]*"', '""', "".join(lines))
+    return 10 * outside_quotes.count(separator + " ") > 9 * outside_quotes.count(separator) > 0
+
+
+def _with_header(
+    path: Path, dialect: Dialect, sample: list[Row], has_header: bool | None
+) -> Sniffed:
+    doubts = []
+    if titles := _count_titles(sample):
+        title = dialect.separator.join(sample[0].cells)[:60]
+        doubts.append(f"{path}: left out {plural(titles, 'line')} above the table: {title}")
+    first, sample = sample[titles], sample[titles:]
+    rows = [row.cells for row in sample]
+    if has_header is None:
+        evidence = _evidence_of_header(rows)
+        has_header = _is_like_names(rows[0]) if evidence is None else evidence
+        if not has_header:
+            doubts.append(f"{path} seems to have no header. If it has one, give --header.")
+        elif not evidence and not all(re.fullmatch(r"[^\W\d]\w*|", name) for name in rows[0]):
+            doubts.append(f"{path}: the first row is read as the header. If not, give --no-header.")
+    width = min(first.width, max(map(len, rows)))  # a column at the end that is empty is none
+    if width > _MOST_COLUMNS:
+        raise DataError(f"{path} has over {_MOST_COLUMNS:,} columns, which is the limit.")
+    names, skip = [], first.line - 1 - sum(cell.count("\n") for cell in first.cells)
+    if has_header:
+        names, skip = [name.strip() for name in rows.pop(0)], first.line
+        names[0] = names[0].removeprefix("# ")
+    dialect = dialect._replace(names=(*names, *[""] * (width - len(names))), skip=skip)
+    fitting = sum(len(row.cells) <= width <= row.width for row in sample)
+    return Sniffed(dialect, rows, fitting >= 0.9 * len(sample), doubts)
+
+
+def _count_titles(sample: list[Row]) -> int:
+    """A title is a short row above the header, or a remark or a single cell above any row."""
+    counts = Counter(len(row.cells) for row in sample)
+    width = max(counts, key=lambda size: (counts[size], size))
+    rows = [row.cells for row in sample]
+    is_remark = [row[0].startswith("#") and len(row) != width for row in rows]
+    full = next(at for at, row in enumerate(rows) if len(row) >= width and not is_remark[at])
+    is_header = _evidence_of_header(rows[full:])
+    for at, row in enumerate(rows[:full]):
+        is_single = sum(bool(cell.strip()) for cell in row) == 1 and not is_number(row[0])
+        if not (is_header or is_single or is_remark[at]):
+            return at
+    return full
+
+
+def is_number(cell: str) -> bool:
+    return len(cell) < 100 and bool(NUMBER.fullmatch(cell.strip()))
+
+
+def _evidence_of_header(rows: Sequence[list[str]]) -> bool | None:
+    """True for text above a column of numbers, False for a row like those below it."""
+    top, below = rows[0], rows[1:50]
+    numbers = [cell.strip() for cell in top if is_number(cell)]
+    if len(numbers) > 8 and numbers in (
+        [str(n + start) for n in range(len(numbers))] for start in (0, 1)
+    ):
+        return True  # pandas' default names
+    is_like_below = False
+    for at, cell in enumerate(top[:2000]):
+        column = [row[at].strip() for row in below if at < len(row)]
+        column = [value for value in column if value not in MISSING + UNUSUAL_MISSING]
+        is_numeric = 2 * sum(map(is_number, column)) > len(column)
+        if is_numeric and not is_number(cell) and cell.strip() not in MISSING + UNUSUAL_MISSING:
+            return True
+        is_like_below |= is_number(cell) or (cell.strip() in column and top not in below)
+    return False if is_like_below else None
+
+
+def _is_like_names(row: list[str]) -> bool:
+    return all(len(cell) <= 60 and len(cell.split()) <= 6 for cell in row)
+
+
+def column_names(names: Sequence[str], label: object) -> list[str]:
+    """A name for each column, none of them twice."""
+    found: dict[str, None] = {}
+    for place, given in enumerate(names, 1):
+        name = given or f"column{place}"
+        while name in found:
+            name = f"{name}_{place}"
+            progress.warn(f"{label} has two columns called {given!r}. The later one is {name!r}.")
+        found[name] = None
+    return list(found)

@@ -1,0 +1,101 @@
+"""The one shape that every table reader gives: batches of Arrow columns."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from dsfetch.errors import DataError
+from dsfetch.extras import require
+
+T = TypeVar("T")
+Batches = Iterator[Any]  # of pyarrow.Table: at least one, and all with one schema
+PATH_COLUMN = "path"
+
+
+class ReadAgain(Exception):
+    """A late row has changed a column's type, so the batches so far are void."""
+
+
+class Rows(NamedTuple):
+    batches: Callable[[], Batches]
+    classes: tuple[str, ...] = ()
+    paths_under: Path | None = None  # the column `path` is relative to this folder
+
+    def feed(self, consume: Callable[[Batches], T]) -> T:
+        while True:  # types only widen, so this ends
+            with suppress(ReadAgain):
+                return consume(self.batches())
+
+    def mapped(self, change: Callable[[Any], Any]) -> Rows:
+        return self._replace(batches=lambda: map(change, self.batches()))
+
+
+def arrow(module: str = "") -> Any:
+    return require(f"pyarrow.{module}".rstrip("."), extra="tables", purpose="Working with tables")
+
+
+@contextmanager
+def arrow_errors(label: object) -> Iterator[None]:
+    errors = arrow().ArrowException
+    try:
+        yield
+    except (errors, OSError, UnicodeError, OverflowError) as exc:
+        if getattr(exc, "errno", None):
+            raise
+        cause = " ".join(str(exc).split())[:300].rstrip(".")
+        raise DataError(f"{label} is cut off or damaged: {cause}.", hint="Get it again.") from exc
+
+
+def no_rows(fields: Any) -> Any:
+    return arrow().Table.from_batches([], arrow().schema(fields))
+
+
+def write_arrow(batches: Batches, path: Path) -> int:
+    """Uncompressed, so that it can be mapped. Returns the count of rows."""
+    first = next(batches)
+    with open(path, "wb") as out, arrow().ipc.new_stream(out, first.schema) as writer:
+        writer.write_table(first)
+        count: int = first.num_rows
+        for batch in batches:
+            writer.write_table(batch)
+            count += batch.num_rows
+    return count
+
+
+def map_arrow(path: Path) -> Any:
+    with arrow_errors(path):
+        return arrow().ipc.open_stream(arrow().memory_map(str(path))).read_all()
+
+
+def with_whole_paths(table: Any, folder: Path) -> Any:
+    compute, at = arrow("compute"), table.column_names.index(PATH_COLUMN)
+    names = compute.replace_substring(table[at], "/", os.sep)
+    return table.set_column(
+        at, PATH_COLUMN, compute.binary_join_element_wise(str(folder), names, os.sep)
+    )
+
+
+def table_facts(batches: Batches) -> dict[str, Any]:
+    first = next(batches)
+    count = first.num_rows + sum(batch.num_rows for batch in batches)
+    types = {field.name: str(field.type) for field in first.schema}
+    return {"rows": count, "records": count, "columns": first.column_names, "types": types}
+
+
+def head_text(table: Any, count: int, most_columns: int) -> list[list[str]]:
+    """The names and the first rows, as text."""
+
+    def cell(value: Any) -> str:
+        return "" if value is None else " ".join(str(value)[:200].split())
+
+    head = table.slice(0, count)
+    columns = [
+        [name, *map(cell, values.to_pylist())]
+        for name, values in zip(head.column_names[:most_columns], head.columns, strict=False)
+    ]
+    columns += [["..."] * (head.num_rows + 1)] * (table.num_columns > most_columns)
+    return [list(row) for row in zip(*columns, strict=True)]

@@ -1,0 +1,68 @@
+"""Which files of a folder make one table, judged by their names."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from dsfetch import progress
+from dsfetch.errors import UsageError
+from dsfetch.formats.splits import is_split_word, name_for, split_in
+from dsfetch.text import some
+
+_PACKED = r"(\.(gz|bz2|xz|zst))?"
+# The best kind that a folder has is read.
+_KINDS = ("parquet|pq", "csv|tsv|tab|jsonl|ndjson", "json", "data|test|dat", "txt|tokens|raw")
+_SHARD = re.compile(r"([-_. ]*(part|shard|chunk)?[-_. ]?\d+(-of-\d+)?([-_][0-9a-f-]{8,}.*)?)$")
+_OF = re.compile(r"(.*?)(\d{5})-of-(\d{5})")
+
+
+def table_files(names: Iterable[str]) -> list[str]:
+    names = list(names)
+    by_kind = ([n for n in names if re.search(rf"(?i)\.({kind}){_PACKED}$", n)] for kind in _KINDS)
+    return next(filter(None, by_kind), [])
+
+
+def by_split(names: Sequence[str], label: object) -> dict[str, list[str]]:
+    """A table whose name gives no split is a split of that name, unless it is the only table."""
+    tables: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for name in sorted(names, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name)):
+        tables[_place(name)].append(name)
+    words = Counter((folder, split_in(stem)) for folder, stem in tables)
+    found: dict[str, list[str]] = {}
+    for (folder, stem), shards in tables.items():
+        is_alone = split_in(stem) and words[folder, split_in(stem)] == 1
+        split = _split_of(stem) if is_alone else stem if len(tables) > 1 and stem else "train"
+        if split in found:
+            folders = sorted({folder or "." for folder, _ in tables})
+            raise UsageError(
+                f"{label} holds several datasets, in these folders: {some(folders, 20)}.",
+                hint="Add one of them to the path or the address.",
+            )
+        found[split] = shards
+    return found
+
+
+def _place(name: str) -> tuple[str, str]:
+    folder, file = posixpath.split(name)
+    stem, suffix = posixpath.splitext(re.sub(rf"(?i){_PACKED}$", "", file, count=1))
+    stem = _SHARD.sub("", stem.removesuffix(".snappy")) + "-test" * (suffix == ".test")
+    parts = folder.split("/")
+    if at := next((at + 1 for at, part in enumerate(parts) if is_split_word(part)), 0):
+        is_plain = not stem or split_in(stem) or stem in ("data", "part")
+        return "/".join(parts[: at - 1]), parts[at - 1] + f"_{stem}" * (not is_plain)
+    return folder, stem
+
+
+def _split_of(stem: str) -> str:
+    return name_for(next(filter(is_split_word, re.split(r"[\W_]+", stem)), stem))
+
+
+def report_missing(names: Iterable[str]) -> None:
+    """A name like train-00001-of-00004 says how many shards there are."""
+    counts = Counter((found[1], int(found[3])) for n in names if (found := _OF.match(n)))
+    for (start, total), count in counts.items():
+        if count < total:
+            progress.warn(f"Only {count:,} of the {total:,} files {start}* are read.")

@@ -1,0 +1,92 @@
+"""Text in whatever encoding it was saved, with no letter replaced in silence."""
+
+from __future__ import annotations
+
+import codecs
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dsfetch import progress
+from dsfetch.archives.compression import head_of, open_content
+from dsfetch.errors import DataError
+from dsfetch.text import encoding_of, likely_encoding
+
+BLOCK = 4 << 20
+LONGEST_LINE = 64 << 20
+_WIDEST = {"gb2312": "gb18030", "gbk": "gb18030", "utf-8": "cp1252"}
+
+
+def encoding_for(path: Path, stated: str | None) -> str:
+    """UTF-8 or UTF-16 by evidence. Any other is a guess, which is reported."""
+    with open_content(path) as stream:
+        marked = encoding_of(head := head_of(stream))
+        if stated:
+            return "utf-8-sig" if codecs.lookup(stated).name == "utf-8" else stated
+        if marked != "utf-8-sig" or head.startswith(codecs.BOM_UTF8):
+            return marked
+        is_partly_utf8 = False
+        while block := stream.read(BLOCK) + stream.readline(LONGEST_LINE):
+            if not block.isascii() and not (is_partly_utf8 := _is_utf8(block) or is_partly_utf8):
+                return _guess(block, path)
+            if is_partly_utf8:  # so a later byte that is not UTF-8 is damage
+                break
+    return marked
+
+
+def _is_utf8(block: bytes) -> bool:
+    text = block.decode(errors="replace")
+    others = len(text) - len(text.encode("ascii", "ignore"))
+    return 4 * text.count("\ufffd") < others
+
+
+def _guess(block: bytes, path: Path) -> str:
+    lines = [line for line in block.splitlines() if not line.isascii()][:2000]
+    encoding = likely_encoding(lines, "cp1252")
+    encoding = _WIDEST.get(encoding, encoding)
+    if encoding == "cp1252" and "\ufffd" in block.decode(encoding, "replace"):
+        encoding = "latin-1"
+    progress.warn(
+        f"{path} is not UTF-8. It is read as {encoding}: "
+        f"{lines[0].decode(encoding, 'replace')[:60]}\nIf that is wrong, give --encoding."
+    )
+    return encoding
+
+
+@contextmanager
+def open_text(path: Path, encoding: str) -> Iterator[io.TextIOWrapper]:
+    """Every kind of line end becomes LF."""
+    try:
+        with open_content(path) as stream:
+            yield io.TextIOWrapper(stream, encoding)
+    except UnicodeError as exc:
+        raise DataError(
+            f"{path}: line {_first_bad_line(path, encoding):,} is not "
+            f"{encoding.removesuffix('-sig')} text.",
+            hint="Correct that line, or say the file's --encoding.",
+        ) from exc
+
+
+def _first_bad_line(path: Path, encoding: str) -> int:
+    number = 1
+    with open_content(path) as stream:
+        text = io.TextIOWrapper(stream, encoding, errors="replace")
+        try:
+            while (block := text.read(BLOCK)) and "\ufffd" not in block:
+                number += block.count("\n")
+        except UnicodeError:  # UTF-16 with no BOM
+            return number
+    return number + block.partition("\ufffd")[0].count("\n")
+
+
+def next_line(text: io.TextIOWrapper, path: Path) -> str:
+    if len(line := text.readline(LONGEST_LINE)) == LONGEST_LINE:
+        raise DataError(f"{path} has a line of over 64 MiB, which is the limit.")
+    return line
+
+
+def blocks_of(text: io.TextIOWrapper, path: Path) -> Iterator[bytes]:
+    """Whole lines, as UTF-8."""
+    while block := text.read(BLOCK):
+        yield (block if block.endswith("\n") else block + next_line(text, path)).encode()

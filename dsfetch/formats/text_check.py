@@ -1,0 +1,57 @@
+"""What `inspect` says of tables and other text."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+
+from dsfetch import progress
+from dsfetch.errors import LocalError, UsageError
+from dsfetch.formats.archive_check import inspect_stream
+from dsfetch.formats.options import ReadOptions
+from dsfetch.formats.samples import Facts, sample_facts
+from dsfetch.formats.tables import delimited, json_rows, parquet, parquet_images, pixel_rows
+from dsfetch.formats.tables.rows import Rows, table_facts
+from dsfetch.formats.text.lines import read_lines
+
+
+def inspect_delimited(path: Path) -> Facts:
+    try:
+        images = pixel_rows.samples(path, ReadOptions())
+    except UsageError as exc:
+        progress.warn(f"{exc.message} {exc.hint}")
+        images = None
+    if images:
+        facts = sample_facts(images[0].read())
+        return {"rows": facts["records"]} | facts
+    return _of_table(path, delimited.rows)
+
+
+def inspect_json(path: Path) -> Facts:
+    try:
+        return _of_table(path, json_rows.rows)
+    except json_rows.NotRowsError:
+        return inspect_stream(path)
+
+
+def inspect_parquet(path: Path) -> Facts:
+    facts = parquet.rows([path], ReadOptions()).feed(table_facts)
+    try:
+        images = parquet_images.samples({"": [path]}, ReadOptions(as_images=True))
+    except UsageError:
+        images = parquet_images.samples({"": [path]}, ReadOptions(label="none"))
+    if images:
+        facts |= sample_facts(images[""].read()) | {"classes": list(images[""].classes)}
+    return facts
+
+
+def inspect_text(path: Path) -> Facts:
+    return {"lines": sum(1 for _ in read_lines(path))} | inspect_stream(path)
+
+
+def _of_table(path: Path, read: Callable[[list[Path], ReadOptions], Rows]) -> Facts:
+    try:
+        return read([path], ReadOptions()).feed(table_facts)
+    except LocalError as exc:
+        progress.warn(f"Its rows were not checked. {exc.message} {exc.hint}")
+        return inspect_stream(path)

@@ -1,0 +1,1 @@
+"""What `load` returns, beside `Split`. Pickles name these modules."""

@@ -1,0 +1,116 @@
+"""Writing a split in the form that `load` maps: arrays, a table, pictures, or a list of them."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import posixpath
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dsfetch import progress
+from dsfetch.formats.arrays import npy
+from dsfetch.formats.folders.file_set import FileSet
+from dsfetch.formats.images.pictures import pillow
+from dsfetch.formats.items import Items
+from dsfetch.formats.samples import Samples, gather, label_array
+from dsfetch.formats.sources import SplitData
+from dsfetch.formats.tables.rows import Batches, Rows, write_arrow
+from dsfetch.workspace.loading.pinned import Records
+from dsfetch.workspace.session import Session
+
+ABOUT = "about.json"
+
+
+def write(
+    session: Session,
+    folder: Path,
+    data: SplitData,
+    records: Records,
+    label: str,
+    split: str,
+    warnings: list[str],
+) -> None:
+    """`records` are those of the pinned files that `data` lists. `warnings` grows as it is read."""
+    about: dict[str, Any] = {"split": split, "classes": data.classes}
+    if isinstance(data, Rows):
+        about |= _write_table(session, folder, data, label)
+    elif isinstance(data, Samples) and isinstance(data.opened, FileSet):
+        about |= _write_list(session, folder, data.opened, records)
+    elif isinstance(data, Samples) and data.encoded:
+        about |= _write_pictures(folder, data, label)
+    else:
+        items = data if isinstance(data, Items) else gather(data.read(), data.classes, label)
+        npy.write_pair(items, folder)
+        about["kind"] = "arrays"
+    about["warnings"] = list(dict.fromkeys(warnings))
+    (folder / ABOUT).write_text(json.dumps(about), encoding="utf-8")
+
+
+def _place(session: Session, root: Path) -> dict[str, str]:
+    """A folder of the cache is named relative to it, since a cache may be moved."""
+    for cache in session.cache.roots:
+        if root.is_relative_to(cache):
+            return {"in_cache": root.relative_to(cache).as_posix()}
+    return {"folder": str(root.absolute())}
+
+
+def _write_table(session: Session, folder: Path, rows: Rows, label: str) -> dict[str, Any]:
+    def write_all(batches: Batches) -> None:
+        with progress.bar(f"Reading {label}", None, unit=" rows") as advance:
+
+            def counted() -> Batches:
+                for batch in batches:
+                    yield batch
+                    advance(batch.num_rows)
+
+            write_arrow(counted(), folder / "table.arrow")
+
+    rows.feed(write_all)
+    return {"kind": "table"} | (_place(session, rows.paths_under) if rows.paths_under else {})
+
+
+def _write_list(session: Session, folder: Path, files: FileSet, records: Records) -> dict[str, Any]:
+    """With enough to check each file as it is read, so that opening need not look at them all."""
+    place = _place(session, files.root)
+    inside = "/".join(place.get("in_cache", "").split("/")[2:])
+    known = [records[posixpath.join(inside, name)] for name in files.names if records]
+    stamps = [(record.mtime_ns, int(record.sha256[:15], 16)) for record in known]
+    np.save(folder / "stamps.npy", np.array(stamps, np.int64).reshape(-1, 2))
+    (folder / "names.txt").write_bytes("\0".join(files.names).encode(errors="surrogateescape"))
+    if files.labels is not None:
+        np.save(folder / "labels.npy", files.labels)
+    holders = sorted({name.rpartition("/")[0] for name in files.names}) if records else []
+    times = {holder: os.stat(files.root / holder).st_mtime_ns for holder in holders}
+    return {
+        "kind": "files",
+        "classes": files.class_names(),
+        "mode": files.mode,
+        "times": times,
+    } | place
+
+
+def _write_pictures(folder: Path, source: Samples, label: str) -> dict[str, Any]:
+    assert source.encoded
+    image_module, ends, labels, is_grey = pillow(), [0], [], True
+    with (
+        open(folder / "pictures.bin", "wb") as out,
+        progress.bar(f"Reading {label}", None, unit=" images") as advance,
+    ):
+        for data, found in source.encoded():
+            ends.append(ends[-1] + out.write(data))
+            labels.append(found)
+            with suppress(Exception):  # a damaged one is reported when it is decoded
+                is_grey = is_grey and image_module.open(io.BytesIO(data)).mode in ("1", "L", "LA")
+            advance(1)
+    np.save(folder / "ends.npy", np.array(ends, np.int64))
+    if (array := label_array(labels, label)) is not None:
+        whole = (
+            Items(len(labels), (), array.dtype, lambda: iter(())).with_labels(array, label).labels
+        )
+        np.save(folder / "labels.npy", np.asarray(whole))
+    return {"kind": "pictures", "mode": "L" if is_grey else "RGB"}

@@ -1,0 +1,307 @@
+"""A user's own pictures: where their labels come from, how they are decoded, and transforms."""
+
+import io
+import os
+import pickle
+import shutil
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import dsfetch
+from support.everyday import photo, photos
+from support.files import contents, encoded, pixels, snapshot, write, write_all, zip_bytes
+
+PETS = ("train/cat/a.jpg", "train/dog/b.jpg", "train/dog/c.JPG", "val/dog/d.jpeg")
+
+
+def labelled(source="./in", split="train", **options):
+    data = dsfetch.load(source, split, **options)
+    names = [data.classes[label] if label >= 0 else None for _, label in data]
+    return " ".join(f"{path.stem}={name}" for path, name in zip(data.paths, names, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("names", "split", "right", "said"),
+    [
+        ("cat/a dog/b dog/deep/c", "train", "a=cat b=dog c=dog", ""),
+        ("top/Training/cat/a top/Training/dog/b top/Testing/dog/c", "test", "c=dog", ""),
+        (
+            "seg_train/seg_train/sea/a seg_train/seg_train/hill/b seg_test/seg_test/sea/c",
+            "test",
+            "c=sea",
+            "",
+        ),
+        ("train/cat/a train/dog/b validation/dog/c", "val", "c=dog", ""),
+        ("cat/train/a cat/test/b dog/train/c", "train", "a=cat c=dog", ""),
+        ("train/cat/a train/dog/b test/c test/d", "test", "c=None d=None", ""),
+        ("images/a images/b", "train", "a=None b=None", ""),
+        ("test_tube/a flask/b", "train", "b=flask a=test_tube", ""),
+        ("2/a 10/b", "train", "b=10 a=2", "own numbers"),
+        ("bus/a train/b", "train", "a=bus b=train", "read as a class"),
+        ("cat/a dog/b stray", "train", "a=cat b=dog", "stray.jpg"),
+        ("train/cat/a train/dog/b samples/c", "train", "a=cat b=dog", "samples/c.jpg"),
+        ("train/cat/a train/dog/b test/unknown/c", "test", "c=unknown", "that train has not"),
+        ("Cat/a cat/b", "train", "a=Cat b=cat", "different classes"),
+        (
+            "greek/alpha/a greek/beta/b latin/a/c",
+            "train",
+            "a=greek b=greek c=latin",
+            "--label last",
+        ),
+    ],
+)
+def test_splits_and_classes_from_folders(caplog, names, split, right, said):
+    folder = write_all("in", photos(*(f"{name}.jpg" for name in names.split())))
+    write_all(folder, {"README.md": "", "__MACOSX/cat/._a.jpg": "", ".DS_Store": ""})
+    before = snapshot(folder)
+
+    assert labelled(split=split) == right
+    assert said in caplog.text and bool(said) == bool(caplog.text) and snapshot(folder) == before
+
+
+def test_what_would_mislabel_is_refused_and_other_files_are_named(caplog):
+    write_all("in", photos("images/a.jpg", "masks/a.png") | {"images/b.heic": "x"})
+
+    with pytest.raises(dsfetch.UsageError, match="do not look like classes"):
+        dsfetch.load("./in")
+    assert labelled(label="first") == "a=images a=masks" and "b.heic" in caplog.text
+    with pytest.raises(dsfetch.UsageError, match="has no split 'test'"):
+        dsfetch.load("./in", "test", label="first")
+
+
+@pytest.mark.parametrize(
+    ("table", "text", "options"),
+    [
+        ("labels.csv", "file,label\na.jpg,dog\nb.jpg,cat\n", {}),
+        ("labels.csv", "\ufeffMy pets\r\n\r\nKind;ID\r\ndog;a\r\ncat;b\r\n", {}),
+        (
+            "labels.csv",
+            ",path,age,kind\n0,C:\\data\\images\\a.jpg,3,dog\n1,./b.jpg,4,cat",
+            {"label": "kind"},
+        ),
+        ("list.txt", "images/a.jpg dog\nimages/b.jpg cat\n", {}),
+        ("list.tsv", "a\tdog\nb\tcat\n", {}),
+        (
+            "images/metadata.jsonl",
+            '{"file_name": "a.jpg", "label": "dog"}\n{"file_name": "b.jpg", "label": "cat"}',
+            {},
+        ),
+    ],
+)
+def test_labels_from_a_table(table, text, options):
+    write_all("in", photos("images/a.jpg", "images/b.jpg") | {table: text})
+
+    assert labelled(**options) == "a=dog b=cat"
+
+
+def test_a_kaggle_folder_and_a_column_of_splits(caplog):
+    files = photos("train/1.jpg", "train/2.jpg", "train/3.jpg", "test/1.jpg")
+    tables = {"train.csv": "id,target\n1,1\n2,0\n", "sample_submission.csv": "id,target\n1,0\n"}
+    write_all("in", files | tables)
+    write_all("one", photos("a.jpg", "b.jpg") | {"t.csv": "name,class,split\na,x,test\nb,y,train"})
+
+    assert labelled() == "1=1 2=0" and "train/3.jpg" in caplog.text
+    assert dsfetch.load("./in", "test").labels is None
+    assert labelled("./one", "test") == "a=x"
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("file,age,kind\na.jpg,3,dog\nb.jpg,4,cat\n", "--label COLUMN: age, kind"),
+        ("file,label\na.jpg,dog\nb.jpg,cat\ngone.jpg,cat\n", "line 4: no files match 'gone.jpg'"),
+        ("file,label\na.jpg,dog\nb.jpg,cat\na.jpg,cat\n", "line 4: it gives a.jpg a second"),
+        ("file,label\na.jpg,0.5\nb.jpg,1.5\n", "is not a class"),
+    ],
+)
+def test_a_table_that_leaves_doubt_is_refused(text, said):
+    write_all("in", photos("a.jpg", "b.jpg") | {"labels.csv": text})
+
+    with pytest.raises(dsfetch.DsfetchError, match=said):
+        dsfetch.load("./in")
+
+
+def deep_png(values):
+    def chunk(kind, data):
+        return (
+            struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+        )
+
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)
+    header = struct.pack(">IIBB3x", values.shape[1], values.shape[0], 16, 2)
+    return (
+        b"\x89PNG\r\n\x1a\n"
+        + chunk(b"IHDR", header)
+        + chunk(b"IDAT", zlib.compress(rows))
+        + chunk(b"IEND", b"")
+    )
+
+
+def test_nothing_that_a_file_states_is_lost_unsaid(caplog):
+    image, deep = pixels(4, 6, 3), np.arange(72, dtype=np.uint16).reshape(4, 6, 3) * 901
+    (turned := Image.Exif())[274] = 6
+    files = {
+        "a.png": (encoded(image, exif=turned), np.rot90(image, -1)),
+        "b.png": (encoded(deep[:, :, 0].copy()), deep[:, :, 0]),
+        "c.png": (deep_png(deep), deep),
+        "d.tif": (encoded(image[:, :, 0] / np.float32(7), "TIFF"), image[:, :, 0] / np.float32(7)),
+        "e.png": (encoded(np.dstack([image, np.full((4, 6), 255, np.uint8)])), image),
+    }
+    write_all("in", {name: data for name, (data, _) in files.items()})
+
+    for (found, _), (_, right) in zip(dsfetch.load("./in"), files.values(), strict=True):
+        assert found.dtype == right.dtype and np.array_equal(found, right)
+    assert not caplog.text
+    frames = {"save_all": True, "append_images": [Image.new("RGB", (6, 4))]}
+    write_all(
+        "other", {"a.png": encoded(pixels(4, 6, 4)), "b.gif": encoded(image, "GIF", **frames)}
+    )
+    assert len(list(dsfetch.load("./other"))) == 2
+    assert "a.png has transparent" in caplog.text and "b.gif has several frames" in caplog.text
+
+
+def test_depths_are_not_mixed_unless_one_is_chosen():
+    write_all("in", {"a.png": encoded(np.uint8([[255]])), "b.png": encoded(np.uint16([[65535]]))})
+
+    with pytest.raises(dsfetch.UsageError, match="--dtype"):
+        dsfetch.convert("./in", to="npy", out="out")
+    assert np.load(dsfetch.convert("./in", to="npy", out="out", dtype="uint16")[0]).min() == 65535
+
+
+@pytest.mark.parametrize("format", ["tfrecord", "lmdb", "parquet"])
+def test_encoded_pictures_are_kept_as_they_are(caplog, format):
+    write_all("in", files := photos(*PETS))
+
+    for out, options in (("kept", {"keep_encoded": True}), ("mixed", {})):
+        stored = b"".join(
+            contents(dsfetch.convert("./in", to=format, out=out, **options)[0].parent).values()
+        )
+        assert format == "parquet" or all(data in stored for data in files.values())
+        for (image, label), right in zip(
+            dsfetch.load(f"./{out}"), dsfetch.load("./in"), strict=True
+        ):
+            assert np.array_equal(image, right[0]) and label == right[1]
+    assert ("differ in size" in caplog.text) == (format != "parquet")
+
+
+def sources():
+    write_all("in", photos(*PETS))
+    dsfetch.add("pets", "in")
+    write(
+        Path("pets.zip"), zip_bytes({f"pets/{name}": data for name, data in photos(*PETS).items()})
+    )
+    for format in ("lmdb", "parquet", "npy"):
+        dsfetch.convert("./in", to=format, out=format, size=(6, 8))
+    return ["./in", "pets", "pets.zip", "./lmdb", "./parquet", "./npy", "fashion-mini"]
+
+
+def test_transforms_batches_and_pickles_on_all_image_data():
+    for source in sources():
+        plain = dsfetch.load(source, size=(3, 5))
+        data = dsfetch.load(
+            source, size=(3, 5), pil=True, transform=np.float32, target_transform=str
+        )
+        pickled = pickle.dumps(data)
+
+        image, label = pickle.loads(pickled)[-1]
+        assert len(pickled) < 1000 and image.dtype == np.float32 and label == str(plain[-1][1])
+        assert np.array_equal(image, plain[-1][0]) and image.shape[:2] == (3, 5)
+        assert isinstance(dsfetch.load(source, pil=True)[0][0], Image.Image)
+        images, labels = plain[[2, 0]]
+        for at, (image, label) in enumerate(plain.__getitems__([2, 0])):
+            assert np.array_equal(image, images[at]) and label == labels[at] == plain[(2, 0)[at]][1]
+        assert plain._repr_png_().startswith(b"\x89PNG")
+
+
+def test_a_subclass_that_changes_items_also_changes_batches():
+    class Negative(dsfetch.Split):
+        def __getitem__(self, index):
+            return -1
+
+    (data := dsfetch.load("fashion-mini")).__class__ = Negative
+
+    assert data.__getitems__([0, 1]) == [-1, -1]
+
+
+def test_a_pickle_notices_that_the_folder_has_changed():
+    write_all("in", photos(*PETS))
+    pickled = pickle.dumps(dsfetch.load("./in"))
+    os.remove("in/train/dog/b.jpg")
+
+    with pytest.raises(dsfetch.DataError, match="has changed since"):
+        pickle.loads(pickled)
+
+
+def test_pinned_photos_are_what_was_pinned_whatever_happens_to_their_folder(cli, cache):
+    dsfetch.add("pets", write_all("in", photos(*PETS)))
+    right = [(image.tobytes(), label) for image, label in dsfetch.load("pets")]
+    folder, before = dsfetch.get("pets"), snapshot(cache)
+
+    def read(data):
+        return [(image.tobytes(), label) for image, label in data]
+
+    assert read(opened := dsfetch.load("pets")) == right and snapshot(cache) == before
+    (folder / PETS[0]).chmod(0o644)
+    write(folder / PETS[0], photo(9))
+    assert read(opened) == right
+    write(folder / "train/cat/mine.jpg", photo(8))
+    os.remove(folder / PETS[1])
+    assert read(dsfetch.load("pets")) == right
+    shutil.copytree(cache, "moved", copy_function=shutil.copy)
+    cli("rm", "pets")
+    assert read(dsfetch.load("pets", cache="moved")) == right and not list(cache.glob("arrays/*"))
+
+
+def test_png_output_is_replaced_whole_and_never_over_a_users_files(cli):
+    np.savez("many.npz", x=pixels(3, 4, 4), y=[0, 1, 2])
+    np.savez("few.npz", x=pixels(1, 4, 4, seed=1), y=[1])
+    dsfetch.convert("many.npz", to="png", out="out")
+
+    with pytest.raises(dsfetch.UsageError, match="--force"):
+        dsfetch.convert("few.npz", to="png", out="out")
+    dsfetch.convert("few.npz", to="png", out="out", force=True)
+    assert list(contents(Path("out"))) == ["train/1/00000.png"]
+    write(Path("out/train/notes.txt"), "mine")
+    with pytest.raises(dsfetch.UsageError, match=r"notes\.txt"):
+        dsfetch.convert("many.npz", to="png", out="out", force=True)
+
+
+def test_captions_in_letters_that_no_font_has_become_numbers(cli, monkeypatch, caplog):
+    monkeypatch.setattr("dsfetch.formats.images.fonts._FOLDERS", ())
+    write_all("in", photos("猫/a.jpg", "狗/b.jpg"))
+
+    assert Image.open(io.BytesIO(dsfetch.load("./in")._repr_png_())).width
+    assert "[1] 狗, [2] 猫" in caplog.text
+
+
+def test_the_known_faults(shared):
+    faults = shared / "faults"
+    dsfetch.add("own", faults / "top-folder.zip")
+
+    def converted(source, **options):
+        shutil.rmtree("out", ignore_errors=True)
+        return {p.stem: np.load(p) for p in dsfetch.convert(source, to="npy", out="out", **options)}
+
+    for source in (faults / "training-testing", "own"):
+        arrays = converted(source)
+        assert arrays["train-labels"].tolist() == [0, 0, 1, 1, 2, 2]
+        assert arrays["test-labels"].tolist() == [0, 1, 2]
+    assert converted(faults / "val-images")["val-labels"].tolist() == [0, 1]
+    assert converted(faults / "grey-among-colour")["train-images"].shape == (4, 8, 8, 3)
+    assert len(np.unique(converted(faults / "sixteen-bit")["train-images"])) == 64
+    assert len(dsfetch.inspect(faults / "three-empty")["damage"]) == 3
+    assert len(converted(faults / "digits.pkl.gz", shape="28x28")["val-images"][0]) == 28
+    for name, said in (("churn.csv", "a table, not images"), ("float-bytes.tfrecord", "--dtype")):
+        with pytest.raises(dsfetch.UsageError, match=said):
+            converted(faults / name)
+    floats = converted(faults / "float-bytes.tfrecord", dtype="float32")["train-images"]
+    assert floats.shape[1:] == (28, 28) and floats.max() == 1
+    for name in ("lost-records.lmdb", "zeroed-page.lmdb", "damaged.mat"):
+        assert not dsfetch.inspect(faults / name)["ok"]
+    nets = [dsfetch.read_caffe_net(faults / f"axis.{kind}") for kind in ("caffemodel", "prototxt")]
+    assert nets[0] == nets[1]
