@@ -38,6 +38,9 @@ convert fashion-mini --to csv --out out --split test
 convert fashion-mini --to cntk --out out --split test
 convert fashion-mini --to cntk-legacy --out out --split test
 convert fashion-mini --to png --out pictures --split test
+convert pictures --to tfrecord --out kept --keep-encoded --label first
+convert out/test.csv --to parquet --out small --size 8 --shape 28x28 --dtype uint8 --header
+preview out/test.csv --out table.png --separator , --encoding utf-8 --no-header
 inspect {outputs} pictures streets net.prototxt net.caffemodel mean.binaryproto a.tar.gz --json
 repair out/test.tfrecord --out repaired --force --json
 preview fashion-mini --split test --count 4 --out grid.png --force --channel-order bgr
