@@ -1,16 +1,18 @@
 """The real consumers. Each test needs its framework: pytest -m frameworks"""
 
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from test_formats import cityscapes_files
 
 import dsfetch
-from support import published
-from support.files import flip_bit, write
+from support import everyday, published
+from support.files import flip_bit, write, write_all
 
 pytestmark = pytest.mark.frameworks
 
@@ -100,6 +102,67 @@ def test_torchvision_agrees_with_load(
         image = ((image + 1) / 2 * 255).astype(np.uint8) if name == "usps" else image
         assert np.array_equal((theirs_to_ours or np.array)(np.array(picture)), image)
         assert label == our_label
+
+
+@pytest.mark.parametrize(
+    ("name", "split", "reader", "place", "options"),
+    [
+        ("imagenette", "train", "Imagenette", "", {"size": "160px"}),
+        ("food101", "train", "Food101", "", {}),
+        ("oxford-pets", "trainval", "OxfordIIITPet", "oxford-iiit-pet", {}),
+        ("flowers102", "train", "Flowers102", "flowers-102", {}),
+        ("caltech101", "train", "Caltech101", "caltech101", {}),
+        ("eurosat", "train", "EuroSAT", "eurosat", {}),
+        ("dtd", "val", "DTD", "dtd", {"split": "val"}),
+        ("omniglot", "train", "Omniglot", "omniglot-py", {}),
+    ],
+)
+def test_torchvision_agrees_on_photos(
+    torchvision, monkeypatch, name, split, reader, place, options
+):
+    everyday.install(name)
+    ours, folder = dsfetch.load(name, split, pil=True), dsfetch.get(name, out=f"data/{place}")
+    for inner in folder.glob("*/*.tar.gz"):
+        shutil.unpack_archive(inner, folder)
+    monkeypatch.setattr(getattr(torchvision, reader), "_check_integrity", lambda _: True, False)
+
+    theirs = getattr(torchvision, reader)("data", **options)
+
+    if name == "omniglot":  # torchvision numbers these in the order of the disk's listing
+        theirs = [(image, ours.classes.index(theirs._characters[n])) for image, n in theirs]
+        theirs.sort(key=lambda item: item[1])
+    assert len(ours) > 1 and [(image.tobytes(), label) for image, label in theirs] == [
+        (image.tobytes(), label) for image, label in ours
+    ]
+
+
+def test_a_pipeline_moves_over_from_image_folder(torchvision, shared):
+    from torchvision import transforms
+
+    steps = transforms.Compose([transforms.Resize(20), transforms.ToTensor()])
+    shutil.unpack_archive(shared / "everyday/images_background_small1.zip", "in")
+    [folder] = Path("in").glob("images*")
+
+    theirs = torchvision.ImageFolder(folder, steps, str)
+    ours = dsfetch.load(folder, pil=True, transform=steps, target_transform=str)
+
+    assert theirs.classes == ours.classes
+    assert all(a[0].equal(b[0]) and a[1] == b[1] for a, b in zip(theirs, ours, strict=True))
+
+
+def test_workers_batch_photos_and_rows(tmp_path):
+    write_all(tmp_path / "in", everyday.photos("cat/a.jpg", "dog/b.jpg", "dog/c.jpg"))
+    dsfetch.add("pets", tmp_path / "in")
+
+    for source in ("./in", "pets"):
+        assert batched(tmp_path, f"dsfetch.load({source!r}, size=5)", 2) == (
+            "torch.uint8 [3, 5, 5, 3] torch.int64 [3] 2"
+        )
+    from torch.utils.data import DataLoader
+
+    table = dsfetch.load(write(tmp_path / "t.csv", "text,label\na,1\nb,0\n"))
+    [batch] = DataLoader(table, 2, num_workers=1, multiprocessing_context="spawn")
+    assert batch["text"] == ["a", "b"] and batch["label"].tolist() == [1, 0]
 
 
 def test_keras_reads_its_layout_with_no_network(real_data, tmp_path, monkeypatch):

@@ -46,6 +46,16 @@ def labelled(source="./in", split="train", **options):
         ("cat/a dog/b stray", "train", "a=cat b=dog", "stray.jpg"),
         ("train/cat/a train/dog/b samples/c", "train", "a=cat b=dog", "samples/c.jpg"),
         ("train/cat/a train/dog/b test/unknown/c", "test", "c=unknown", "that train has not"),
+        ("训练集/猫/a 训练集/狗/b 测试集/狗/c", "test", "c=狗", ""),
+        ("DataTrain/x/a DataTrain/y/b DataTest/y/c", "test", "c=y", ""),
+        ("train/a train2/b", "train", "a=None", "train2 is a split of its own"),
+        ("cat/a dog/b license_plate", "train", "a=cat b=dog", "license_plate.jpg"),
+        (
+            "cat.0 cat.1 dog.0 dog.1",
+            "train",
+            "cat.0=None cat.1=None dog.0=None dog.1=None",
+            "first",
+        ),
         ("Cat/a cat/b", "train", "a=Cat b=cat", "different classes"),
         (
             "greek/alpha/a greek/beta/b latin/a/c",
@@ -64,21 +74,86 @@ def test_splits_and_classes_from_folders(caplog, names, split, right, said):
     assert said in caplog.text and bool(said) == bool(caplog.text) and snapshot(folder) == before
 
 
-def test_what_would_mislabel_is_refused_and_other_files_are_named(caplog):
-    write_all("in", photos("images/a.jpg", "masks/a.png") | {"images/b.heic": "x"})
+@pytest.mark.parametrize("names", ["images thumbs", "freight_train night_train", "trainA trainB"])
+def test_folders_that_may_not_be_classes_are_refused_until_a_flag_says(caplog, names):
+    first, second = names.split()
+    write_all("in", photos(f"{first}/a.jpg", f"{second}/b.jpg") | {f"{first}/c.heic": "x"})
 
-    with pytest.raises(dsfetch.UsageError, match="do not look like classes"):
+    with pytest.raises(dsfetch.UsageError, match="give --label first"):
         dsfetch.load("./in")
-    assert labelled(label="first") == "a=images a=masks" and "b.heic" in caplog.text
-    with pytest.raises(dsfetch.UsageError, match="has no split 'test'"):
-        dsfetch.load("./in", "test", label="first")
+    assert labelled(label="first") == f"a={first} b={second}" and "c.heic" in caplog.text
+
+
+def test_masks_and_empty_folders_are_named(caplog):
+    masks = ("benign/a_mask.png", "covid/masks/b.png")
+    write_all("in", photos("benign/a.png", "covid/images/b.png", *masks))
+    Path("in/absent").mkdir()
+
+    assert labelled() == "a=benign b=covid"
+    assert all(word in caplog.text for word in (*masks, "no classes: absent"))
+
+
+def test_classes_from_names_from_a_list_of_folders_and_with_no_suffixes():
+    write_all("named", photos("train/cat.0.jpg", "train/dog (2).jpg", "test/1.jpg"))
+    write_all("in", photos("cat/a", "dog/b"))
+    write_all("two", photos(*PETS))
+
+    assert labelled("./named", label="first") == "cat.0=cat dog (2)=dog"
+    assert labelled() == "a=cat b=dog"
+    assert labelled(["two/train/dog", "two/train/cat"]) == "a=cat b=dog c=dog"
+    assert labelled(["two/train", "two/val"], "val") == "d=dog"
+
+
+@pytest.mark.parametrize(
+    ("names", "tables", "right", "said"),
+    [
+        ("0 1", {"t.csv": ",id,label\n0,1,x\n1,0,y"}, {"train": "0=y 1=x"}, ""),
+        ("001 002", {"t.csv": "id,label\n1,x\n2,y"}, {"train": "001=x 002=y"}, ""),
+        (
+            "a b",
+            {"t.csv": "file, cat, dog\na.jpg, 0, 1\nb.jpg, 1, 0"},
+            {"train": "a=dog b=cat"},
+            "",
+        ),
+        ("a", {"t.csv": "file,label\nx.jpg,1\ny.jpg,1\na.jpg,0"}, {"train": "a=0"}, "(line 2)"),
+        ("a b", {"t.csv": "file,date\na,x\nb,y"}, {"train": "a=x b=y"}, "--label date"),
+        ("a b", {"t.csv": "file,label\na,1 2\nb,1"}, {"train": "a=1 2 b=1"}, "several labels"),
+        (
+            "train/1 train/2 test/1",
+            {"trainLabels.csv": "id,site,label\n1,s,x\n2,s,y", "test.csv": "id,site\n1,s"},
+            {"train": "1=x 2=y", "test": "1=None"},
+            "",
+        ),
+        (
+            "train/a train/b test/c",
+            {"train.csv": "id,y\na,p", "val.csv": "id,y\nb,q", "sample.csv": "id,y\nc,p"},
+            {"train": "a=p", "val": "b=q", "test": "c=None"},
+            "sample.csv",
+        ),
+        ("a b", {"t.csv": "file,label,is_valid\na,x,True\nb,y,False"}, {"valid": "a=x"}, "has not"),
+        (
+            "part_1/a part_1/b part_2/c",
+            {"t.csv": "id,y\na,p\nb,q\nc,q"},
+            {"train": "a=p b=q c=q"},
+            "",
+        ),
+        ("x/a x/b y/c", {"t.csv": "id,y\na,p\nb,q\nc,q"}, {"train": "a=x b=x c=y"}, "COLUMN: y"),
+        ("x/a x/b y/c", {"t.csv": "id,y\na,p\nb,p\nc,q"}, {"train": "a=x b=x c=y"}, ""),
+    ],
+    ids=range(12),
+)
+def test_tables_as_competitions_publish_them(caplog, names, tables, right, said):
+    write_all("in", photos(*(f"{name}.jpg" for name in names.split())) | tables)
+
+    assert {split: labelled(split=split) for split in right} == right
+    assert said in caplog.text and bool(said) == bool(caplog.text)
 
 
 @pytest.mark.parametrize(
     ("table", "text", "options"),
     [
         ("labels.csv", "file,label\na.jpg,dog\nb.jpg,cat\n", {}),
-        ("labels.csv", "\ufeffMy pets\r\n\r\nKind;ID\r\ndog;a\r\ncat;b\r\n", {}),
+        ("labels.csv", "\ufeffMy pets\r\n\r\nClass;ID\r\ndog;a\r\ncat;b\r\n", {}),
         (
             "labels.csv",
             ",path,age,kind\n0,C:\\data\\images\\a.jpg,3,dog\n1,./b.jpg,4,cat",
@@ -114,7 +189,9 @@ def test_a_kaggle_folder_and_a_column_of_splits(caplog):
     ("text", "said"),
     [
         ("file,age,kind\na.jpg,3,dog\nb.jpg,4,cat\n", "--label COLUMN: age, kind"),
-        ("file,label\na.jpg,dog\nb.jpg,cat\ngone.jpg,cat\n", "line 4: no files match 'gone.jpg'"),
+        ("left,right,label\na,b,dog\nb,a,cat\n", "which column of .* names the files"),
+        ("file,caption\na.jpg,A dog\nb.jpg,A cat\n", "text, and not classes"),
+        ("file,label\na.jpg,[1]\nb.jpg,[2]\n", "is not a class"),
         ("file,label\na.jpg,dog\nb.jpg,cat\na.jpg,cat\n", "line 4: it gives a.jpg a second"),
         ("file,label\na.jpg,0.5\nb.jpg,1.5\n", "is not a class"),
     ],

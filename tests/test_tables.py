@@ -48,6 +48,7 @@ def small_blocks(monkeypatch):
         (CLEAN.replace("2.25", " 2.25 ").replace("40,", "40,NA"), ""),
         ('name, age, score\nAnn, 31, 1.5\n"Li, Wei", 40, \n张三, 7, 2.25\n', ""),
         (SEMICOLONS.replace(";", "\t").replace("1,5", "1.5").replace("2,25", "2.25"), ""),
+        (CLEAN.replace("张三", ",,\n张三"), "1 empty row, from line 4"),
         (CLEAN.encode("gbk"), "read as gb18030"),
         (SEMICOLONS, "comma as the decimal mark"),
         ("sep=;\n" + SEMICOLONS, "comma as the decimal mark"),
@@ -55,7 +56,7 @@ def small_blocks(monkeypatch):
         (CLEAN.replace("张三", "name,age,score\n张三"), "comes again"),
         (CLEAN.replace("40,", "40,?"), "'?' as a missing value"),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_a_saved_table_gives_what_a_clean_one_gives(caplog, data, said):
     assert read(data) == ROWS
@@ -71,6 +72,8 @@ def test_a_saved_table_gives_what_a_clean_one_gives(caplog, data, said):
         (["2024-01-02", "2024-01-03"], ""),
         (["10001", "02134"], ""),
         (["0x1F", "7"], ""),
+        (["+4915112345", "+4915112346"], ""),
+        (["2310009E13", "7"], ""),
         (["12345678901234567890", "1"], ""),
         (["NA", "US"], ""),
         (["1,234", "5,678"], "decimals or thousands"),
@@ -117,9 +120,46 @@ def test_quotes_that_are_only_letters_lose_no_row(caplog):
     texts = ['"Hello', 'a 5" disk', 'she said "no" twice', 'bye"']
 
     assert read("label\ttext\n" + "".join(f"1\t{t}\n" for t in texts), "t.tsv")["text"] == texts
+    assert read('word\ttag\n"\tQ\nhi\tUH\n"\tQ\n', "t.tsv")["word"] == ['"', "hi", '"']
+    assert read('text\tn\n"two\nlines"\t1\n', "t.tsv")["text"] == ["two\nlines"]
     assert read('label,text\n1,a 5" disk\n2,b\n')["text"] == ['a 5" disk', "b"]
     with pytest.raises(dsfetch.DataError, match="after line 2, a quote is not closed"):
         read('label,text\n1,a\n2,"b\n3,c\n')
+
+
+@pytest.mark.parametrize(
+    ("text", "right", "said"),
+    [
+        ('age\n1\n""\n3\n', {"age": [1, None, 3]}, ""),
+        ("Full name\nApollo 11\nGemini 4\n", {"Full name": ["Apollo 11", "Gemini 4"]}, ""),
+        ("cat,chat\ndog,chien\n", {"cat": ["dog"]}, "--no-header"),
+        ("Ann,unknown\nBob,31\n", {"column1": ["Ann", "Bob"]}, "--header"),
+        ("country,2019\nPeru,1.5\n", {"2019": [1.5]}, ""),
+        (",0,1\n0,0.5,1.5\n", {"1": [1.5]}, ""),
+        ('"a","b"\n"1",2,3\n"2",4,5\n', {"b": [3, 5]}, "lacks one name"),
+        ("# of items,n\n1,2\n", {"# of items": [1]}, ""),
+        ("1,2,\n" * 400 + "1,2,3\n", {"column3": [None] * 400 + [3]}, "--header"),
+        ('a,b\n1.234,"1,5"\n', {"a": [1.234]}, "may mark thousands"),
+        (",".join(f"Q{n}" for n in range(64)) + "\n" + "1," * 63 + "1", {"Q63": [1]}, ""),
+    ],
+    ids=range(11),
+)
+def test_headers_and_rows_that_are_easy_to_misread(caplog, text, right, said):
+    assert right.items() <= read(text).items()
+    assert said in caplog.text and bool(said) == bool(caplog.text)
+
+
+def test_only_shards_are_joined_without_a_word(caplog):
+    write_all("parts", {"part-0.csv": "n\n1\n", "part-1.csv": "n\n2\n"})
+    write_all("versions", {"data_v1.csv": "n\n1\n", "data_v2.csv": "n\n2\n"})
+    write_all("twice", {"a.csv": "n\n1\n", "a.csv.gz": gzip.compress(b"n\n1\n")})
+    pq.write_to_dataset(pa.table({"n": [1, 2], "year": [2020, 2021]}), "hive", ["year"])
+
+    assert dsfetch.load("./hive")[:] == {"n": [1, 2], "year": [2020, 2021]}
+    assert dsfetch.load("./parts")["n"] == [1, 2] and not caplog.text
+    assert dsfetch.load("./versions")["n"] == [1, 2] and "data_v2.csv" in caplog.text
+    with pytest.raises(dsfetch.UsageError, match=r"a\.csv twice"):
+        dsfetch.load("./twice")
 
 
 def test_every_bad_row_is_named(cli):
@@ -155,6 +195,7 @@ def test_json_lines_and_lists(small_blocks):
 
     assert read("\ufeff" + "\r\n\r\n".join(map(json.dumps, rows)), "t.jsonl") == right
     assert read(json.dumps(rows, indent=1), "t.json") == right
+    assert read('{"a": NaN, "b": "NaN"}\n', "t.jsonl") == {"a": [None], "b": ["NaN"]}
     with pytest.raises(dsfetch.DataError, match="one type"):
         read('{"a": 1}\n{"a": "x"}\n', "t.jsonl")
     with pytest.raises(dsfetch.DataError, match="nested"):
@@ -163,7 +204,8 @@ def test_json_lines_and_lists(small_blocks):
 
 def test_lines_documents_and_recordings():
     write_all(
-        "reviews", {"train/pos/1.txt": "good", "train/neg/2.txt": "bad", "train/unsup/3.txt": "?"}
+        "reviews",
+        {"train/pos/1.txt": "good", "train/neg/notice.txt": "bad", "train/unsup/3.txt": "?"},
     )
     write_all("clips", {"yes/a.wav": "", "no/b.wav": ""})
 
@@ -244,7 +286,7 @@ def test_the_end_of_a_row_that_has_the_labels_is_found_and_said(caplog, first, s
         2,
         0,
     ]
-    assert said in caplog.text
+    assert said in caplog.text and len(dsfetch.load("t.csv", shape="none").columns) == 65
     caplog.clear()
     dsfetch.convert("t.csv", to="npy", out="o", label=said[8:], shape=(4, 16))
     assert np.load("o/train-images.npy").shape == (30, 4, 16) and not caplog.text

@@ -21,7 +21,8 @@ from dsfetch.formats.images import pictures
 from dsfetch.formats.lmdb import datums, pages
 from dsfetch.formats.options import ReadOptions
 from dsfetch.formats.tables import parquet
-from dsfetch.formats.tables.dialect import SPACE, is_number, sniff
+from dsfetch.formats.tables.dialect import SPACE, sniff
+from dsfetch.formats.tables.header import is_number
 from dsfetch.formats.tfrecord import framing, recovery
 from dsfetch.text import encoding_of
 
@@ -137,9 +138,11 @@ def _has_columns(path: Path, head: bytes) -> bool:
         dialect, rows, is_regular, _ = sniff(path, ReadOptions(encoding=encoding))
     except DataError:
         return False
-    if len(dialect.names) < 2 or not rows or dialect.separator == SPACE:
+    if len(dialect.names) < 2 or not rows:
         return False
     numbers = [sum(map(is_number, row[:2000])) for row in rows]
+    if dialect.separator == SPACE:
+        return is_regular and 2 * sum(numbers) > len(rows) * min(2000, len(dialect.names))
     if 2 * sum(count >= 3 for count in numbers) > len(rows):
         return True
     columns = zip(*(row[:2000] for row in rows if len(row) == len(dialect.names)), strict=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import re
 from collections.abc import Sequence
@@ -18,7 +19,7 @@ _MOST_PIXELS = 1 << 28
 class ReadOptions(NamedTuple):
     channel_order: str | None = None
     label: str | None = None  # a column's name, first, last or none
-    shape: tuple[int, ...] | None = None
+    shape: tuple[int, ...] | None = None  # empty for rows that are not images
     dtype: str | None = None
     size: tuple[int, ...] | None = None
     header: bool | None = None
@@ -34,7 +35,7 @@ def checked(**given: Any) -> ReadOptions:
     parsers = {
         "channel_order": _channel_order,
         "label": str,
-        "shape": lambda value: _sides(value, "shape", "28x28 or 32x32x3", range(1, 6)),
+        "shape": _shape,
         "dtype": _dtype,
         "size": size_of,
         "header": _header,
@@ -51,9 +52,12 @@ def size_of(value: Sides) -> tuple[int, ...]:
     return (_sides(value, "size", "224x224", range(1, 3)) * 2)[:2]
 
 
-def _sides(value: Any, what: str, example: str, counts: range) -> tuple[int, ...]:
-    import math
+def _shape(value: Any) -> tuple[int, ...]:
+    is_none = isinstance(value, str) and value == "none"
+    return () if is_none else _sides(value, "shape", "28x28 or 32x32x3", range(1, 6))
 
+
+def _sides(value: Any, what: str, example: str, counts: range) -> tuple[int, ...]:
     try:
         if isinstance(value, str):
             sides = tuple(map(int, re.split(r"[xX*,\u00d7]", value)))
@@ -78,7 +82,7 @@ def _dtype(value: Any) -> str:
 
 
 def _channel_order(value: str) -> str:
-    if value.lower() not in ("bgr", "rgb"):
+    if str(value).lower() not in ("bgr", "rgb"):
         raise UsageError(f"{value!r} is not a channel order.", hint="Use bgr or rgb.")
     return value.lower()
 
@@ -90,13 +94,13 @@ def _header(value: Any) -> bool:
 
 
 def _separator(value: str) -> str:
-    separator = _SEPARATORS.get(value.lower(), value)
+    separator = _SEPARATORS.get(value.lower(), value) if isinstance(value, str) else ""
     if not separator or re.search(r'["\r\n\0]', separator):
         raise UsageError(f"{value!r} is not a separator.", hint='Use one like ";", tab or space.')
     return separator
 
 
 def _encoding(value: str) -> str:
-    if not is_encoding(value):
+    if not is_encoding(str(value)):
         raise UsageError(f"{value!r} is not an encoding.", hint="Use one like gbk or latin-1.")
     return value

@@ -83,7 +83,8 @@ def label_array(labels: list[Any], source: object) -> Array | None:
         )
     kinds = {None if label is None else np.shape(label) for label in labels}
     if len(kinds) > 1:
-        raise DataError(f"{source} does not label all of its images in the same way.")
+        message = f"{source} does not label all of its images in the same way."
+        raise DataError(message, hint="Choose another column with --label, or none.")
     return None if kinds <= {None} else np.array(labels)
 
 
@@ -121,12 +122,12 @@ def square_shape(size: int) -> tuple[int, ...] | None:
     return None
 
 
-def assumed_square(size: int, label: object) -> tuple[int, ...]:
+def assumed_square(size: int, label: object, more: str = "") -> tuple[int, ...]:
     """The shape for a file that does not say it. The guess is reported."""
     if (shape := square_shape(size)) is None:
         return (size,)
     sides = "x".join(map(str, shape))
-    progress.warn(f"{label} does not say its images' shape. It is read as --shape {sides}.")
+    progress.warn(f"{label} does not say its images' shape. It is read as --shape {sides}.{more}")
     return shape
 
 

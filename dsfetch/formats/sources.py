@@ -8,14 +8,15 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from dsfetch import progress
+from dsfetch.archives.compression import Codec
 from dsfetch.errors import DataError, UsageError
 from dsfetch.formats import foreign, not_data
 from dsfetch.formats.detect import FormatName, detect
 from dsfetch.formats.dispatch import FORMATS
-from dsfetch.formats.folders import label_tables, photos
+from dsfetch.formats.folders import listings, photos
 from dsfetch.formats.folders.as_rows import AUDIO_SUFFIXES, documents, recordings
 from dsfetch.formats.folders.file_set import Contents, is_about, report_left_out, scan
 from dsfetch.formats.folders.layout import file_sets
@@ -25,7 +26,7 @@ from dsfetch.formats.options import ReadOptions
 from dsfetch.formats.pairing import NamedArray, pair
 from dsfetch.formats.samples import Samples
 from dsfetch.formats.splits import is_split_word, split_in
-from dsfetch.formats.tables import parquet_images, pixel_rows, shards
+from dsfetch.formats.tables import parquet, parquet_images, pixel_rows, shards
 from dsfetch.formats.tables.rows import Rows
 from dsfetch.text import some
 
@@ -38,15 +39,29 @@ _TEXT_TABLES = ("csv", "cntk_legacy")
 
 def find(sources: Sequence[Path | Contents], options: ReadOptions) -> dict[str, SplitData]:
     """Shards of one split are joined, in the order given."""
-    found, loose = _Found(options), {}
+    found, loose, folders = _Found(options), {}, []
     for source in sources:
         path = source.root if isinstance(source, Contents) else source
         if path.is_dir() and not databases_in(path):
-            found.add_folder(source if isinstance(source, Contents) else scan(path))
+            folders.append(source if isinstance(source, Contents) else scan(path))
         else:
             loose[path.as_posix()] = path
+    for folder in _as_one_if_siblings(folders):
+        found.add_folder(folder)
     found.add_files({name: (path, detect(path)) for name, path in loose.items()})
     return found.splits()
+
+
+def _as_one_if_siblings(folders: list[Contents]) -> list[Contents]:
+    """As from `train/*`: folders that are each a class of pictures, or each a split."""
+    if len(folders) < 2 or len({folder.root.absolute().parent for folder in folders}) > 1:
+        return folders
+    if not all(split_in(folder.root.name) for folder in folders) and not all(
+        photos.named_so(folder.names) and "/" not in "".join(folder.names) for folder in folders
+    ):
+        return folders
+    names = [f"{folder.root.name}/{name}" for folder in folders for name in folder.names]
+    return [Contents(folders[0].root.parent, sorted(names))]
 
 
 class _Found:
@@ -97,15 +112,12 @@ class _Found:
         elif used := [name for name, file in records.items() if self._add_images(*file)]:
             shards.report_missing(used)
             _report_unused(contents, used)
-        elif texts := _documents_in(others, tables):
+        elif texts := _documents_in(contents.names, tables):
             self._add_file_sets(
                 contents, texts, partial(documents, encoding=self._options.encoding)
             )
-        elif tables:
-            by_split = shards.by_split(tables, root)
-            formats = {root / name: detect(root / name) for name in tables}
-            shards.report_missing(tables)
-            self._add_tables({s: [root / n for n in ns] for s, ns in by_split.items()}, formats)
+        elif tables := tables or [name for name, (_, kind) in records.items() if kind == "csv"]:
+            self._add_folder_of_tables(root, tables)
             _report_unused(contents, tables)
         else:
             raise (
@@ -113,6 +125,23 @@ class _Found:
                 if others
                 else _empty(root)
             )
+
+    def _add_folder_of_tables(self, root: Path, tables: list[str]) -> None:
+        by_split = shards.by_split(tables, root)
+        shards.report_missing(tables)
+        for split, names in by_split.items():
+            if not shards.are_surely_shards(names):
+                progress.warn(
+                    f"{some(names, 4)} in {root} are joined as {split}. If they are not parts of "
+                    "one table, give one of them."
+                )
+        if not any(map(shards.partitions, tables)):
+            formats = {root / name: detect(root / name) for name in tables}
+            self._add_tables({s: [root / n for n in ns] for s, ns in by_split.items()}, formats)
+            return
+        for split, names in by_split.items():
+            parts = [(parquet.rows([root / n], self._options), shards.partitions(n)) for n in names]
+            self._tables.append((split, parquet.with_constants(parts)))
 
     def _add_file_sets(
         self, contents: Contents, items: list[str], as_rows: Callable[..., Rows]
@@ -220,15 +249,21 @@ def _only_decorate(root: Path, pictures: list[str], sounds: list[str], tables: l
         (".txt", ".json")
     ):
         return False
-    stems = [posixpath.basename(name).rpartition(".")[0] for name in pictures]
-    return not any(
-        label_tables.mentions(root / name, stems) for name in tables[:FEW_PICTURES]
-    ) and all(detect(root / name) in ("csv", "json") for name in tables[:1])
+    return detect(root / tables[0]) in ("csv", "json") and not any(
+        listings.read(root, name, pictures, ReadOptions()) for name in tables[:FEW_PICTURES]
+    )
 
 
-def _documents_in(names: list[str], tables: list[str]) -> list[str]:
+def _documents_in(names: Sequence[str], tables: list[str]) -> list[str]:
     """Texts with a file each, if that is what the folder has: many, or in folders for classes."""
-    texts = [name for name in names if re.search(r"(?i)\.txt$|(^|/)[^./]+$", name)]
+    holders = {"", *(posixpath.dirname(posixpath.dirname(name)) for name in names)}
+    suffixes = "txt" if tables else "txt|md"
+    texts = [
+        name
+        for name in names
+        if re.search(rf"(?i)\.({suffixes})$|(^|/)[^./]+$", name)
+        and not (is_about(name) and (posixpath.dirname(name) in holders or "README" in name))
+    ]
     if tables and not tables[0].lower().endswith(".txt") and len(texts) <= 2 * len(tables):
         return []
     folders = {posixpath.dirname(name) for name in texts}
@@ -247,16 +282,19 @@ def _report_unused(contents: Contents, used: list[str]) -> None:
             progress.warn(f"Left out: {_not_a_source(path, kind).message}")
         else:
             rest.append(name)
-    report_left_out(contents.root, rest, "")
+    has_archives = any(name.lower().endswith((".zip", ".tar", ".tgz", ".tar.gz")) for name in rest)
+    report_left_out(contents.root, rest, " (unpack an archive to have it read)" * has_archives)
 
 
 def _empty(root: Path) -> DataError:
     return DataError(f"{root} holds no data.", hint="Check the path.")
 
 
-def _not_a_source(path: Path, name: str) -> DataError:
+def _not_a_source(path: Path, name: FormatName) -> DataError:
     if name not in FORMATS or foreign.identify(path):
         return not_data.unknown(path)
+    if name in get_args(Codec):
+        FORMATS[name].inspect(path)  # it may be cut off
     hints = {
         "mat": "Its axes have no fixed order. Read it with scipy.io, and save it with numpy.savez.",
         **dict.fromkeys(("tar", "zip", "part"), "Unpack it first, or give it alone."),

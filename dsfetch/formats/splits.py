@@ -9,9 +9,9 @@ from dsfetch.errors import UsageError
 from dsfetch.text import nearest, some
 
 _WORDS = {
-    "train": ("train", "training"),
-    "test": ("test", "testing", "t10k"),
-    "val": ("val", "valid", "validation", "validate"),
+    "train": ("train", "training", "训练集", "训练"),
+    "test": ("test", "testing", "t10k", "测试集", "测试"),
+    "val": ("val", "valid", "validation", "validate", "验证集", "验证"),
     "extra": ("extra",),
     "unlabeled": ("unlabeled", "unlabelled"),
     "unsupervised": ("unsupervised", "unsup"),
@@ -28,8 +28,8 @@ _PATTERNS = {
 
 def split_in(name: str) -> str:
     """The split that a name suggests, or nothing."""
-    lower = name.lower()
-    return next((split for split, pattern in _PATTERNS.items() if pattern.search(lower)), "")
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    return next((split for split, pattern in _PATTERNS.items() if pattern.search(words)), "")
 
 
 def is_split_word(name: str) -> bool:

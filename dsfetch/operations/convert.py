@@ -71,8 +71,9 @@ def convert(
         header=header,
         separator=separator,
         encoding=encoding,
-        as_images=not writer.table or any(v is not None for v in (size, label, shape, dtype)),
     )
+    is_for_images = any((reading.size, reading.label, reading.shape, reading.dtype))
+    reading = reading._replace(as_images=is_for_images or not writer.table)
     if keep_encoded and (not writer.encoded or reading.size or reading.shape or reading.dtype):
         hint = "It is for tfrecord, lmdb and parquet, with no --size, --shape or --dtype."
         raise UsageError("--keep-encoded cannot be used here.", hint=hint)

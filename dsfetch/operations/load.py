@@ -27,7 +27,7 @@ def load(
     transform: Callable[..., Any] | None = None,
     target_transform: Callable[[Any], Any] | None = None,
     label: str | None = None,
-    shape: Sequence[int] | None = None,
+    shape: str | Sequence[int] | None = None,
     dtype: Any = None,
     channel_order: str | None = None,
     header: bool | None = None,
@@ -63,6 +63,7 @@ def load(
         return viewing.of(loaded)
     if viewing != Viewing():
         hint = "Leave out size=, pil=, transform= and target_transform=."
+        hint += ' For a Parquet file\'s images with no labels, give label="none".'
         raise UsageError(f"{loaded.name} is a table, not images.", hint=hint)
     return loaded
 

@@ -16,7 +16,8 @@ from dsfetch.text import plural, some
 
 _CLUTTER = ("__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini", "dsfetch.toml", "dsfetch.lists")
 _ABOUT = re.compile(
-    r"(?i)(readme|licen[cs]e|citation|copying|changelog|notice|sha\d+sums|md5sums)([._ -].*)?"
+    r"(?i)(readme|licen[cs]e|citation|copying|changelog|notice|sha\d+sums|md5sums)"
+    r"([._ -][^.]*)?(\.(txt|rst|html|pdf|cff|bib))?"
     r"|.*\.md|(dataset[_-](infos?|metadata|dict)|datapackage|croissant|state)\.json|lock\.mdb"
 )
 _MOST_NUMBERED_CLASSES = 100_000

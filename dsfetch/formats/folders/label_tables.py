@@ -1,30 +1,25 @@
-"""A table beside some files that names them, and gives their labels."""
+"""The labels and the splits that tables give to the files that they name."""
 
 from __future__ import annotations
 
-import itertools
-import json
-import posixpath
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from dsfetch import progress
-from dsfetch.errors import DataError, UsageError
-from dsfetch.formats.options import ReadOptions
-from dsfetch.formats.problems import Problems
-from dsfetch.formats.splits import name_for, split_in
-from dsfetch.formats.tables.dialect import MISSING, NO_SEPARATOR, SPACE, is_number, rows_of, sniff
+from dsfetch.errors import UsageError
+from dsfetch.formats.folders.listings import FileTable, stem_of
+from dsfetch.formats.splits import is_split_word, name_for, split_in
+from dsfetch.formats.tables.header import MISSING
 from dsfetch.formats.tables.label_column import label_among, unclear
-from dsfetch.formats.text.encodings import encoding_for, next_line, open_text
 from dsfetch.formats.text.lines import bad_line
+from dsfetch.text import some
 
-_TABLE = re.compile(r"(?i)(?!.*submission).*\.(csv|tsv|txt|jsonl)")
-_MOST_IN_A_FOLDER = 16  # more are captions or boxes, one for each picture
-_SAMPLE = 200
-_Cells = tuple[int, list[str]]  # a line's number, and its cells
+_NO_LABEL = frozenset(MISSING) - {"NA", "None"}
+_PROSE = re.compile(r"(?i)text|caption|sentence|transcri|prompt|description")
+_NOT_A_CLASS = re.compile(r"-?\d*[.,]\d*[1-9]\d*|\[.*\]|\{.*\}", re.DOTALL)
+_Cell = Callable[[list[str]], str]  # from a row's cells
 
 
 class LabelTable(NamedTuple):
@@ -33,151 +28,116 @@ class LabelTable(NamedTuple):
     splits: dict[str, str]  # by file, where the table or its name says
 
 
-def tables_among(names: Sequence[str]) -> list[str]:
-    tables = [name for name in names if _TABLE.fullmatch(posixpath.basename(name))]
-    counts = Counter(map(posixpath.dirname, tables))
-    return [name for name in tables if counts[posixpath.dirname(name)] <= _MOST_IN_A_FOLDER]
+def labelled(root: Path, listings: Sequence[FileTable], stated: str | None) -> list[LabelTable]:
+    """The fullest table chooses the column for all, since that of a test split may have none."""
+    for listing in listings:
+        for doubt in listing.doubts:
+            progress.warn(doubt)
+        listing.problems.raise_any()
+    splits = {listing.name: _split_column(listing) for listing in listings}
+    free = {one.name: [c for c in one.columns if c != splits[one.name]] for one in listings}
+    fullest = max(listings, key=lambda one: (stated in one.columns, len(free[one.name])))
+    chosen = _label_columns(root / fullest.name, fullest, free[fullest.name], stated)
+    tables = []
+    for listing in listings:
+        own, columns = chosen, free[listing.name]
+        if not set(chosen) <= set(columns):
+            usual = label_among(columns, None, root / listing.name)
+            own = [usual] if usual and not stated else []
+            if columns and not own and split_in(stem_of(listing.name)) != "test":
+                progress.warn(f"{root / listing.name} has no column {chosen[0]}, so no labels.")
+        tables.append(_table(root / listing.name, listing, own, splits[listing.name]))
+    return tables
 
 
-def read(root: Path, name: str, files: Sequence[str], options: ReadOptions) -> LabelTable | None:
-    """None if the table is not about these files."""
-    path, finder = root / name, _Finder(posixpath.dirname(name), files)
-    try:
-        with progress.warnings_heard(mute=True) as heard:
-            header, rows = _open(path, options)
-            sample = list(itertools.islice(rows, _SAMPLE))
-    except DataError:
-        if re.search(r"(?i)label|annot|metadata", name):
-            raise
-        return None
-    if (column := finder.column_in([cells for _, cells in sample])) is None:
-        return None
-    if column < len(header) and finder.find(header[column]) and options.header is None:
-        header, sample = [""] * len(header), [(1, header), *sample]
-    for message in heard:
-        progress.warn(message)
-    names = [name or f"column{at}" for at, name in enumerate(header, 1)]
-    split_at = next(
-        (at for at, n in enumerate(names) if n.lower() in ("split", "set", "subset")), None
-    )
-    label_at = _label_column(path, header, names, {column, split_at}, options.label)
-    table, problems = LabelTable(name, {}, {}), Problems()
-    own_split = name_for(stem) if split_in(stem := Path(name).stem) else ""
-    for line, cells in itertools.chain(sample, rows):
-        cells = [cell.strip() for cell in cells] + [""] * (len(names) - len(cells))
-        label = None if label_at is None else cells[label_at]
-        label = "" if label in MISSING[:1] + MISSING[2:] and label != "None" else label
-        if cells == header:
-            continue
-        if len(cells) > len(names):
-            problems.add(bad_line(path, line, f"it has {len(cells)} values, not {len(names)}"))
-        elif len(found := finder.find(cells[column])) != 1:
-            problems.add(
-                bad_line(path, line, f"{len(found) or 'no'} files match {cells[column]!r}")
-            )
-        elif table.labels.setdefault(found[0], label) != label:
-            problems.add(bad_line(path, line, f"it gives {found[0]} a second label"))
-        else:
-            table.splits[found[0]] = own_split if split_at is None else name_for(cells[split_at])
-    problems.raise_any()
-    if number := next(
-        (v for v in table.labels.values() if v and re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", v)), None
-    ):
-        hint = "Choose another column with --label, or load the table by itself."
-        raise UsageError(f"The label {number} in {path} is not a class.", hint=hint)
+def agrees_with(listing: FileTable, classes: Mapping[str, str]) -> bool:
+    """Whether a column has one value for each of these files' classes."""
+    rows = [row for row in listing.rows if row.name in classes]
+    for at in listing.columns.values():
+        pairs = {(classes[row.name], row.cells[at]) for row in rows}
+        if len(pairs) == len(dict(pairs)) == len({value for _, value in pairs}):
+            return True
+    return not listing.columns
+
+
+def _values(listing: FileTable, column: str) -> set[str]:
+    return {row.cells[listing.columns[column]] for row in listing.rows}
+
+
+def _split_column(listing: FileTable) -> str | None:
+    for name in listing.columns:
+        if name.lower() in ("split", "set", "subset", "is_valid"):
+            return name
+        values = _values(listing, name) - {""}
+        if len(values) > 1 and all(map(is_split_word, values)):
+            return name
+    return None
+
+
+def _label_columns(
+    path: Path, listing: FileTable, free: list[str], stated: str | None
+) -> list[str]:
+    """One; or one for each class, where a 1 marks a file's own."""
+    if stated is not None:
+        return list(filter(None, [label_among(free, stated, path)]))
+    places = [listing.columns[name] for name in free]
+    marks = ([row.cells[at].removesuffix(".0") for at in places] for row in listing.rows)
+    one_hot = ["0"] * (len(free) - 1) + ["1"]
+    if free[1:] and listing.has_header and all(sorted(row) == one_hot for row in marks):
+        return free
+    if label := label_among(free, None, path):
+        return [label]
+    if free[1:] and listing.has_header:
+        raise unclear(free, path)
+    if free and _PROSE.search(free[0]):
+        raise UsageError(
+            f"The column {free[0]} of {path} has text, and not classes.",
+            hint="Load the table by itself for its rows, or give --label none for the files alone.",
+        )
+    if free[1:] or (free and listing.has_header):
+        progress.warn(f"{path} does not name its labels. It is read with --label {free[0]}.")
+    return free[:1]
+
+
+def _table(path: Path, listing: FileTable, columns: list[str], split: str | None) -> LabelTable:
+    table, stem = LabelTable(listing.name, {}, {}), stem_of(listing.name)
+    label_of = _label_in(listing, columns)
+    split_of = _split_in(listing, split) if split else None
+    for line, name, cells in listing.rows:
+        label = label_of(cells) if columns else None
+        if table.labels.setdefault(name, label) != label:
+            listing.problems.add(bad_line(path, line, f"it gives {name} a second label"))
+        table.splits[name] = split_of(cells) if split_of else split_in(stem) and name_for(stem)
+        if split and not table.splits[name]:
+            listing.problems.add(bad_line(path, line, f"its {split} is empty"))
+    listing.problems.raise_any()
+    _check_classes(path, {label for label in table.labels.values() if label})
     return table
 
 
-def _label_column(
-    path: Path, header: list[str], names: list[str], taken: set[int | None], stated: str | None
-) -> int | None:
-    free = [name for at, name in enumerate(names) if at not in taken]
-    free = [name for name in free if name != "column1" or not any(header)]  # pandas' index
-    if not free and stated is None:
-        return None
-    label = label_among(free, stated, path)
-    if label is None and stated is None:
-        if len(free) > 1 and any(header):
-            raise unclear(free, path)
-        label = free[0]
-        if len(free) > 1:
-            progress.warn(f"{path} has no header. It is read with --label {label}.")
-    return None if label is None else names.index(label)
+def _label_in(listing: FileTable, columns: list[str]) -> _Cell:
+    places = {name: listing.columns[name] for name in columns}
+    if len(places) > 1:
+        return lambda cells: next((n for n, at in places.items() if cells[at][:1] == "1"), "")
+    return lambda cells: "" if (label := cells[places[columns[0]]]) in _NO_LABEL else label
 
 
-def _open(path: Path, options: ReadOptions) -> tuple[list[str], Iterator[_Cells]]:
-    if path.suffix.lower() == ".jsonl":
-        objects = _objects(path, encoding_for(path, options.encoding))
-        first = next(objects, (0, {}))
-        keys = list(first[1])
-        rows = itertools.chain([first], objects)
-        return keys, (
-            (n, ["" if row.get(k) is None else str(row[k]) for k in keys]) for n, row in rows
-        )
-    dialect, rows_seen, _, doubts = sniff(path, options)
-    if (
-        dialect.separator == NO_SEPARATOR
-        and rows_seen
-        and all(re.match(r"\S+\.\w+ +\S", row[0]) for row in rows_seen)
-    ):
-        dialect, rows_seen, _, doubts = sniff(path, options._replace(separator=SPACE))
-    for doubt in (doubt for doubt in doubts if "left out" in doubt):
-        progress.warn(doubt)
-    header = list(dialect.names)
-    found = ((row.line, row.cells) for row in rows_of(path, dialect))
-    if options.header is None and any(is_number(n) or re.search(r"\.\w{3,4}$", n) for n in header):
-        return [""] * len(header), itertools.chain([(dialect.skip, header)], found)
-    return header, found
+def _split_in(listing: FileTable, column: str) -> _Cell:
+    names = {value: name_for(value) for value in _values(listing, column)}
+    if column.lower() == "is_valid":  # fastai's
+        names = {value: "val" if value.lower() in ("true", "1") else "train" for value in names}
+    return lambda cells: names[cells[listing.columns[column]]]
 
 
-def _objects(path: Path, encoding: str) -> Iterator[tuple[int, dict[str, object]]]:
-    with open_text(path, encoding) as text:
-        for number, line in enumerate(iter(lambda: next_line(text, path), ""), 1):
-            try:
-                if line.strip():
-                    yield number, dict(json.loads(line).items())
-            except (ValueError, AttributeError, RecursionError) as exc:
-                raise bad_line(path, number, "it is not a JSON object") from exc
-
-
-class _Finder:
-    """A table may give a file's path, the end of that, or its name with no suffix."""
-
-    def __init__(self, folder: str, files: Sequence[str]) -> None:
-        near = [name for name in files if name.startswith(f"{folder}/")] if folder else []
-        self._by_name: defaultdict[str, list[str]] = defaultdict(list)
-        for name in near or files:
-            base = name.rpartition("/")[2]
-            for key in {base, base.rpartition(".")[0]}:
-                self._by_name[key].append(name)
-
-    def find(self, cell: str) -> list[str]:
-        *folders, base = cell.strip().replace("\\", "/").split("/")
-        found = self._by_name.get(base, [])
-        for depth in range(1, len(folders) + 1):
-            ending = "/" + "/".join(folders[-depth:])
-            if folders[-depth] in ("", ".", "..") or all(name.count("/") < depth for name in found):
-                break
-            closer = [name for name in found if f"/{posixpath.dirname(name)}".endswith(ending)]
-            if not closer and len(found) == 1:  # it was made on another machine
-                break
-            found = closer
-        return found
-
-    def column_in(self, rows: list[list[str]]) -> int | None:
-        """Row numbers may match too, so a column with suffixes wins."""
-        scores = {}
-        for at in range(min(100, max(map(len, rows), default=0))):
-            cells = {row[at] for row in rows if at < len(row)}
-            matches = [cell for cell in cells if self.find(cell)]
-            hits = sum(at < len(row) and row[at] in matches for row in rows)
-            if 2 * hits >= len(rows):
-                scores[at] = (not all(map(is_number, matches)), len(matches), -at)
-        return max(scores, key=scores.__getitem__, default=None)
-
-
-def mentions(path: Path, words: Sequence[str]) -> bool:
-    """Whether a table's start has one of some files' names."""
-    with open(path, "rb") as stream:
-        cells = set(re.split(r"""[\s,;|"'/\\.]+""", stream.read(1 << 16).decode(errors="replace")))
-    return not cells.isdisjoint(word.rpartition(" ")[2].rpartition(".")[2] for word in words)
+def _check_classes(path: Path, labels: Collection[str]) -> None:
+    if odd := min(filter(_NOT_A_CLASS.fullmatch, labels), default=None):
+        hint = "Choose another column with --label, or load the table by itself."
+        raise UsageError(f"The label {odd:.60} in {path} is not a class.", hint=hint)
+    parts = {label: re.split(r"\s*[ ,;|]\s*", label) for label in sorted(labels)}
+    tags = {tag for own in parts.values() for tag in own}
+    if sets := [
+        label
+        for label, own in parts.items()
+        if own[1:] and (len(tags) < len(parts) or all(t in parts or t.isdecimal() for t in own))
+    ]:
+        progress.warn(f"{path} may give a file several labels. Each is one class: {some(sets, 3)}.")

@@ -3,80 +3,112 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from dsfetch import progress
+from dsfetch import fs, progress
 from dsfetch.errors import DataError, UsageError
-from dsfetch.formats.folders import label_tables, structure
-from dsfetch.formats.folders.file_set import Contents, FileSet, report_left_out
+from dsfetch.formats.folders import file_names, label_tables, listings, structure
+from dsfetch.formats.folders.file_set import Contents, FileSet, is_clutter, report_left_out
 from dsfetch.formats.folders.label_tables import LabelTable
+from dsfetch.formats.folders.listings import FileTable
 from dsfetch.formats.options import ReadOptions
 from dsfetch.formats.splits import same_split, split_in
 from dsfetch.formats.tables.label_column import numbering
 from dsfetch.text import some
 
 _Groups = list[tuple[str, list[str]]]  # files in order, under their class; empty for none
+_PLACES = ("first", "last", "none")
+_MOST_TABLES_CHECKED = 16  # against folders for classes. More are each about one class
 
 
 def file_sets(contents: Contents, items: Sequence[str], options: ReadOptions) -> dict[str, FileSet]:
     """`items` are those of the folder's files that are pictures, recordings or texts."""
-    root, taken = contents.root, set(items)
+    root, taken, label = contents.root, set(items), options.label
     others = [name for name in contents.names if name not in taken]
-    splits = structure.by_split(root, items)
-    tables = _tables(root, others, splits, options)
-    if not tables and options.label not in (None, "first", "last", "none"):
+    items = items if label in _PLACES else file_names.without_masks(root, items)
+    splits = structure.by_split(root, items, label)
+    found = list(_listings(root, listings.tables_among(others, items), splits, options))
+    used = [listing for listing in found if _is_used(root, listing, splits, label)]
+    if not used and label not in (None, *_PLACES):
         raise UsageError(
-            f"No table in {root} names its files, so there is no column {options.label!r}.",
+            f"No table in {root} names its files, so there is no column {label!r}.",
             hint="For classes from folders, --label is first, last or none.",
         )
-    groups: dict[str, _Groups] = {}
+    tables = label_tables.labelled(root, used, label) if used else []
+    groups: defaultdict[str, _Groups] = defaultdict(list)
     for split, folders in splits.items():
-        files = [name for names in folders.values() for name in names]
+        files = _files_in(folders)
         if about := [table for table in tables if not table.labels.keys().isdisjoint(files)]:
-            groups |= _by_tables(root, split, files, about)
+            for name, own in _by_tables(root, split, files, about).items():
+                groups[name] += own
         else:
-            label = options.label if options.label in ("first", "last", "none") else None
-            groups[split or "train"] = sorted(structure.by_class(root, folders, label).items())
-    used = {table.name for table in tables}
-    report_left_out(root, (name for name in others if name not in used), " that are of other kinds")
-    classes = {label for own in groups.values() for label, _ in own} - {""}
-    if len(classes) == 1 and options.label is None:
-        progress.warn(f"{root} has one class, {min(classes)}. If it is none, give --label none.")
+            classes = structure.by_class(root, folders, label if label in _PLACES else None)
+            groups[split or "train"] += sorted(classes.items())
+    unread = sorted(set(others).difference(listing.name for listing in found))
+    report_left_out(root, unread, ", as not items and not a table that names them")
+    _report_class_count(root, groups, label)
+    if not tables:
+        _report_empty_folders(root, groups)
     return _numbered(root, groups)
 
 
-def _tables(
-    root: Path, others: list[str], splits: dict[str, structure.Folders], options: ReadOptions
-) -> list[LabelTable]:
-    """Folders win over tables, unless --label names a column."""
-    is_asked = options.label not in (None, "first", "last", "none")
-    flat = {
-        split: [name for names in folders.values() for name in names]
-        for split, folders in splits.items()
-        if is_asked or not structure.has_classes(folders)
-    }
-    found = []
-    for name in label_tables.tables_among(others) if flat and options.label != "none" else ():
+def _files_in(folders: structure.Folders) -> list[str]:
+    return [name for names in folders.values() for name in names]
+
+
+def _listings(
+    root: Path, tables: list[str], splits: dict[str, structure.Folders], options: ReadOptions
+) -> Iterator[FileTable]:
+    is_asked = options.label not in (None, *_PLACES)
+    flat = {split for split, folders in splits.items() if not structure.has_classes(folders)}
+    is_checked = is_asked or (options.label is None and len(tables) <= _MOST_TABLES_CHECKED)
+    files = {s: _files_in(splits[s]) for s in splits if tables and (is_checked or s in flat)}
+    for name in tables if options.label != "none" else ():
         own = same_split(split_in(name.rpartition("/")[2]) or "?", splits)
-        files = flat.get(own, []) if own else [file for files in flat.values() for file in files]
-        if files and (table := label_tables.read(root, name, files, options)):
-            found.append(table)
-    return found
+        near = files.get(own, []) if own else [file for some in files.values() for file in some]
+        if near and (listing := listings.read(root, name, near, options)):
+            yield listing
+
+
+def _is_used(
+    root: Path, listing: FileTable, splits: dict[str, structure.Folders], label: str | None
+) -> bool:
+    """Folders for classes win over a table, unless --label names a column."""
+    classes = {
+        name: path[0]
+        for folders in splits.values()
+        for path, names in folders.items()
+        if path
+        for name in names
+    }
+    if label is not None or not any(row.name in classes for row in listing.rows):
+        return True
+    if label_tables.agrees_with(listing, classes):
+        return False
+    if any(map(structure.is_for_storage, set(classes.values()))):
+        return True
+    progress.warn(
+        f"The classes of {root} are its folders, though {listing.name} names its files too. "
+        f"To use that, give --label COLUMN: {some(list(listing.columns))}."
+    )
+    return False
 
 
 def _by_tables(
     root: Path, split: str, files: list[str], tables: list[LabelTable]
 ) -> dict[str, _Groups]:
+    """A table may move a file from the training folder to another split."""
     progress.note(f"The labels are from {some([table.name for table in tables])}.")
     groups: defaultdict[str, _Groups] = defaultdict(list)
     unlisted, unlabelled = [], []
     for name in files:
         about = [table for table in tables if name in table.labels]
         labels = {label for table in about if (label := table.labels[name]) is not None}
-        places = {place for table in about if (place := split or table.splits[name])}
+        places = {table.splits[name] for table in about} - {"", split and "trainval"}
+        places = places if split in ("", "train") else {split}
         if len(labels) > 1 or len(places) > 1:
             raise DataError(
                 f"{some([table.name for table in about])} in {root} disagree about {name}.",
@@ -90,6 +122,30 @@ def _by_tables(
     if unlabelled:
         progress.warn(f"These files of {root} have no label, and get -1: {some(unlabelled, 4)}.")
     return groups
+
+
+def _report_class_count(root: Path, splits: dict[str, _Groups], label: str | None) -> None:
+    classes = {name for groups in splits.values() for name, _ in groups} - {""}
+    if len(classes) == 1 and label is None:
+        progress.warn(f"{root} has one class, {min(classes)}. If it is none, give --label none.")
+    if not classes and label in ("first", "last"):
+        hint = "Put the files in a folder for each class, or beside a table that names them."
+        raise UsageError(f"Nothing in {root} gives classes for --label {label}.", hint=hint)
+
+
+def _report_empty_folders(root: Path, splits: dict[str, _Groups]) -> None:
+    """Such a class gets no number, so those after it differ from a fuller copy's."""
+    groups = [group for groups in splits.values() for group in groups if group[0]]
+    parents = {f"/{names[0]}".rpartition(f"/{label}/")[0][1:] for label, names in groups}
+    classes = {label for label, _ in groups}
+    beside = (path for parent in sorted(parents) for path in fs.children(root / parent))
+    if empty := [
+        path.name
+        for path in beside
+        if path.name not in classes and path.is_dir() and not is_clutter(path.name)
+        if all(is_clutter(inner.name) for inner in fs.children(path))
+    ]:
+        progress.warn(f"These folders of {root} are empty, so they are no classes: {some(empty)}.")
 
 
 def _numbered(root: Path, splits: dict[str, _Groups]) -> dict[str, FileSet]:

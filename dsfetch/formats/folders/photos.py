@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from dsfetch import progress
@@ -15,8 +15,21 @@ from dsfetch.formats.problems import Problems, problems_in
 from dsfetch.formats.samples import Facts, Sample, Samples, sample_facts
 
 
+def named_so(names: Iterable[str]) -> list[str]:
+    return [name for name in names if name.lower().endswith(pictures.SUFFIXES)]
+
+
 def among(contents: Contents) -> list[str]:
-    return [name for name in contents.names if name.lower().endswith(pictures.SUFFIXES)]
+    """By their names; or by their content, where no name says and the first file is a picture."""
+
+    def is_picture(name: str) -> bool:
+        with open(contents.root / name, "rb") as stream:
+            return bool(pictures.kind_of(stream.read(32)))
+
+    if found := named_so(contents.names):
+        return found
+    deepest = max(contents.names, key=lambda name: name.count("/"), default=None)
+    return list(filter(is_picture, contents.names)) if deepest and is_picture(deepest) else []
 
 
 def samples(files: FileSet, split: str = "") -> Samples:

@@ -9,16 +9,18 @@ from pathlib import Path
 
 from dsfetch import progress
 from dsfetch.errors import UsageError
+from dsfetch.formats.folders import file_names
 from dsfetch.formats.folders.file_set import report_left_out
 from dsfetch.formats.splits import is_split_word, name_for, split_in
 from dsfetch.text import some
 
 Folders = dict[tuple[str, ...], list[str]]  # the files that are directly in each folder
 _HOLDER = re.compile(r"(?i)images?|imgs?|jpegimages|jpe?g|png|wavs?|audio|clips|data|files")
+_NUMBERED_PART = re.compile(r"(?i)(.*[ _-])?(part|fold|batch|shard|chunk|images?|imgs?)[ _-]*\d+")
 _NO_CLASS = ("unlabeled", "unsupervised")
 
 
-def by_split(root: Path, names: Iterable[str]) -> dict[str, Folders]:
+def by_split(root: Path, names: Iterable[str], label: str | None) -> dict[str, Folders]:
     """Each split's folders, relative to it. A split that no folder names has an empty name."""
     grouped: defaultdict[str, list[str]] = defaultdict(list)
     for name in names:
@@ -27,7 +29,7 @@ def by_split(root: Path, names: Iterable[str]) -> dict[str, Folders]:
     folders = _unwrapped(dict(sorted(folders.items())))
     if all(len(path) > 1 and is_split_word(path[1]) and not split_in(path[0]) for path in folders):
         folders = dict(sorted(((b, a, *rest), found) for (a, b, *rest), found in folders.items()))
-    splits = _top_splits(root, folders) or {"": folders}
+    splits = _top_splits(root, folders, label) or {"": folders}
     for split, inner in list(splits.items()):
         while (only := _only_folder(inner)) and (
             _HOLDER.fullmatch(only) or (split and split_in(only) == split_in(split))
@@ -46,10 +48,17 @@ def by_class(root: Path, folders: Folders, label: str | None) -> dict[str, list[
     """The files of each class. With no folders for classes, all have an empty name."""
     tops = _tops(folders)
     if label == "none" or not tops:
-        return {"": [name for names in folders.values() for name in names]}
+        files = [name for names in folders.values() for name in names]
+        by_name = {} if label == "none" else file_names.by_start(files)
+        if label is None and 1 < len(by_name) <= len(files) / 2:
+            progress.warn(
+                f"{root} is read with no labels. If the names start with classes "
+                f"({some(sorted(by_name), 4)}), give --label first."
+            )
+        return by_name if by_name and label == "first" else {"": files}
     if label is None:
         _check_classes(root, folders, tops)
-    report_left_out(root, folders.get((), []), " that are in no class's folder")
+    report_left_out(root, folders.get((), []), " outside the classes' folders")
     found: defaultdict[str, list[str]] = defaultdict(list)
     for path, names in folders.items():
         if path:
@@ -63,12 +72,18 @@ def has_classes(folders: Folders) -> bool:
     return bool(_tops(folders))
 
 
+def is_for_storage(folder: str) -> bool:
+    return bool(_HOLDER.fullmatch(folder) or _NUMBERED_PART.fullmatch(folder))
+
+
 def _check_classes(root: Path, folders: Folders, tops: list[str]) -> None:
     if any(map(_HOLDER.fullmatch, tops)):
         raise UsageError(
             f"The folders of {root} do not look like classes: {some(tops)}.",
             hint="Give the one folder that you mean. If they are classes, give --label first.",
         )
+    if all(map(is_for_storage, tops)):
+        progress.warn(f"The classes of {root} are {some(tops, 3)}. If they are not, give --label.")
     if odd := [top for top in tops if is_split_word(top)]:
         progress.warn(
             f"The folder {odd[0]} of {root} is read as a class. If it is a split, give that "
@@ -107,7 +122,7 @@ def _unwrapped(folders: Folders) -> Folders:
     return folders
 
 
-def _top_splits(root: Path, folders: Folders) -> dict[str, Folders]:
+def _top_splits(root: Path, folders: Folders, label: str | None) -> dict[str, Folders]:
     """`train` may be a class, and so may `test_tube`. The folders beside them decide."""
     tops = _tops(folders)
     named = [top for top in tops if split_in(top) or is_split_word(top)]
@@ -116,8 +131,17 @@ def _top_splits(root: Path, folders: Folders) -> dict[str, Folders]:
     is_sure = len(exact) > 1 or nested.intersection(exact) or len(set(map(split_in, nested))) > 1
     if not named or not (is_sure or len(named) == len(tops)):
         return {}
+    if not (exact or nested) and len(set(map(split_in, named))) < len(named):
+        if label is not None:
+            return {}
+        raise UsageError(
+            f"It is not clear whether the folders of {root} are splits or classes: {some(named)}.",
+            hint="If they are classes, give --label first. If not, arrange them as SPLIT/CLASS.",
+        )
     splits: dict[str, Folders] = {}
     for top in sorted(named, key=lambda top: (top not in exact, len(top))):
+        if name_for(top) in splits:
+            progress.warn(f"{root}: {top} is a split of its own, and no part of {name_for(top)}.")
         splits[top if name_for(top) in splits else name_for(top)] = _inside(folders, top)
     classes = {top for inner in splits.values() for top in _tops(inner)}
     left_out = list(folders.get((), []))
@@ -127,5 +151,5 @@ def _top_splits(root: Path, folders: Folders) -> dict[str, Folders]:
             splits[top] = inner
         else:
             left_out += (name for names in inner.values() for name in names)
-    report_left_out(root, left_out, " that are in no split's folder")
+    report_left_out(root, left_out, " outside the splits' folders")
     return dict(sorted(splits.items()))

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsfetch.formats.tables.dialect import MISSING, UNUSUAL_MISSING
+from dsfetch.formats.tables.header import MISSING, UNUSUAL_MISSING
 from dsfetch.formats.tables.rows import arrow
 
 _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _NUMBER_LIKE = r"^[-+(\x{2212}]?\s*\p{Sc}?\s*-?[\d.,'\x{a0}\x{202f} ]*\d[.,]?\s*[%\p{Sc})-]?$"
+_LONG_ID = r"^[-+]?\d{16,}$|^\d{4,}[eE]\d+$"  # as a float, it would lose digits
 _THOUSANDS = r"^[-+]?([1-9]\d{0,2}%s\d{3}|\d+)$"
 
 
@@ -49,7 +52,7 @@ class ColumnState(NamedTuple):
         )
 
 
-def typed(texts: Any, state: ColumnState, separator: str) -> tuple[Any, ColumnState]:
+def typed(texts: Any, state: ColumnState) -> tuple[Any, ColumnState]:
     """The values, and the state after them. Empty cells are already null."""
     if state.reading == Reading.TEXT:
         return texts, state
@@ -66,12 +69,30 @@ def typed(texts: Any, state: ColumnState, separator: str) -> tuple[Any, ColumnSt
             return texts, ColumnState(Reading.TEXT, odd_value=odd_value)
     if not state.is_sure and state.reading in (Reading.DECIMAL, Reading.DECIMAL_COMMA):
         mark = "," if state.reading == Reading.DECIMAL_COMMA else r"\."
-        may_be_thousands = (mark == "," or separator == ";") and _all_match(
-            texts, _THOUSANDS % mark
-        )
-        state = state._replace(is_sure=not may_be_thousands)
+        state = state._replace(is_sure=not _all_match(texts, _THOUSANDS % mark))
     has_numbers = state.reading != Reading.TRUTH and values.null_count < len(values)
     return values, state._replace(has_numbers=state.has_numbers or has_numbers)
+
+
+def doubts_about(
+    names: Sequence[str], states: Sequence[ColumnState], is_european: bool
+) -> dict[str, list[str]]:
+    """Each way of reading that needs a word, and the columns that were read so."""
+    is_european |= any(state.reading == Reading.DECIMAL_COMMA for state in states)
+    found = defaultdict(list)
+    for name, state in zip(names, states, strict=True):
+        if state.odd_value:
+            example = f"{name} ({state.odd_value[:30]!r})"
+            found["kept as text, since a value is no plain number"].append(example)
+        elif state.reading == Reading.DECIMAL_COMMA:
+            found["read with a comma as the decimal mark"].append(name)
+        elif state.reading == Reading.DECIMAL and is_european and not state.is_sure:
+            found["read with a point as the decimal mark, though it may mark thousands"].append(
+                name
+            )
+        if state.odd_marker and state.reading != Reading.TEXT:
+            found[f"read with {state.odd_marker!r} as a missing value"].append(name)
+    return found
 
 
 def _read_as(texts: Any, reading: Reading) -> Any | None:
@@ -79,7 +100,7 @@ def _read_as(texts: Any, reading: Reading) -> Any | None:
     if reading == Reading.TRUTH:
         lower = compute.ascii_lower(texts)
         return compute.cast(lower, pa.bool_()) if _all_match(lower, "^(true|false)$") else None
-    if _has_leading_zeros(texts):
+    if _has_ids(texts):
         return None
     if reading == Reading.DECIMAL_COMMA:
         if not _all_match(texts, r"^[^.]*$"):
@@ -92,19 +113,22 @@ def _read_as(texts: Any, reading: Reading) -> Any | None:
     except pa.ArrowInvalid:
         return None
     if reading != Reading.WHOLE and (compute.max(compute.abs(values)).as_py() or 0) >= 2**53:
-        return None if _any_match(texts, r"^[-+]?\d{16,}$") else values  # an id would lose digits
+        return None if _any_match(texts, _LONG_ID) else values
     return values
 
 
-def _has_leading_zeros(texts: Any) -> bool:
-    """As in a postcode or an id; and 0x1F, which Arrow would take for a number."""
+def _has_ids(texts: Any) -> bool:
+    """Leading zeros, a telephone number, or 0x1F. Arrow would take each for a number."""
     _, offsets, data = texts.buffers()
     if not len(texts) or data is None:
         return False
     starts = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
     letters = np.frombuffer(data, np.uint8)
     starts = starts[:-1][np.diff(starts) > 1]
-    second = letters[starts[letters[starts] == ord("0")] + 1]
+    first = letters[starts]
+    if (first == ord("+")).any() and _any_match(texts, r"^\+\d{8,}$"):
+        return True
+    second = letters[starts[first == ord("0")] + 1]
     return bool(((second != ord(".")) & (second != ord(",")) & (second | 32 != ord("e"))).any())
 
 

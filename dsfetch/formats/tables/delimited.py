@@ -6,6 +6,7 @@ import csv
 import io
 import itertools
 import os
+import sys
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -18,19 +19,26 @@ from dsfetch import progress
 from dsfetch.errors import DataError
 from dsfetch.formats.options import ReadOptions
 from dsfetch.formats.problems import ManyProblemsError, Problems
-from dsfetch.formats.tables.column_types import ColumnState, Reading, typed
-from dsfetch.formats.tables.dialect import SPACE, Dialect, QuoteError, column_names, rows_of, sniff
+from dsfetch.formats.tables.column_types import ColumnState, Reading, doubts_about, typed
+from dsfetch.formats.tables.dialect import SPACE, Dialect, QuoteError, rows_of, sniff
+from dsfetch.formats.tables.header import column_names
 from dsfetch.formats.tables.rows import Batches, ReadAgain, Rows, arrow, no_rows
 from dsfetch.formats.text.encodings import BLOCK, blocks_of, next_line, open_text
 from dsfetch.formats.text.lines import bad_line
-from dsfetch.text import some
+from dsfetch.text import plural, some
 
 _WORKERS = min(4, os.cpu_count() or 1)
 _MOST_BLOCKS_A_ROW = 16
+_SELDOM_QUOTED = ("\t", "|")
+_TOTALS = ("total", "totals", "sum", "合计", "总计")
 
 
 class _NotRegular(Exception):
     """pyarrow would refuse this file, or misread it."""
+
+
+class _MayBeUnquoted(Exception):
+    """A quoted cell has a line end, or two quotes that are only letters have joined some rows."""
 
 
 class _Block(NamedTuple):
@@ -43,7 +51,8 @@ def rows(paths: list[Path], options: ReadOptions) -> Rows:
     def batches() -> Batches:
         if not table:
             sniffed = {path: sniff(path, options) for path in paths}
-            for doubt in (doubt for one in sniffed.values() for doubt in one.doubts):
+            doubts = {d.replace(str(p), ""): d for p, s in sniffed.items() for d in s.doubts}
+            for doubt in doubts.values():  # once for all the shards
                 progress.warn(doubt)
             table.append(DelimitedTable({path: one.dialect for path, one in sniffed.items()}))
         return table[0].batches()
@@ -70,16 +79,20 @@ class DelimitedTable:
             for path, (_, separator, _, _, _, is_padded) in dialects.items()
             if is_padded or separator == SPACE or len(separator.encode()) > 1
         }
+        self._surely_quoted = {p for p, d in dialects.items() if d.separator not in _SELDOM_QUOTED}
         self._remarks: dict[str, None] = {}
 
     def batches(self) -> Batches:
         schema, is_void, last = None, False, None
         for path in self._dialects:
-            for last in self._tables(path):
-                schema = schema or last.schema
-                is_void |= last.schema != schema
-                if not is_void:
-                    yield last
+            try:
+                for last in self._tables(path):
+                    schema = schema or last.schema
+                    is_void |= last.schema != schema
+                    if not is_void:
+                        yield last
+            except ReadAgain:  # only after the other files have shown what they need
+                is_void = True
         if self._keep_unsure_as_text() or is_void:
             raise ReadAgain
         if last is None:
@@ -94,7 +107,7 @@ class DelimitedTable:
             with ThreadPoolExecutor(_WORKERS) as pool:
                 for number, block in enumerate(itertools.chain(blocks, [None])):
                     if block:
-                        pending.append(pool.submit(self._parse, block, dialect, self._states))
+                        pending.append(pool.submit(self._parse, block, path, self._states))
                     # The first block shows most of the types, which saves the others work.
                     while len(pending) > (_WORKERS if block and number else 0):
                         table, states = pending.popleft().result()
@@ -105,21 +118,28 @@ class DelimitedTable:
                 raise DataError(f"{path} cannot be read as a table: {exc}.") from exc
             self._irregular.add(path)
             raise ReadAgain from None
-        except (QuoteError, ManyProblemsError):
+        except (QuoteError, ManyProblemsError, _MayBeUnquoted) as exc:
             plain = dialect._replace(is_quoted=False)
-            if plain == dialect or not _is_regular_with_no_quoting(path, plain):
+            if plain != dialect and _is_regular_with_no_quoting(path, plain):
+                self._dialects[path] = plain
+                self._remark(f"{path} does not quote its cells, so its quotes are kept as text.")
+            elif isinstance(exc, _MayBeUnquoted):
+                self._surely_quoted.add(path)
+            else:
                 raise
-            self._dialects[path] = plain
-            self._remarks[f"{path} does not quote its cells, so its quotes are kept as text."] = (
-                None
-            )
             raise ReadAgain from None
 
+    def _remark(self, message: str) -> None:
+        self._remarks[message] = None
+
     def _parse(
-        self, block: _Block, dialect: Dialect, states: list[ColumnState]
+        self, block: _Block, path: Path, states: list[ColumnState]
     ) -> tuple[Any, list[ColumnState]]:
         pa, compute, pa_csv = arrow(), arrow("compute"), arrow("csv")
-        if block.is_quoted and b'"' in block.data and not _has_sound_quotes(block):
+        dialect, has_quotes = self._dialects[path], block.is_quoted and b'"' in block.data
+        if len(self._names) == 1 and (b"\n\n" in block.data or block.data.startswith(b"\n")):
+            raise _NotRegular("it has an empty line")
+        if has_quotes and not _has_sound_quotes(block):
             raise _NotRegular("its quotes do not pair up")
         try:
             table = pa_csv.read_csv(
@@ -139,10 +159,11 @@ class DelimitedTable:
             raise _NotRegular(str(exc)[:200]) from exc
         if _has_rows_to_drop(table, dialect.names, compute):
             raise _NotRegular("it has an empty row")
+        is_joined = has_quotes and path not in self._surely_quoted and dialect.is_quoted
+        if is_joined and any(compute.any(compute.match_substring(c, "\n")).as_py() for c in table):
+            raise _MayBeUnquoted
         columns = [column.combine_chunks() for column in table.columns]
-        read = [
-            typed(c, state, dialect.separator) for c, state in zip(columns, states, strict=True)
-        ]
+        read = [typed(c, state) for c, state in zip(columns, states, strict=True)]
         arrays, states = (list(part) for part in zip(*read, strict=True))
         return pa.Table.from_arrays(arrays, self._names), states
 
@@ -150,20 +171,41 @@ class DelimitedTable:
         dialect, width, problems = self._dialects[path], len(self._names), Problems()
         header, out = list(dialect.names), io.StringIO()
         writer = csv.writer(out, lineterminator="\n", quoting=csv.QUOTE_ALL)
-        for number, row, count in rows_of(path, dialect):
+        empty_lines, dropped, narrowest = list[int](), list[int](), sys.maxsize
+        for number, row, count in rows_of(path, dialect, with_empty=True):
+            if not row and not count == width == 1:  # "" is how a lone column has a missing value
+                empty_lines += [number] * (count > 1 or width == 1)
+                continue
+            dropped += empty_lines  # those at the end are only what a spreadsheet leaves
+            empty_lines = []
+            if width < len(row) <= narrowest < sys.maxsize:  # a column that was empty so far
+                self._widen(len(row))
+            narrowest = min(narrowest, count)
             if len(row) > width or (count < width and not self._may_be_short):
                 cause = f"it has {max(count, len(row))} values, not {width}"
                 problems.add(bad_line(path, number, cause))
-            elif [cell.strip().lstrip("\ufeff") for cell in row] == header:
-                self._remarks[f"{path}: left out the header, which comes again."] = None
+            elif row and [cell.strip().lstrip("\ufeff") for cell in row] == header:
+                self._remark(f"{path}: left out the header, which comes again.")
             elif not problems:
                 writer.writerow(row + [""] * (width - len(row)))
                 if out.tell() > BLOCK:
                     yield _Block(out.getvalue().encode(), ",", True)
                     out.truncate(out.seek(0))
         problems.raise_any()
+        if dropped:
+            count_of_rows = plural(len(dropped), "empty row")
+            self._remark(f"{path}: left out {count_of_rows}, from line {dropped[0]} on.")
         if out.tell():
             yield _Block(out.getvalue().encode(), ",", True)
+
+    def _widen(self, width: int) -> None:
+        names = next(iter(self._dialects.values())).names
+        names += ("",) * (width - len(names))
+        for path, dialect in self._dialects.items():
+            self._dialects[path] = dialect._replace(names=names)
+        self._names = column_names(names, self._label)
+        self._states = [ColumnState()] * width
+        raise ReadAgain
 
     def _keep_unsure_as_text(self) -> bool:
         unsure = [
@@ -174,36 +216,15 @@ class DelimitedTable:
         for at in unsure:
             self._states[at] = ColumnState(Reading.TEXT)
             why = "its commas may mark decimals or thousands"
-            self._remarks[f"{self._label}: {self._names[at]!r} is kept as text: {why}."] = None
+            self._remark(f"{self._label}: {self._names[at]!r} is kept as text: {why}.")
         return bool(unsure)
 
     def _report(self, last: Any) -> None:
-        found: dict[str, list[str]] = {}
-        for name, state in zip(self._names, self._states, strict=True):
-            if state.odd_value:
-                found.setdefault("kept as text, since a value is no plain number", []).append(
-                    f"{name} ({state.odd_value[:30]!r})"
-                )
-            elif state.reading == Reading.DECIMAL_COMMA:
-                found.setdefault("read with a comma as the decimal mark", []).append(name)
-            elif state.reading == Reading.DECIMAL and not state.is_sure:
-                found.setdefault(
-                    "read with a point as the decimal mark, though it may mark thousands", []
-                ).append(name)
-            if state.odd_marker and state.reading != Reading.TEXT:
-                found.setdefault(f"read with {state.odd_marker!r} as a missing value", []).append(
-                    name
-                )
-        for how, names in found.items():
+        is_european = self._dialects[self._label].separator == ";"
+        for how, names in doubts_about(self._names, self._states, is_european).items():
             progress.warn(f"{self._label}: these columns are {how}: {some(names)}.")
         cells = last.slice(max(0, last.num_rows - 1)).columns[:2] if last else []
-        if {str(v).strip(" :").lower() for c in cells for v in c.to_pylist()} & {
-            "total",
-            "totals",
-            "sum",
-            "合计",
-            "总计",
-        }:
+        if any(str(v).strip(" :").lower() in _TOTALS for c in cells for v in c.to_pylist()):
             progress.warn(f"{self._label}: the last row may be a total. It is kept as a row.")
         for remark in self._remarks:
             progress.warn(remark)
@@ -241,7 +262,7 @@ def _has_sound_quotes(block: _Block) -> bool:
 
 def _has_rows_to_drop(table: Any, header: tuple[str, ...], compute: Any) -> bool:
     """A row of bare separators, or the header again."""
-    if all(column.null_count for column in table.columns):
+    if header[1:] and all(column.null_count for column in table.columns):
         is_empty = compute.is_null(table[0])
         for column in table.columns[1:]:
             is_empty = compute.and_(is_empty, compute.is_null(column))
@@ -260,6 +281,6 @@ def _has_rows_to_drop(table: Any, header: tuple[str, ...], compute: Any) -> bool
 
 def _is_regular_with_no_quoting(path: Path, plain: Dialect) -> bool:
     """Tab-separated text often has no quoting, so that a quote is just a letter."""
-    return plain.separator in ("\t", "|") and all(
+    return plain.separator in _SELDOM_QUOTED and all(
         row.width == len(plain.names) for row in rows_of(path, plain)
     )

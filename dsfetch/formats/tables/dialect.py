@@ -6,22 +6,19 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from dsfetch import progress
 from dsfetch.errors import DataError
 from dsfetch.formats.options import ReadOptions
+from dsfetch.formats.tables.header import evidence_of_header, is_like_names, is_number
 from dsfetch.formats.text.encodings import LONGEST_LINE, encoding_for, next_line, open_text
 from dsfetch.text import plural
 
 SPACE = " "  # any run of white space
 NO_SEPARATOR = "\x1f"
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N")
-UNUSUAL_MISSING = ("?", "-", "--", ".")
-NUMBER = re.compile(r"[-+]?[0-9.,]*[0-9][0-9.,]*([eE][-+]?[0-9]+)?")
 _SEPARATORS = ("\t", ";", "::", "|", ",")  # a comma loses a tie, since it may be the decimal mark
 _SAMPLE_LINES, _SAMPLE_SIZE = 300, 1 << 20
 _MOST_COLUMNS = 1_000_000
@@ -64,7 +61,8 @@ def sniff(path: Path, options: ReadOptions) -> Sniffed:
             size += len(line)
     stated = re.fullmatch(r'"?sep=(.)"?\s*', lines[0]) if lines else None  # Excel's
     lines[:1] = ["\n"] if stated else lines[:1]
-    separator = options.separator or (stated[1] if stated else _separator(lines))
+    is_named_csv = bool(re.search(r"(?i)\.[ct]sv\b", path.name))
+    separator = options.separator or (stated[1] if stated else _separator(lines, is_named_csv))
     dialect = Dialect(encoding, separator)
     dialect = dialect._replace(is_padded=_is_padded(lines, separator))
     rows = _sample(lines, dialect)
@@ -73,8 +71,7 @@ def sniff(path: Path, options: ReadOptions) -> Sniffed:
     return _with_header(path, dialect, rows, options.header)
 
 
-def rows_of(path: Path, dialect: Dialect) -> Iterator[Row]:
-    """Each row that is not blank."""
+def rows_of(path: Path, dialect: Dialect, *, with_empty: bool = False) -> Iterator[Row]:
     with open_text(path, dialect.encoding) as text:
         lines = iter(lambda: next_line(text, path), "")
         for _ in range(dialect.skip):
@@ -83,7 +80,8 @@ def rows_of(path: Path, dialect: Dialect) -> Iterator[Row]:
         try:
             for row in _split(lines, dialect, strict=True):
                 number = row.line
-                yield row
+                if row.cells or with_empty:
+                    yield row
         except csv.Error as exc:
             raise QuoteError(
                 f"{path}: after line {number}, a quote is not closed, or text follows it.",
@@ -109,20 +107,22 @@ def _split(lines: Iterable[str], dialect: Dialect, strict: bool) -> Iterator[Row
         width = len(row)
         while row and not row[-1].strip(" \t\x1a"):
             row.pop()
-        if row:
-            yield Row(number + dialect.skip, row, width)
+        yield Row(number + dialect.skip, row, width)
 
 
 def _sample(lines: list[str], dialect: Dialect) -> list[Row]:
+    def filled(dialect: Dialect, strict: bool) -> list[Row]:
+        return [row for row in _split(lines, dialect, strict) if row.cells]
+
     with suppress(csv.Error):
-        return list(_split(lines, dialect, strict=True))
-    loose = list(_split(lines, dialect, strict=False))  # the sample may end inside quotes
-    plain = list(_split(lines, dialect._replace(is_quoted=False), strict=False))
+        return filled(dialect, strict=True)
+    loose = filled(dialect, strict=False)  # the sample may end inside quotes
+    plain = filled(dialect._replace(is_quoted=False), strict=False)
     is_plain = len({row.width for row in plain}) == 1 and plain[0].width > 1
     return plain if is_plain else loose
 
 
-def _separator(lines: list[str]) -> str:
+def _separator(lines: list[str], is_named_csv: bool) -> str:
     """The one that cuts the most rows into the usual number of cells."""
     text = "".join(line for line in lines if not line.startswith("#")) or "".join(lines)
     filled = [line for line in text.split("\n") if line.strip()]
@@ -139,16 +139,21 @@ def _separator(lines: list[str]) -> str:
         common = Counter(width for width in widths if width > 1).most_common(1)
         if common and (widths[0] > 1 or 2 * common[0][1] > len(widths)):
             scores[mark] = common[0][1] / len(widths)
-    spaced = Counter(len(line.split()) for line in filled).most_common(1)
-    numbers = sum(bool(NUMBER.fullmatch(line.split()[-1])) for line in filled)
-    if (
-        spaced
-        and spaced[0][0] > 1
-        and 2 * numbers >= len(filled)
-        and max(scores.values(), default=0) < 0.5
-    ):
+    if max(scores.values(), default=0) < 0.5 and _is_spaced(filled, is_named_csv):
         return SPACE
     return max(scores, key=scores.__getitem__, default=NO_SEPARATOR)
+
+
+def _is_spaced(lines: list[str], is_named_csv: bool) -> bool:
+    """Rows that are mostly numbers. A CSV file may as well have one column, with `Apollo 11`."""
+    rows = [line.split() for line in lines]
+    count = sum(
+        2 * sum(map(is_number, row[:200])) > len(row[:200])
+        or (is_number(row[-1]) and not is_named_csv)
+        for row in rows
+        if row[1:]
+    )
+    return 2 * count >= len(rows) > 0
 
 
 def _is_padded(lines: list[str], separator: str) -> bool:
@@ -160,17 +165,21 @@ def _with_header(
     path: Path, dialect: Dialect, sample: list[Row], has_header: bool | None
 ) -> Sniffed:
     doubts = []
-    if titles := _count_titles(sample):
+    titles = _count_titles(sample)
+    if has_header:  # a row with all its separators is then the header, however empty
+        titles = next(at for at, row in enumerate(sample) if row.width >= len(sample[titles].cells))
+    if titles:
         title = dialect.separator.join(sample[0].cells)[:60]
         doubts.append(f"{path}: left out {plural(titles, 'line')} above the table: {title}")
+        doubts[-1] += "\nIf that is the header, give --header or --separator."
     first, sample = sample[titles], sample[titles:]
     rows = [row.cells for row in sample]
     if has_header is None:
-        evidence = _evidence_of_header(rows)
-        has_header = _is_like_names(rows[0]) if evidence is None else evidence
+        evidence = evidence_of_header(rows)
+        has_header = is_like_names(rows[0]) if evidence is None else evidence
         if not has_header:
             doubts.append(f"{path} seems to have no header. If it has one, give --header.")
-        elif not evidence and not all(re.fullmatch(r"[^\W\d]\w*|", name) for name in rows[0]):
+        elif not evidence:
             doubts.append(f"{path}: the first row is read as the header. If not, give --no-header.")
     width = min(first.width, max(map(len, rows)))  # a column at the end that is empty is none
     if width > _MOST_COLUMNS:
@@ -178,7 +187,10 @@ def _with_header(
     names, skip = [], first.line - 1 - sum(cell.count("\n") for cell in first.cells)
     if has_header:
         names, skip = [name.strip() for name in rows.pop(0)], first.line
-        names[0] = names[0].removeprefix("# ")
+        names[0] = re.sub(r"^# (?=\S+$)", "", names[0])  # as NumPy writes it
+        if rows and all(len(row) == first.width + 1 for row in rows):  # as R does
+            names, width = ["", *names], width + 1
+            doubts.append(f"{path}: the header lacks one name. It is taken to be the first.")
     dialect = dialect._replace(names=(*names, *[""] * (width - len(names))), skip=skip)
     fitting = sum(len(row.cells) <= width <= row.width for row in sample)
     return Sniffed(dialect, rows, fitting >= 0.9 * len(sample), doubts)
@@ -191,48 +203,9 @@ def _count_titles(sample: list[Row]) -> int:
     rows = [row.cells for row in sample]
     is_remark = [row[0].startswith("#") and len(row) != width for row in rows]
     full = next(at for at, row in enumerate(rows) if len(row) >= width and not is_remark[at])
-    is_header = _evidence_of_header(rows[full:])
+    is_header = evidence_of_header(rows[full:])
     for at, row in enumerate(rows[:full]):
         is_single = sum(bool(cell.strip()) for cell in row) == 1 and not is_number(row[0])
         if not (is_header or is_single or is_remark[at]):
             return at
     return full
-
-
-def is_number(cell: str) -> bool:
-    return len(cell) < 100 and bool(NUMBER.fullmatch(cell.strip()))
-
-
-def _evidence_of_header(rows: Sequence[list[str]]) -> bool | None:
-    """True for text above a column of numbers, False for a row like those below it."""
-    top, below = rows[0], rows[1:50]
-    numbers = [cell.strip() for cell in top if is_number(cell)]
-    if len(numbers) > 8 and numbers in (
-        [str(n + start) for n in range(len(numbers))] for start in (0, 1)
-    ):
-        return True  # pandas' default names
-    is_like_below = False
-    for at, cell in enumerate(top[:2000]):
-        column = [row[at].strip() for row in below if at < len(row)]
-        column = [value for value in column if value not in MISSING + UNUSUAL_MISSING]
-        is_numeric = 2 * sum(map(is_number, column)) > len(column)
-        if is_numeric and not is_number(cell) and cell.strip() not in MISSING + UNUSUAL_MISSING:
-            return True
-        is_like_below |= is_number(cell) or (cell.strip() in column and top not in below)
-    return False if is_like_below else None
-
-
-def _is_like_names(row: list[str]) -> bool:
-    return all(len(cell) <= 60 and len(cell.split()) <= 6 for cell in row)
-
-
-def column_names(names: Sequence[str], label: object) -> list[str]:
-    """A name for each column, none of them twice."""
-    found: dict[str, None] = {}
-    for place, given in enumerate(names, 1):
-        name = given or f"column{place}"
-        while name in found:
-            name = f"{name}_{place}"
-            progress.warn(f"{label} has two columns called {given!r}. The later one is {name!r}.")
-        found[name] = None
-    return list(found)

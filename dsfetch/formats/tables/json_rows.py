@@ -134,6 +134,10 @@ class _JsonTable:
         """With the types so far where they fit, and otherwise with the block's own."""
         pa, pa_json = arrow(), arrow("json")
         _check_limits(block)
+        if b"NaN" in block:  # Python writes it, but it is not JSON
+            block = re.sub(
+                _STRING.pattern + b"|NaN", lambda m: m[0] if m[0][:1] == b'"' else b"null", block
+            )
 
         def read(schema: Any) -> Any:
             options = (
@@ -181,9 +185,16 @@ def _check_limits(block: bytes) -> None:
 
 def _has_long_numbers(table: Any, block: bytes) -> bool:
     pa, compute = arrow(), arrow("compute")
-    floats = (column for column in table.columns if pa.types.is_floating(column.type))
-    is_large = any((compute.max(compute.abs(column)).as_py() or 0) >= 2**53 for column in floats)
-    return is_large and bool(re.search(rb": ?-?\d{16,} ?[,}]", block))
+
+    def is_large(values: Any) -> bool:
+        if pa.types.is_struct(values.type):
+            return any(map(is_large, values.flatten()))
+        if pa.types.is_list(values.type):
+            return is_large(compute.list_flatten(values))
+        is_float = pa.types.is_floating(values.type)
+        return is_float and (compute.max(compute.abs(values)).as_py() or 0) >= 2**53
+
+    return any(map(is_large, table.columns)) and bool(re.search(rb"[:,[] ?-?\d{16,} ?[],}]", block))
 
 
 def _explain(block: bytes, path: Path, first: int, error: Exception, problems: Problems) -> None:
@@ -198,4 +209,7 @@ def _explain(block: bytes, path: Path, first: int, error: Exception, problems: P
         row = re.search(r" in row (\d+)", cause := str(error).removeprefix("JSON parse error: "))
         where = f"near row {first + int(row[1]):,}" if row else f"after row {first - 1:,}"
         message = f"{path}, {where}: {cause[: row.start() if row else 300]}."
-        problems.add(DataError(message, hint="Each key needs one type in all the rows."))
+        hint = (
+            "Each key needs one type in all the rows. Infinity and broken \\u escapes are not read."
+        )
+        problems.add(DataError(message, hint=hint))

@@ -8,15 +8,21 @@ from collections.abc import Collection, Sequence
 from dsfetch.errors import UsageError
 from dsfetch.text import nearest, some
 
-_USUAL = re.compile(r"(labels?|class|classes|target|category|digit|y)([ _]?(id|name|index|idx))?")
+_USUAL = re.compile(
+    r"(labels?|class|classes|target|category|digit|y|标签|类别)([ _]?(id|name|index|idx))?"
+)
 _LIKELY = re.compile(r"label|class|categor|target")
+
+
+def is_label_name(name: str) -> bool:
+    return bool(_USUAL.fullmatch(name.lower()))
 
 
 def label_among(names: Sequence[str], stated: str | None, source: object) -> str | None:
     """The one that is stated or named as such. None if there is no sign of one."""
     if stated is not None:
         return stated_label(names, stated, source)
-    usual = [name for name in names if _USUAL.fullmatch(name.lower())]
+    usual = list(filter(is_label_name, names))
     usual = [name for name in usual if name.lower() == "label"] or usual
     if len(usual) == 1:
         return usual[0]

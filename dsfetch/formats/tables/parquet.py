@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import json
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from dsfetch.formats.tables.rows import Batches, Rows, arrow, arrow_errors, no_r
 _BATCH_BYTES = 8 << 20
 _MOST_ROWS = 1 << 16
 _GROUP_BYTES = 64 << 20
+_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 def matches(head: bytes) -> bool:
@@ -40,7 +43,37 @@ def rows(paths: list[Path], options: ReadOptions, columns: list[str] | None = No
                         f"{path} is damaged: it has {count:,} of its {facts.num_rows:,} rows."
                     )
 
+    return Rows(batches, () if columns else stated_classes(schema_of(paths[:1]), "label"))
+
+
+def with_constants(parts: list[tuple[Rows, dict[str, str]]]) -> Rows:
+    """The rows of each part, with further columns that have one value there."""
+    keys = list({key: None for _, values in parts for key in values})
+    is_whole = {key: all(_WHOLE.fullmatch(own.get(key, "")) for _, own in parts) for key in keys}
+
+    def batches() -> Batches:
+        pa, schema = arrow(), None
+        for part, values in parts:
+            for table in part.batches():
+                for key in (key for key in keys if key not in table.column_names):
+                    column = pa.repeat(pa.scalar(values.get(key), pa.string()), table.num_rows)
+                    table = table.append_column(
+                        key, column.cast("int64") if is_whole[key] else column
+                    )
+                if table.schema != (schema := schema or table.schema):
+                    message = f"The part {values} has other columns than the first."
+                    raise DataError(message, hint="Give the folder of one part.")
+                yield table
+
     return Rows(batches)
+
+
+def stated_classes(schema: Any, label: str | None) -> tuple[str, ...]:
+    """Hugging Face's `datasets` keeps them in the metadata."""
+    with suppress(LookupError, TypeError, ValueError, RecursionError):
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return tuple(map(str, features[label]["names"]))
+    return ()
 
 
 def schema_of(paths: list[Path]) -> Any:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -43,7 +42,7 @@ def samples(shards: Mapping[str, list[Path]], options: ReadOptions) -> dict[str,
         progress.warn(
             f"Left out these columns of {first[0]}: {some(others)}. --label names the label."
         )
-    numbers, classes = None, _stated_classes(schema, label)
+    numbers, classes = None, parquet.stated_classes(schema, label)
     if label and str(schema.field(label).type).startswith(("string", "large_string", "dictionary")):
         tables = parquet.rows(paths, options, [label]).batches()
         numbers, classes = numbering(
@@ -81,13 +80,6 @@ def _image_columns(paths: list[Path], schema: Any) -> list[str]:
 def _bytes(value: Any) -> bytes:
     value = value.get("bytes") if isinstance(value, dict) else value
     return value if isinstance(value, bytes) else b""
-
-
-def _stated_classes(schema: Any, label: str | None) -> tuple[str, ...]:
-    with suppress(LookupError, TypeError, ValueError, RecursionError):
-        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        return tuple(map(str, features[label]["names"]))
-    return ()
 
 
 def _stored(

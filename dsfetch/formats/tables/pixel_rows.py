@@ -18,7 +18,8 @@ from dsfetch.formats.options import ReadOptions
 from dsfetch.formats.problems import Problems
 from dsfetch.formats.samples import Sample, Samples, assumed_square, narrowed, square_shape
 from dsfetch.formats.shaping import check_size, from_planes, shape_in_name
-from dsfetch.formats.tables.dialect import SPACE, Dialect, Sniffed, is_number, rows_of, sniff
+from dsfetch.formats.tables.dialect import SPACE, Dialect, Sniffed, rows_of, sniff
+from dsfetch.formats.tables.header import is_number
 from dsfetch.formats.tables.label_column import stated_label, unclear
 from dsfetch.formats.text.lines import bad_line
 from dsfetch.formats.text.numbers import parse_numbers
@@ -39,6 +40,8 @@ class Columns(NamedTuple):
 
 def samples(path: Path, options: ReadOptions) -> list[Samples]:
     """Nothing if the file is a table, and not images."""
+    if options.shape == ():
+        return []
     with progress.warnings_heard(mute=True) as heard:
         sniffed = sniff(path, options)
         columns = _columns(path, sniffed, options)
@@ -74,11 +77,9 @@ def _columns(path: Path, sniffed: Sniffed, options: ReadOptions) -> Columns | No
         return None
     legacy = sniffed.dialect.separator == SPACE and shape_in_name(path, len(pixels) - (not labels))
     is_asked = options.as_images or options.shape
-    if not (
-        is_asked
-        or legacy
-        or (len(pixels) >= _SMALLEST and (places or (is_nameless and _are_bytes(sniffed, pixels))))
-    ):
+    is_bare = all(not names[at] or names[at].isdecimal() for at in others)
+    is_like_pixels = places or (is_bare and _are_bytes(sniffed, pixels))
+    if not (is_asked or legacy or (len(pixels) >= _SMALLEST and is_like_pixels)):
         return None
     if not labels and options.label is None:
         if places and others:
@@ -105,7 +106,7 @@ def _columns(path: Path, sniffed: Sniffed, options: ReadOptions) -> Columns | No
         and (places or is_nameless)
         and (len(pixels) >= _SMALLEST or _are_bytes(sniffed, pixels))
     ):
-        shape = assumed_square(len(pixels), path)
+        shape = assumed_square(len(pixels), path, "" if is_asked else " For a table, give none.")
     if not (is_asked or legacy) and len(shape or ()) < 2:
         return None
     check_size(shape := shape or (len(pixels),), len(pixels), path)
@@ -215,6 +216,6 @@ def _sample(row: list[str], columns: Columns, dialect: Dialect) -> Sample:
 def not_images(label: object) -> UsageError:
     return UsageError(
         f"{label} is a table, not images.",
-        hint="Use --to parquet, or dsfetch.load. To take a CSV file's numbers as arrays, give "
-        "--label COLUMN, and for images --shape HxW.",
+        hint="For its rows, use --to parquet or dsfetch.load, with no --label or --shape. For "
+        "arrays, each column must hold numbers: give --label COLUMN, and for images --shape HxW.",
     )

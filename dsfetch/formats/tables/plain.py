@@ -24,8 +24,12 @@ def lines(paths: list[Path], options: ReadOptions, *, strip: bool = False) -> Ro
         yield no_rows([("text", "string")])
         for path in paths:
             with open_text(path, encoding_for(path, options.encoding)) as text:
-                for block in blocks_of(text, path):
+                for number, block in enumerate(blocks_of(text, path)):
                     found = block.removesuffix(b"\n").split(b"\n")
+                    if not number and all(b"\t" in line.strip() for line in found[:20]):
+                        progress.warn(
+                            f"{path} is read as lines. For columns, give --separator tab."
+                        )
                     found = [line.strip() for line in found] if strip else found
                     yield pa.table({"text": pa.array(found, pa.string())})
 

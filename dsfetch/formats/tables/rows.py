@@ -50,6 +50,15 @@ def arrow_errors(label: object) -> Iterator[None]:
         raise DataError(f"{label} is cut off or damaged: {cause}.", hint="Get it again.") from exc
 
 
+@contextmanager
+def as_python() -> Iterator[None]:
+    try:
+        yield
+    except (OverflowError, ValueError) as exc:
+        message = f"The table has a value that Python cannot hold, such as a far date: {exc}."
+        raise DataError(message, hint="Use the table's to_arrow().") from exc
+
+
 def no_rows(fields: Any) -> Any:
     return arrow().Table.from_batches([], arrow().schema(fields))
 
@@ -86,6 +95,7 @@ def table_facts(batches: Batches) -> dict[str, Any]:
     return {"rows": count, "records": count, "columns": first.column_names, "types": types}
 
 
+@as_python()
 def head_text(table: Any, count: int, most_columns: int) -> list[list[str]]:
     """The names and the first rows, as text."""
 

@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from urllib.parse import unquote
 
 from dsfetch import progress
 from dsfetch.errors import UsageError
@@ -16,6 +17,7 @@ _PACKED = r"(\.(gz|bz2|xz|zst))?"
 # The best kind that a folder has is read.
 _KINDS = ("parquet|pq", "csv|tsv|tab|jsonl|ndjson", "json", "data|test|dat", "txt|tokens|raw")
 _SHARD = re.compile(r"([-_. ]*(part|shard|chunk)?[-_. ]?\d+(-of-\d+)?([-_][0-9a-f-]{8,}.*)?)$")
+_NUMBERED = re.compile(r"(?:^|part|shard|chunk)[-_. ]?(\d{1,9})|[-_.](0\d{2,8})\b")
 _OF = re.compile(r"(.*?)(\d{5})-of-(\d{5})")
 
 
@@ -41,6 +43,12 @@ def by_split(names: Sequence[str], label: object) -> dict[str, list[str]]:
                 f"{label} holds several datasets, in these folders: {some(folders, 20)}.",
                 hint="Add one of them to the path or the address.",
             )
+        unpacked = Counter(re.sub(rf"(?i){_PACKED}$", "", name, count=1) for name in shards)
+        if len(unpacked) < len(shards):
+            message = (
+                f"{label} has {unpacked.most_common(1)[0][0]} twice, packed in different ways."
+            )
+            raise UsageError(message, hint="Give one of those files, or move the other away.")
         found[split] = shards
     return found
 
@@ -50,10 +58,27 @@ def _place(name: str) -> tuple[str, str]:
     stem, suffix = posixpath.splitext(re.sub(rf"(?i){_PACKED}$", "", file, count=1))
     stem = _SHARD.sub("", stem.removesuffix(".snappy")) + "-test" * (suffix == ".test")
     parts = folder.split("/")
+    if keys := partitions(name):
+        return "/".join(part for part in parts if "=" not in part), keys.get("split", "")
     if at := next((at + 1 for at, part in enumerate(parts) if is_split_word(part)), 0):
         is_plain = not stem or split_in(stem) or stem in ("data", "part")
         return "/".join(parts[: at - 1]), parts[at - 1] + f"_{stem}" * (not is_plain)
     return folder, stem
+
+
+def partitions(name: str) -> dict[str, str]:
+    """Spark and pandas keep some of a Parquet table's columns in folders' names: `year=2020`."""
+    folders = name.split("/")[:-1] if name.lower().endswith((".parquet", ".pq")) else []
+    return {key: unquote(value) for key, _, value in (f.partition("=") for f in folders) if value}
+
+
+def are_surely_shards(names: Sequence[str]) -> bool:
+    """Not `data_v1` and `data_v2`, or `part-0` and `part-2`."""
+    if len(names) == 1 or all(_OF.match(name) or partitions(name) for name in names):
+        return True
+    found = [_NUMBERED.search(posixpath.basename(name)) for name in names]
+    numbers = sorted(int(one[one.lastindex or 0]) for one in found if one)
+    return numbers in (list(range(start, start + len(names))) for start in (0, 1))
 
 
 def _split_of(stem: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import io
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -45,11 +46,15 @@ def _guess(block: bytes, path: Path) -> str:
     lines = [line for line in block.splitlines() if not line.isascii()][:2000]
     encoding = likely_encoding(lines, "cp1252")
     encoding = _WIDEST.get(encoding, encoding)
+    runs = re.findall(rb"([a-z]?)[\x80-\xff]+([a-z]?)", b"\n".join(lines))
+    if encoding == "gb18030" and 2 * sum(map(any, runs)) > len(runs):  # inside Latin words
+        encoding = "cp1252"
+    start = max(0, len(re.split(rb"[\x80-\xff]", lines[0], maxsplit=1)[0]) - 20)
     if encoding == "cp1252" and "\ufffd" in block.decode(encoding, "replace"):
         encoding = "latin-1"
     progress.warn(
         f"{path} is not UTF-8. It is read as {encoding}: "
-        f"{lines[0].decode(encoding, 'replace')[:60]}\nIf that is wrong, give --encoding."
+        f"{lines[0][start:].decode(encoding, 'replace')[:60]}\nIf that is wrong, give --encoding."
     )
     return encoding
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from dsfetch.extras import require
 from dsfetch.formats.images.sequence import position, several
-from dsfetch.formats.tables.rows import head_text, map_arrow, with_whole_paths
+from dsfetch.formats.tables.rows import as_python, head_text, map_arrow, with_whole_paths
 from dsfetch.text import nearest, plural, some
 
 _HEAD, _MOST_COLUMNS, _LONGEST_CELL = 5, 20, 80
@@ -48,6 +48,7 @@ class TableSplit:
     def __len__(self) -> int:
         return int(self._starts[-1])
 
+    @as_python()
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, str):
             if index not in self.columns:
@@ -61,13 +62,16 @@ class TableSplit:
         rows = self._rows(indices)
         return {name: [row[name] for row in rows] for name in self.columns}
 
+    @as_python()
     def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:
         """A DataLoader fetches each batch through this."""
         return self._rows(several(indices, len(self)) or ())
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for batch in self._table.to_batches(_ROWS_AT_ONCE):
-            yield from batch.to_pylist()
+            with as_python():
+                rows = batch.to_pylist()
+            yield from rows
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._reopen, tuple(self._reference)

@@ -126,7 +126,7 @@ def _within(dataset: Dataset, name: str) -> str:
 def _check_before_download(dataset: Dataset, names: list[str]) -> list[str]:
     """By the names alone. Returns the tables, if those are all the data there is."""
     names = [name for name in names if not is_about(name)]
-    pictures = photos.among(Contents(Path(), names))
+    pictures = photos.named_so(names)
     tables = shards.table_files(names)
     has_others = any(
         ARCHIVE.search(name)

@@ -1,0 +1,118 @@
+"""`load` beside torchvision and pandas. The first two need PyTorch and torchvision."""
+
+import statistics
+import time
+from pathlib import Path
+
+import numpy as np
+
+import dsfetch
+from harness import PYTHON, TMPFS, clear, main, mnist_folder, race, target, workspace
+from support.files import encoded, pixels, write
+
+
+def timed(works, rounds):
+    """In this process, since importing torch takes longer than some of these."""
+    times = {name: [] for name in works}
+    for _ in range(rounds):
+        for name, work in works.items():
+            start = time.perf_counter()
+            work()
+            times[name].append(time.perf_counter() - start)
+    for name, runs in times.items():
+        print(f"  {name:<34} {statistics.median(runs):8.3f} s ({min(runs):.3f} to {max(runs):.3f})")
+    return [statistics.median(runs) for runs in times.values()]
+
+
+def mnist():
+    """one pass through a DataLoader, normalised, in shuffled batches of 64"""
+    from torch.utils.data import BatchSampler, DataLoader, RandomSampler
+    from torchvision import datasets, transforms
+
+    steps = transforms.Compose([transforms.ToTensor(), transforms.Normalize(0.1307, 0.3081)])
+
+    def by_item(data):
+        return lambda: sum(len(labels) for _, labels in DataLoader(data, 64, shuffle=True))
+
+    def by_batch():
+        batches = BatchSampler(RandomSampler(data := dsfetch.load("mnist")), 64, drop_last=False)
+        for images, _ in DataLoader(data, batch_size=None, sampler=batches):
+            images = (images.unsqueeze(1) / 255 - 0.1307) / 0.3081
+
+    mirror = mnist_folder().parent
+    with workspace():
+        root = dsfetch.get("mnist", mirror=mirror, offline=True, out="data", layout="torchvision")
+        works = {
+            "torchvision": by_item(datasets.MNIST(root, transform=steps)),
+            "dsfetch, the same transforms": by_item(
+                dsfetch.load("mnist", pil=True, transform=steps)
+            ),
+            "dsfetch, whole batches": by_batch,
+        }
+        theirs, same, fastest = timed(works, 5)
+    target("speed-up with whole batches", theirs / fastest, at_least=10)
+    target("ratio with the same transforms", same / theirs, at_most=1)
+
+
+def photos():
+    """100,000 pinned JPEG files of 160 x 213, in 100 classes"""
+    from PIL import Image
+    from torchvision.datasets import ImageFolder
+
+    smooth = [Image.fromarray(pixels(20, 27, 3, seed=n)).resize((213, 160)) for n in range(50)]
+    files = [encoded(np.array(image), "JPEG") for image in smooth]
+    with workspace(TMPFS):
+        for n in range(100_000):  # a decoder stops before the number, which makes each differ
+            write(Path(f"photos/{n % 100:03}c/{n}.jpg"), files[n % 50] + str(n).encode())
+        dsfetch.add("own", "photos")
+        ours, theirs = dsfetch.load("own", pil=True), ImageFolder("photos")
+        works = {
+            "ImageFolder, opening": lambda: ImageFolder("photos"),
+            "dsfetch, opening": lambda: dsfetch.load("own", pil=True),
+            "dsfetch, opening the plain folder": lambda: dsfetch.load("./photos", pil=True),
+            "ImageFolder, 5,000": lambda: sum(theirs[n][1] for n in range(0, 100_000, 20)),
+            "dsfetch, 5,000": lambda: sum(ours[n][1] for n in range(0, 100_000, 20)),
+        }
+        their_opening, our_opening, _, their_pass, our_pass = timed(works, 9)
+    target("ratio for opening", our_opening / their_opening, at_most=1)
+    target("ratio for the pass", our_pass / their_pass, at_most=1)
+
+
+def write_sales(path, size):
+    """Ids, prices with gaps, dates, words, and quoted text."""
+    random, words = (
+        np.random.default_rng(0),
+        ["red", "green", "blue", "small", "large", "old", "new", "wooden"],
+    )
+    rows = "".join(
+        f"{n},{random.integers(10**6)},{random.random() * 500:.2f},{random.normal():.6f},"
+        f"{random.integers(9) or ''},2024-{n % 12 + 1:02}-{n % 28 + 1:02},{words[n % 8]},"
+        f'"{", ".join(random.choice(words, 4))} {random.integers(10**9)}"\n'
+        for n in range(200_000)
+    )
+    with open(path, "w") as out:
+        out.write("id,customer,price,score,count,date,kind,note\n")
+        out.writelines([rows] * (size // len(rows) + 1))
+
+
+def table():
+    """a CSV file of 1 GB, and its first row"""
+    load = "import dsfetch; dsfetch.load('sales.csv', cache={!r})[0]"
+    with workspace():
+        write_sales("sales.csv", 10**9)
+        dsfetch.load("sales.csv", cache="warm")
+        scripts = {
+            "pandas.read_csv": "import pandas; pandas.read_csv('sales.csv').iloc[0]",
+            "dsfetch, the first load": load.format("cold"),
+            "dsfetch, warm": load.format("warm"),
+        }
+        commands = {name: [PYTHON, "-c", script] for name, script in scripts.items()}
+        pandas, first, warm = race(commands, 3, lambda: clear("cold")).values()
+    target("warm speed-up", pandas.seconds / warm.seconds, at_least=20)
+    target("warm MB", warm.megabytes, at_most=200)
+    target("ratio of the first load", first.seconds / pandas.seconds, at_most=1)
+    target("MB of the first load", first.megabytes, at_most=1000)
+
+
+if __name__ == "__main__":
+    main(mnist, photos, table)

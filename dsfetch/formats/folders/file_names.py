@@ -1,0 +1,44 @@
+"""What the names of pictures say: that they are masks, or which class they are."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from dsfetch import progress
+from dsfetch.formats.folders.listings import stem_of
+from dsfetch.text import plural, some
+
+_WORDS = r"masks?|seg(mentations?)?|gt|ground[ _-]?truth|annotations?|labels?"
+_MASK = re.compile(rf"(?i)(^|/)({_WORDS})/|[ _-]({_WORDS})(_\d)?\.[^/]*$")
+_SIGNS = ("mask", "seg", "gt", "truth", "annotation", "label")
+_LOSSLESS = (".png", ".gif", ".tif", ".tiff", ".bmp")
+_CLASS = re.compile(r"(.*[^\W\d_])[ ._(-]*\d+\)?")
+
+
+def without_masks(root: Path, names: Sequence[str]) -> Sequence[str]:
+    """A mask is named as one, and has the name of another picture."""
+    if not any(map("\0".join(names).lower().__contains__, _SIGNS)):
+        return names
+    suspects = {name for name in names if name.lower().endswith(_LOSSLESS) and _MASK.search(name)}
+    stems = {stem_of(name) for name in names if name not in suspects} if suspects else ()
+    masks = {name for name in suspects if stem_of(_MASK.sub(r"\1", name) + ".") in stems}
+    masks |= {name for name in suspects if stem_of(name) in stems}
+    if masks:
+        progress.warn(
+            f"Left out {plural(len(masks), 'mask')} in {root}: {some(sorted(masks), 3)}. "
+            "If they are not masks, give --label first."
+        )
+    return [name for name in names if name not in masks]
+
+
+def by_start(names: Sequence[str]) -> dict[str, list[str]]:
+    """For names like cat.0.jpg, the files of each class. Otherwise nothing."""
+    found = defaultdict(list)
+    for name in names:
+        if not (named := _CLASS.fullmatch(stem_of(name))):
+            return {}
+        found[named[1]].append(name)
+    return found
