@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import dsfetch
-from harness import PYTHON, TMPFS, clear, main, mnist_folder, race, target, workspace
+from harness import PYTHON, TMPFS, clear, main, mnist_folder, race, target, warm_memory, workspace
 from support.files import encoded, pixels, write
 
 
@@ -49,7 +49,7 @@ def mnist():
             ),
             "dsfetch, whole batches": by_batch,
         }
-        theirs, same, fastest = timed(works, 5)
+        theirs, same, fastest = timed(works, 9)
     target("speed-up with whole batches", theirs / fastest, at_least=10)
     target("ratio with the same transforms", same / theirs, at_most=1)
 
@@ -73,7 +73,7 @@ def photos():
             "ImageFolder, 5,000": lambda: sum(theirs[n][1] for n in range(0, 100_000, 20)),
             "dsfetch, 5,000": lambda: sum(ours[n][1] for n in range(0, 100_000, 20)),
         }
-        their_opening, our_opening, _, their_pass, our_pass = timed(works, 9)
+        their_opening, our_opening, _, their_pass, our_pass = timed(works, 21)
     target("ratio for opening", our_opening / their_opening, at_most=1)
     target("ratio for the pass", our_pass / their_pass, at_most=1)
 
@@ -95,22 +95,24 @@ def write_sales(path, size):
         out.writelines([rows] * (size // len(rows) + 1))
 
 
+def in_turns(scripts, before):
+    return race({name: [PYTHON, "-c", text] for name, text in scripts.items()}, 5, before).values()
+
+
 def table():
     """a CSV file of 1 GB, and its first row"""
     load = "import dsfetch; dsfetch.load('sales.csv', cache={!r})[0]"
     with workspace():
         write_sales("sales.csv", 10**9)
         dsfetch.load("sales.csv", cache="warm")
-        scripts = {
-            "pandas.read_csv": "import pandas; pandas.read_csv('sales.csv').iloc[0]",
-            "dsfetch, the first load": load.format("cold"),
-            "dsfetch, warm": load.format("warm"),
-        }
-        commands = {name: [PYTHON, "-c", script] for name, script in scripts.items()}
-        pandas, first, warm = race(commands, 3, lambda: clear("cold")).values()
-    target("warm speed-up", pandas.seconds / warm.seconds, at_least=20)
+        pandas = {"pandas.read_csv": "import pandas; pandas.read_csv('sales.csv').iloc[0]"}
+        cold = pandas | {"dsfetch, the first load": load.format("cold")}
+        theirs, first = in_turns(cold, lambda: (clear("cold"), warm_memory(3)))
+        mapped = {"importing pyarrow alone": "import pyarrow", "dsfetch, warm": load.format("warm")}
+        again, _, warm = in_turns(pandas | mapped, lambda: time.sleep(3))  # for memory to be freed
+    target("warm speed-up", again.seconds / warm.seconds, at_least=20)
     target("warm MB", warm.megabytes, at_most=200)
-    target("ratio of the first load", first.seconds / pandas.seconds, at_most=1)
+    target("ratio of the first load", first.seconds / theirs.seconds, at_most=1)
     target("MB of the first load", first.megabytes, at_most=1000)
 
 

@@ -41,6 +41,8 @@ def note(message: str) -> None:
 
 def warn(message: str) -> None:
     for heard, is_muted in reversed(_listeners.get()):
+        if message in heard[-100:]:  # two splits may give the same one
+            return
         heard.append(message)
         if is_muted:
             return

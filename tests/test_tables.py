@@ -243,6 +243,7 @@ def test_a_table_is_converted_once_and_again_when_its_file_changes(cli, cache):
     assert dsfetch.load(path)[0]["age"] == 32 and len(list(cache.glob("arrays/*"))) == 1
     with pytest.raises(dsfetch.DataError, match="has changed"):
         pickle.loads(pickled)
+    assert dsfetch.verify().checked == 2
     cli("gc", "--arrays")
     assert not list(cache.glob("arrays/*"))
 

@@ -13,6 +13,7 @@ from dsfetch.text import is_encoding
 
 Sides = str | int | Sequence[int]  # 224, "224x224" or (224, 224)
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+NO_SEPARATOR = "\x1f"
 _MOST_PIXELS = 1 << 28
 
 
@@ -94,6 +95,8 @@ def _header(value: Any) -> bool:
 
 
 def _separator(value: str) -> str:
+    if value == "none":
+        return NO_SEPARATOR
     separator = _SEPARATORS.get(value.lower(), value) if isinstance(value, str) else ""
     if not separator or re.search(r'["\r\n\0]', separator):
         raise UsageError(f"{value!r} is not a separator.", hint='Use one like ";", tab or space.')

@@ -12,7 +12,7 @@ from dsfetch.errors import UsageError
 from dsfetch.formats.folders.listings import FileTable, stem_of
 from dsfetch.formats.splits import is_split_word, name_for, split_in
 from dsfetch.formats.tables.header import MISSING
-from dsfetch.formats.tables.label_column import label_among, unclear
+from dsfetch.formats.tables.label_column import is_label_name, label_among, unclear
 from dsfetch.formats.text.lines import bad_line
 from dsfetch.text import some
 
@@ -83,7 +83,8 @@ def _label_columns(
     places = [listing.columns[name] for name in free]
     marks = ([row.cells[at].removesuffix(".0") for at in places] for row in listing.rows)
     one_hot = ["0"] * (len(free) - 1) + ["1"]
-    if free[1:] and listing.has_header and all(sorted(row) == one_hot for row in marks):
+    may_be_one_hot = free[1:] and listing.has_header and not any(map(is_label_name, free))
+    if may_be_one_hot and all(sorted(row) == one_hot for row in marks):
         return free
     if label := label_among(free, None, path):
         return [label]

@@ -86,10 +86,10 @@ def _is_used(
     }
     if label is not None or not any(row.name in classes for row in listing.rows):
         return True
+    if listing.columns and any(map(structure.is_for_storage, set(classes.values()))):
+        return True
     if label_tables.agrees_with(listing, classes):
         return False
-    if any(map(structure.is_for_storage, set(classes.values()))):
-        return True
     progress.warn(
         f"The classes of {root} are its folders, though {listing.name} names its files too. "
         f"To use that, give --label COLUMN: {some(list(listing.columns))}."

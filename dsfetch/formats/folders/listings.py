@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from dsfetch import progress
 from dsfetch.errors import DataError
-from dsfetch.formats.options import ReadOptions
+from dsfetch.formats.options import NO_SEPARATOR, ReadOptions
 from dsfetch.formats.problems import Problems
-from dsfetch.formats.tables.dialect import NO_SEPARATOR, SPACE, rows_of, sniff
+from dsfetch.formats.tables.dialect import SPACE, rows_of, sniff
 from dsfetch.formats.tables.header import is_number
 from dsfetch.formats.tables.label_column import is_label_name
 from dsfetch.formats.text.encodings import encoding_for, next_line, open_text

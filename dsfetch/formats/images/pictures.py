@@ -161,8 +161,10 @@ def presented(image: Any, size: tuple[int, ...] | None, pil: bool) -> Any:
 
 def _as_pil(image: Array) -> Any:
     image = image[:, :, 0] if image.shape[2:] == (1,) else image
+    if image.ndim == 2 and image.dtype == np.uint8:  # this is faster than `fromarray`
+        return pillow().frombuffer("L", image.shape[::-1], image.tobytes(), "raw", "L", 0, 1)
     is_colour = image.dtype == np.uint8 and image.shape[2:] in ((3,), (4,))
-    if is_colour or (image.ndim == 2 and image.dtype.name in ("uint8", "uint16", "float32")):
+    if is_colour or (image.ndim == 2 and image.dtype.name in ("uint16", "float32")):
         return pillow().fromarray(image)
     raise UsageError(
         f"A PIL image cannot hold {image.dtype} values of shape {image.shape}.",

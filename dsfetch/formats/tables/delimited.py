@@ -23,7 +23,7 @@ from dsfetch.formats.tables.column_types import ColumnState, Reading, doubts_abo
 from dsfetch.formats.tables.dialect import SPACE, Dialect, QuoteError, rows_of, sniff
 from dsfetch.formats.tables.header import column_names
 from dsfetch.formats.tables.rows import Batches, ReadAgain, Rows, arrow, no_rows
-from dsfetch.formats.text.encodings import BLOCK, blocks_of, next_line, open_text
+from dsfetch.formats.text.encodings import BLOCK, blocks_of
 from dsfetch.formats.text.lines import bad_line
 from dsfetch.text import plural, some
 
@@ -157,7 +157,7 @@ class DelimitedTable:
             )
         except pa.ArrowInvalid as exc:
             raise _NotRegular(str(exc)[:200]) from exc
-        if _has_rows_to_drop(table, dialect.names, compute):
+        if _has_rows_to_drop(table, dialect.names):
             raise _NotRegular("it has an empty row")
         is_joined = has_quotes and path not in self._surely_quoted and dialect.is_quoted
         if is_joined and any(compute.any(compute.match_substring(c, "\n")).as_py() for c in table):
@@ -200,6 +200,8 @@ class DelimitedTable:
 
     def _widen(self, width: int) -> None:
         names = next(iter(self._dialects.values())).names
+        if any(names):
+            self._remark(f"{self._label} has more columns than its first row has names.")
         names += ("",) * (width - len(names))
         for path, dialect in self._dialects.items():
             self._dialects[path] = dialect._replace(names=names)
@@ -232,50 +234,56 @@ class DelimitedTable:
 
 def _blocks(path: Path, dialect: Dialect) -> Iterator[_Block]:
     """Whole rows. A block with an odd number of quotes ends inside a cell."""
-    with open_text(path, dialect.encoding) as text:
-        for _ in range(dialect.skip):
-            next_line(text, path)
-        rest = b""
-        for data in blocks_of(text, path):
-            data, rest = rest + data, b""
-            if dialect.is_quoted and data.count(b'"') % 2:
-                letters = np.frombuffer(data, np.uint8)
-                ends = np.flatnonzero(letters == ord("\n"))
-                ends = ends[np.searchsorted(np.flatnonzero(letters == ord('"')), ends) % 2 == 0]
-                cut = int(ends[-1]) + 1 if len(ends) else 0
-                data, rest = data[:cut], data[cut:]
-            if len(rest) > _MOST_BLOCKS_A_ROW * BLOCK:
-                break
-            if data.strip(b"\n"):
-                yield _Block(data, dialect.separator, dialect.is_quoted)
-        if rest:
-            raise _NotRegular
+    rest, skip = b"", dialect.skip
+    for data in blocks_of(path, dialect.encoding):
+        if skip:
+            *skipped, data = data.split(b"\n", skip)
+            data, skip = data * (len(skipped) == skip), skip - len(skipped)
+        data, rest = rest + data, b""
+        letters = np.frombuffer(data, np.uint8)
+        if dialect.is_quoted and np.count_nonzero(letters == ord('"')) % 2:
+            ends = np.flatnonzero(letters == ord("\n"))
+            ends = ends[np.searchsorted(np.flatnonzero(letters == ord('"')), ends) % 2 == 0]
+            cut = int(ends[-1]) + 1 if len(ends) else 0
+            data, rest = data[:cut], data[cut:]
+        if len(rest) > _MOST_BLOCKS_A_ROW * BLOCK:
+            break
+        if data and not data.isspace():
+            yield _Block(data, dialect.separator, dialect.is_quoted)
+    if rest:
+        raise _NotRegular
 
 
 def _has_sound_quotes(block: _Block) -> bool:
     """Each must open or close a cell, or be doubled. pyarrow drops any other, or joins rows."""
-    letters = np.frombuffer(b"\n" + block.data + b"\n", np.uint8)
+    letters, is_fit = np.frombuffer(block.data, np.uint8), np.zeros(256, bool)
+    is_fit[list(f'\n"{block.separator}'.encode())] = True
     quotes = np.flatnonzero(letters == ord('"'))
-    neighbours = np.concatenate([letters[quotes[::2] - 1], letters[quotes[1::2] + 1]])
-    return bool(np.isin(neighbours, list(f'\n"{block.separator}'.encode())).all())
+    quotes[::2] -= 1
+    quotes[1::2] += 1
+    return bool(is_fit[letters.take(quotes, mode="clip")].all())
 
 
-def _has_rows_to_drop(table: Any, header: tuple[str, ...], compute: Any) -> bool:
+def _has_rows_to_drop(table: Any, header: tuple[str, ...]) -> bool:
     """A row of bare separators, or the header again."""
+    compute = arrow("compute")
     if header[1:] and all(column.null_count for column in table.columns):
         is_empty = compute.is_null(table[0])
         for column in table.columns[1:]:
             is_empty = compute.and_(is_empty, compute.is_null(column))
         if compute.any(is_empty).as_py():
             return True
-    if not header[-1]:
+    if (
+        not header[-1]
+        or not compute.any(is_like := compute.starts_with(table[-1], header[-1])).as_py()
+    ):
         return False
-    suspects = table.filter(
-        compute.match_like(table[-1], header[-1].replace("\\", "\\\\").replace("%", "\\%"))
-    )
+    suspects = table.filter(is_like)
     return any(
         [str(v or "").lstrip("\ufeff") for v in row.values()] == list(header)
-        for row in suspects.slice(0, 100).to_pylist()
+        for row in suspects.filter(compute.ends_with(suspects[0], header[0]))
+        .slice(0, 100)
+        .to_pylist()
     )
 
 

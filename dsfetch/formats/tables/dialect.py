@@ -12,13 +12,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dsfetch.errors import DataError
-from dsfetch.formats.options import ReadOptions
+from dsfetch.formats.options import NO_SEPARATOR, ReadOptions
 from dsfetch.formats.tables.header import evidence_of_header, is_like_names, is_number
 from dsfetch.formats.text.encodings import LONGEST_LINE, encoding_for, next_line, open_text
 from dsfetch.text import plural
 
 SPACE = " "  # any run of white space
-NO_SEPARATOR = "\x1f"
 _SEPARATORS = ("\t", ";", "::", "|", ",")  # a comma loses a tie, since it may be the decimal mark
 _SAMPLE_LINES, _SAMPLE_SIZE = 300, 1 << 20
 _MOST_COLUMNS = 1_000_000

@@ -67,8 +67,7 @@ def _blocks(path: Path, encoding: str) -> Iterator[bytes]:
             first = list(itertools.islice(lines, 2))
         is_one_value = len(first) == 1 and ".jsonl" not in path.name.lower()
         if not is_one_value and any(re.fullmatch(r"\{.*\}", line.strip(), re.S) for line in first):
-            with open_text(path, encoding) as text:
-                yield from blocks_of(text, path)
+            yield from blocks_of(path, encoding)
             return
     yield from _as_lines(_objects_in(load_document(path, encoding), path))
 

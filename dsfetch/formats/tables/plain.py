@@ -11,7 +11,7 @@ from dsfetch import progress
 from dsfetch.errors import DataError
 from dsfetch.formats.options import ReadOptions
 from dsfetch.formats.tables.rows import Batches, Rows, arrow, no_rows
-from dsfetch.formats.text.encodings import BLOCK, blocks_of, encoding_for, open_text
+from dsfetch.formats.text.encodings import BLOCK, blocks_of, encoding_for
 from dsfetch.formats.text.lines import bad_line
 from dsfetch.text import plural
 
@@ -23,15 +23,14 @@ def lines(paths: list[Path], options: ReadOptions, *, strip: bool = False) -> Ro
         pa = arrow()
         yield no_rows([("text", "string")])
         for path in paths:
-            with open_text(path, encoding_for(path, options.encoding)) as text:
-                for number, block in enumerate(blocks_of(text, path)):
-                    found = block.removesuffix(b"\n").split(b"\n")
-                    if not number and all(b"\t" in line.strip() for line in found[:20]):
-                        progress.warn(
-                            f"{path} is read as lines. For columns, give --separator tab."
-                        )
-                    found = [line.strip() for line in found] if strip else found
-                    yield pa.table({"text": pa.array(found, pa.string())})
+            for number, block in enumerate(blocks_of(path, encoding_for(path, options.encoding))):
+                found = block.removesuffix(b"\n").split(b"\n")
+                if not (number or options.separator) and all(
+                    b"\t" in line.strip() for line in found[:20]
+                ):
+                    progress.warn(f"{path} is read as lines. For columns, give --separator tab.")
+                found = [line.strip() for line in found] if strip else found
+                yield pa.table({"text": pa.array(found, pa.string())})
 
     return Rows(batches)
 

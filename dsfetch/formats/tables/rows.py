@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -63,16 +64,12 @@ def no_rows(fields: Any) -> Any:
     return arrow().Table.from_batches([], arrow().schema(fields))
 
 
-def write_arrow(batches: Batches, path: Path) -> int:
-    """Uncompressed, so that it can be mapped. Returns the count of rows."""
+def write_arrow(batches: Batches, out: Any) -> None:
+    """Uncompressed, so that it can be mapped."""
     first = next(batches)
-    with open(path, "wb") as out, arrow().ipc.new_stream(out, first.schema) as writer:
-        writer.write_table(first)
-        count: int = first.num_rows
-        for batch in batches:
+    with arrow().ipc.new_stream(out, first.schema) as writer:
+        for batch in itertools.chain([first], batches):
             writer.write_table(batch)
-            count += batch.num_rows
-    return count
 
 
 def map_arrow(path: Path) -> Any:

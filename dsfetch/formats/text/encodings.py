@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import io
+import itertools
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from dsfetch.text import encoding_of, likely_encoding
 
 BLOCK = 4 << 20
 LONGEST_LINE = 64 << 20
+_MOST_SEARCHED = 64 << 20  # for a sign of the encoding. A later one is an error that names it
 _WIDEST = {"gb2312": "gb18030", "gbk": "gb18030", "utf-8": "cp1252"}
 
 
@@ -28,12 +30,16 @@ def encoding_for(path: Path, stated: str | None) -> str:
         if marked != "utf-8-sig" or head.startswith(codecs.BOM_UTF8):
             return marked
         is_partly_utf8 = False
-        while block := stream.read(BLOCK) + stream.readline(LONGEST_LINE):
+        for block in itertools.islice(_whole_lines(stream), _MOST_SEARCHED // BLOCK):
             if not block.isascii() and not (is_partly_utf8 := _is_utf8(block) or is_partly_utf8):
                 return _guess(block, path)
             if is_partly_utf8:  # so a later byte that is not UTF-8 is damage
                 break
     return marked
+
+
+def _whole_lines(stream: io.BufferedIOBase) -> Iterator[bytes]:
+    return iter(lambda: stream.read(BLOCK) + stream.readline(LONGEST_LINE), b"")
 
 
 def _is_utf8(block: bytes) -> bool:
@@ -87,11 +93,24 @@ def _first_bad_line(path: Path, encoding: str) -> int:
 
 def next_line(text: io.TextIOWrapper, path: Path) -> str:
     if len(line := text.readline(LONGEST_LINE)) == LONGEST_LINE:
-        raise DataError(f"{path} has a line of over 64 MiB, which is the limit.")
+        raise _too_long(path)
     return line
 
 
-def blocks_of(text: io.TextIOWrapper, path: Path) -> Iterator[bytes]:
-    """Whole lines, as UTF-8."""
-    while block := text.read(BLOCK):
-        yield (block if block.endswith("\n") else block + next_line(text, path)).encode()
+def blocks_of(path: Path, encoding: str) -> Iterator[bytes]:
+    """Whole lines that end in LF, as UTF-8."""
+    with open_text(path, encoding) as text:
+        if encoding != "utf-8-sig" or b"\n" not in text.buffer.peek():  # type: ignore[attr-defined]
+            while block := text.read(BLOCK):
+                yield (block if block.endswith("\n") else block + next_line(text, path)).encode()
+            return
+        # Decoding and encoding again would take a large part of reading a table.
+        for number, data in enumerate(_whole_lines(text.buffer)):  # type: ignore[arg-type]
+            if len(data) >= BLOCK + LONGEST_LINE:
+                raise _too_long(path)
+            data = data if data.isascii() else data.decode("utf-8" if number else encoding).encode()
+            yield data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+
+
+def _too_long(path: Path) -> DataError:
+    return DataError(f"{path} has a line of over 64 MiB, which is the limit.")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,8 @@ from dsfetch.formats.images.sequence import ImageSequence
 from dsfetch.formats.items import Array
 from dsfetch.text import plural
 from dsfetch.windows import long_path
+
+_READ = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 class PictureFiles:
@@ -43,19 +44,25 @@ class PictureFiles:
         return len(self.names)
 
     def read(self, index: int) -> tuple[bytes, str]:
-        with suppress(FileNotFoundError, DataError):
+        try:
             return self._read(index)
-        self.root = self._restore() or self.root
+        except (FileNotFoundError, DataError):
+            self.root = self._restore() or self.root
         return self._read(index)
 
     def _read(self, index: int) -> tuple[bytes, str]:
-        with open(long_path(path := f"{self.root}{os.sep}{self.names[index]}"), "rb", 0) as stream:
-            data = stream.readall()
-            if self._stamps is not None:
-                mtime_ns, start_of_hash = self._stamps[index].tolist()
-                is_touched = os.fstat(stream.fileno()).st_mtime_ns != mtime_ns
-                if is_touched and int(hashlib.sha256(data).hexdigest()[:15], 16) != start_of_hash:
-                    raise DataError(f"{path} has changed.", hint="Run `dsfetch verify --repair`.")
+        """With as few calls to the system as can be, which matters for small pictures."""
+        file = os.open(long_path(path := f"{self.root}{os.sep}{self.names[index]}"), _READ)
+        try:
+            status, data = os.fstat(file), b""
+            while len(data) < status.st_size and (more := os.read(file, status.st_size)):
+                data += more
+        finally:
+            os.close(file)
+        if self._stamps is not None and status.st_mtime_ns != self._stamps.item(index, 0):
+            start_of_hash = int(hashlib.sha256(data).hexdigest()[:15], 16)
+            if start_of_hash != self._stamps.item(index, 1):
+                raise DataError(f"{path} has changed.", hint="Run `dsfetch verify --repair`.")
         return data, path
 
 
@@ -125,4 +132,6 @@ class PhotoSplit(ImageSequence):
                 raise
         if self.labels is None:  # a DataLoader cannot batch None
             return image, -1
-        return image, np.array(label) if (label := self.labels[index]).ndim else int(label)
+        return image, self.labels.item(index) if self.labels.ndim == 1 else self.labels[
+            index
+        ].copy()

@@ -25,8 +25,8 @@ def ensure_arrays(session: Session, dataset: Dataset, split: str) -> Path:
     data, records = published.read(session, dataset, split)
     hold(session, dataset)
 
-    def fill(folder: Path) -> None:
+    def fill(folder: Path) -> dict[str, str]:
         with progress.warnings_heard(mute=False) as heard:
-            prepared.write(session, folder, data, records, dataset.label, split, heard)
+            return prepared.write(session, folder, data, records, dataset.label, split, heard)
 
     return derived.build(session, name, ARRAYS_PART, fill)

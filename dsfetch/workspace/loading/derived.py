@@ -13,10 +13,9 @@ from dsfetch.workspace.session import Session
 
 
 def build(
-    session: Session, name: str, part: str, fill: Callable[[Path], Mapping[str, str] | None]
+    session: Session, name: str, part: str, fill: Callable[[Path], Mapping[str, str]]
 ) -> Path:
-    """`fill` writes into an empty folder. It may return its files' hashes, if it knows them."""
-    from dsfetch.digest import digest_file
+    """`fill` writes into an empty folder. It returns each file's sha256."""
     from dsfetch.store import leftovers
     from dsfetch.store.locks import locked
 
@@ -26,10 +25,7 @@ def build(
         if not tree.has(part):
             with session.cache.scratch() as scratch:
                 (built := scratch / "tree").mkdir()
-                if (hashes := fill(built)) is None:
-                    hashes = {path.name: digest_file(path).sha256 for path in built.iterdir()}
-                    for path in built.iterdir():
-                        fs.make_read_only(path)
+                hashes = fill(built)
                 if any(manifest.part != part for manifest in tree.manifests()):
                     tree.remove()  # it was made from an earlier state of a user's file
                 tree.add({part: trees.Part(hashes)}, built)

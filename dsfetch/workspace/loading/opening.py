@@ -216,7 +216,7 @@ def _prepare(
 ) -> Prepared:
     from dsfetch.workspace.loading import prepared
 
-    def fill(folder: Path) -> None:
-        prepared.write(session, folder, data, records, label, split, heard)
+    def fill(folder: Path) -> dict[str, str]:
+        return prepared.write(session, folder, data, records, label, split, heard)
 
     return Prepared.at(derived.build(session, name, part, fill), part)

@@ -7,12 +7,14 @@ import json
 import os
 import posixpath
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dsfetch import progress
+from dsfetch import fs, progress
+from dsfetch.digest import Hasher, digest_file
 from dsfetch.formats.arrays import npy
 from dsfetch.formats.folders.file_set import FileSet
 from dsfetch.formats.images.pictures import pillow
@@ -23,7 +25,7 @@ from dsfetch.formats.tables.rows import Batches, Rows, write_arrow
 from dsfetch.workspace.loading.pinned import Records
 from dsfetch.workspace.session import Session
 
-ABOUT = "about.json"
+ABOUT, _TABLE = "about.json", "table.arrow"
 
 
 def write(
@@ -34,11 +36,16 @@ def write(
     label: str,
     split: str,
     warnings: list[str],
-) -> None:
-    """`records` are those of the pinned files that `data` lists. `warnings` grows as it is read."""
+) -> dict[str, str]:
+    """Returns each file's sha256.
+
+    `records` are those of the pinned files that `data` lists. `warnings` grows as it is read.
+    """
+    hashes = {}
     about: dict[str, Any] = {"split": split, "classes": data.classes}
     if isinstance(data, Rows):
-        about |= _write_table(session, folder, data, label)
+        hashes[_TABLE] = data.feed(partial(_write_table, folder / _TABLE, label))
+        about |= {"kind": "table"} | (_place(session, data.paths_under) if data.paths_under else {})
     elif isinstance(data, Samples) and isinstance(data.opened, FileSet):
         about |= _write_list(session, folder, data.opened, records)
     elif isinstance(data, Samples) and data.encoded:
@@ -49,6 +56,10 @@ def write(
         about["kind"] = "arrays"
     about["warnings"] = list(dict.fromkeys(warnings))
     (folder / ABOUT).write_text(json.dumps(about), encoding="utf-8")
+    for path in folder.iterdir():
+        hashes[path.name] = hashes.get(path.name) or digest_file(path).sha256
+        fs.make_read_only(path)
+    return hashes
 
 
 def _place(session: Session, root: Path) -> dict[str, str]:
@@ -59,19 +70,31 @@ def _place(session: Session, root: Path) -> dict[str, str]:
     return {"folder": str(root.absolute())}
 
 
-def _write_table(session: Session, folder: Path, rows: Rows, label: str) -> dict[str, Any]:
-    def write_all(batches: Batches) -> None:
-        with progress.bar(f"Reading {label}", None, unit=" rows") as advance:
+class _HashedFile(io.FileIO):
+    """Hashing a large table as it is written saves reading it back."""
 
-            def counted() -> Batches:
-                for batch in batches:
-                    yield batch
-                    advance(batch.num_rows)
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, "w")
+        self.hasher = Hasher()
 
-            write_arrow(counted(), folder / "table.arrow")
+    def write(self, data: Any) -> int:
+        count = super().write(data)
+        self.hasher.update(memoryview(data)[:count])
+        return count
 
-    rows.feed(write_all)
-    return {"kind": "table"} | (_place(session, rows.paths_under) if rows.paths_under else {})
+
+def _write_table(path: Path, label: str, batches: Batches) -> str:
+    def counted() -> Batches:
+        for batch in batches:
+            yield batch
+            advance(batch.num_rows)
+
+    with (
+        io.BufferedWriter(file := _HashedFile(path)) as out,
+        progress.bar(f"Reading {label}", None, unit=" rows") as advance,
+    ):
+        write_arrow(counted(), out)
+    return file.hasher.digest().sha256
 
 
 def _write_list(session: Session, folder: Path, files: FileSet, records: Records) -> dict[str, Any]:
