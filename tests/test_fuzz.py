@@ -206,3 +206,16 @@ def test_a_text_pickle_from_python_2_may_hold_any_bytes(tmp_path):
     path = write(tmp_path / "a", b"(dp0\nS'data'\np1\nS'\\xff\\x00'\np2\ns.")
 
     assert safe_pickle.load_dict(path) == {"data": "\xff\0"}
+
+
+def test_a_huge_item_and_a_huge_prototxt_are_refused_by_their_limits(tmp_path):
+    with open(
+        write(tmp_path / "a.idx", b"\0\0\x08\3" + struct.pack(">3I", 1, 3 << 15, 1 << 15)), "r+b"
+    ) as file:
+        file.truncate(16 + (3 << 30))
+    strings = write(tmp_path / "a.prototxt", "layer { name: " + '"a"' * 5_000_000 + "}")
+
+    with pytest.raises(dsfetch.DataError, match="limit"):
+        dsfetch.convert("a.idx", to="npy", out="out")
+    with pytest.raises(dsfetch.DataError, match="limit"):
+        dsfetch.read_caffe_net(strings)

@@ -180,3 +180,12 @@ def test_a_rerun_in_a_new_container_finishes_on_a_tight_disk(
         else:
             write(cache / f"staging/.dsfetch-{elsewhere}.tmp/tree/0.bin", noise(7 * MB))
             assert contents(cli.path("get", "data")) == members
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("format", ["lmdb", "parquet", "png"])
+def test_converting_onto_a_full_disk_is_a_clear_error_and_leaves_nothing(cli, tmp_path, format):
+    with small_disk(disk := tmp_path / "disk", "100k"):
+        said = cli("convert", "fashion-mini", "--to", format, "--out", disk, exit=1).err
+
+        assert "space" in said and "Traceback" not in said and not list(disk.iterdir())

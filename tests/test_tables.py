@@ -170,6 +170,10 @@ def test_every_bad_row_is_named(cli):
         assert re.findall(r"line (\d)", str(dsfetch.inspect(name)["damage"])) == lines
         with pytest.raises(dsfetch.DataError, match=f"line {lines[0]}"):
             dsfetch.load(name)
+    with pytest.raises(dsfetch.DataError, match="line 1"):
+        read('// exported\n{"a": 1}\n', "t.jsonl")
+    with pytest.raises(dsfetch.DataError, match="NUL at byte 26"):
+        read("name,town,age\nAnn Lee,Bonn\0,31\n")
     with pytest.raises(dsfetch.DataError, match="line 3 is not utf-8"):
         read("a\n张三李四王五\nb".encode() + b"\xff\n")
 

@@ -112,3 +112,12 @@ def test_repair_keeps_the_whole_items_of_a_cut_idx_file(tmp_path, pack):
 
     assert dsfetch.repair(source, out="out")["records"] == 42
     assert np.array_equal(dsfetch.read_idx("out"), images[:42])
+
+
+def test_no_feature_is_dropped_unsaid(caplog):
+    writer = TFRecordWriter("a.tfrecord")
+    numbers = dict.fromkeys(("height", "width", "label", "camera"), (2, "int"))
+    writer.write({"image_raw": (bytes(4), "byte"), **numbers})
+    writer.close()
+
+    assert dsfetch.load("a.tfrecord")[0][1] == 2 and "camera" in caplog.text

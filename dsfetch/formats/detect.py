@@ -95,11 +95,11 @@ def _content(path: Path, head: bytes, start: bytes) -> FormatName | None:
         return "npy"
     if safe_pickle.matches(head):
         return "pickle"
-    named = re.search(r"(?i)\.(csv|tsv|txt)(\.(gz|bz2|xz|zst))?$", path.name)
+    named = re.search(r"(?i)\.(csv|tsv|txt|jsonl|ndjson)(\.(gz|bz2|xz|zst))?$", path.name)
     if not not_data.is_text(head, is_named_so=bool(named and head)) or head.startswith(b"%PDF"):
         return None
     if named and named[1].lower() != "txt":
-        return "csv"
+        return "json" if "json" in named[1].lower() else "csv"
     text = start.decode(encoding_of(head), errors="replace")
     lines = [line.strip() for line in text.splitlines() if line.strip()][:30]
     code = [line for line in lines if not line.startswith("#")]

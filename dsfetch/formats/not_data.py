@@ -62,4 +62,8 @@ def unknown(path: Path) -> DataError:
             hint="Inspect the files in it.",
         )
     with open(path, "rb") as stream:
-        return not_a("in a format that dsfetch knows", path, stream.read(512))
+        head = stream.read(512)
+    if b"\0" in head and 20 * head.count(b"\0") < len(head) and is_text(head.replace(b"\0", b"")):
+        message = f"{path} looks like text, but has a NUL at byte {head.index(0):,}."
+        return DataError(message, hint="Remove the NUL bytes, or export the file again.")
+    return not_a("in a format that dsfetch knows", path, head)

@@ -174,7 +174,7 @@ def _report_odd_classes(
             progress.warn(f"{root}: {split} has classes that train has not: {some(new)}.")
     spellings = defaultdict(list)
     for name in classes:
-        spellings[name.casefold().strip()].append(name)
+        spellings[name.casefold().strip(" \0\xa0\u200b")].append(name)
     if twins := next((names for names in spellings.values() if len(names) > 1), None):
         progress.warn(
             f"{root}: these are read as different classes: {', '.join(map(repr, twins))}."

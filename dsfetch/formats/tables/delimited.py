@@ -29,6 +29,7 @@ from dsfetch.text import plural, some
 
 _WORKERS = min(4, os.cpu_count() or 1)
 _MOST_BLOCKS_A_ROW = 16
+_COLUMNS_A_BLOCK = 1000
 _SELDOM_QUOTED = ("\t", "|")
 _TOTALS = ("total", "totals", "sum", "合计", "总计")
 
@@ -102,6 +103,7 @@ class DelimitedTable:
     def _tables(self, path: Path) -> Batches:
         dialect = self._dialects[path]
         blocks = self._rewritten(path) if path in self._irregular else _blocks(path, dialect)
+        blocks = _joined(blocks, min(len(self._names) // _COLUMNS_A_BLOCK, _MOST_BLOCKS_A_ROW))
         pending: deque[Future[tuple[Any, list[ColumnState]]]] = deque()
         try:
             with ThreadPoolExecutor(_WORKERS) as pool:
@@ -252,6 +254,13 @@ def _blocks(path: Path, dialect: Dialect) -> Iterator[_Block]:
             yield _Block(data, dialect.separator, dialect.is_quoted)
     if rest:
         raise _NotRegular
+
+
+def _joined(blocks: Iterator[_Block], further: int) -> Iterator[_Block]:
+    """Each column of each block costs time, so a wide table needs larger ones."""
+    for first in blocks:
+        more = itertools.islice(blocks, further)
+        yield first._replace(data=b"".join([first.data, *(block.data for block in more)]))
 
 
 def _has_sound_quotes(block: _Block) -> bool:

@@ -6,6 +6,7 @@ import itertools
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -61,12 +62,13 @@ def load_document(path: Path, encoding: str = "utf-8-sig") -> Any:
 def _blocks(path: Path, encoding: str) -> Iterator[bytes]:
     with open_text(path, encoding) as text:
         start = text.read(1 << 12).lstrip()
-    if start.startswith("{"):
+    is_named = bool(re.search(r"(?i)\.(jsonl|ndjson)", path.name))
+    if not start.startswith("["):
         with open_text(path, encoding) as text:
             lines = filter(str.strip, iter(lambda: next_line(text, path), ""))
             first = list(itertools.islice(lines, 2))
-        is_one_value = len(first) == 1 and ".jsonl" not in path.name.lower()
-        if not is_one_value and any(re.fullmatch(r"\{.*\}", line.strip(), re.S) for line in first):
+        has_objects = any(re.fullmatch(r"\{.*\}", line.strip(), re.S) for line in first)
+        if has_objects and (is_named or first[1:]):
             yield from blocks_of(path, encoding)
             return
     yield from _as_lines(_objects_in(load_document(path, encoding), path))
@@ -132,16 +134,16 @@ class _JsonTable:
     def _parse(self, block: bytes) -> Any:
         """With the types so far where they fit, and otherwise with the block's own."""
         pa, pa_json = arrow(), arrow("json")
-        _check_limits(block)
+        _check_depth(block)
         if b"NaN" in block:  # Python writes it, but it is not JSON
             block = re.sub(
                 _STRING.pattern + b"|NaN", lambda m: m[0] if m[0][:1] == b'"' else b"null", block
             )
 
-        def read(schema: Any) -> Any:
+        def read(schema: Any, others: str = "infer") -> Any:
             options = (
                 pa_json.ReadOptions(use_threads=False, block_size=len(block) + 1),
-                pa_json.ParseOptions(explicit_schema=schema),
+                pa_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior=others),
             )
             table = pa_json.read_json(pa.BufferReader(block), *options)
             plain = pa.schema(
@@ -153,10 +155,13 @@ class _JsonTable:
             return table
 
         if self._schema is not None:
-            try:
+            with suppress(pa.ArrowException):
+                return read(self._schema, "error")
+        if len(set(re.findall(rb'"([^"]*)"\s*:', block))) > _MOST_FIELDS:  # each takes a column
+            raise ValueError(f"it has over {_MOST_FIELDS:,} different keys")
+        if self._schema is not None:
+            with suppress(pa.ArrowException):
                 return read(self._schema)
-            except pa.ArrowException:
-                pass
         return read(None)
 
 
@@ -170,16 +175,16 @@ def _with_text_dates(kind: Any) -> Any:
     return pa.string() if pa.types.is_timestamp(kind) else kind
 
 
-def _check_limits(block: bytes) -> None:
-    """pyarrow would overflow its stack on deep values, and fill the memory with many keys."""
-    letters = np.frombuffer(_STRING.sub(b"", block), np.uint8) | 32  # so that [ is {
-    brackets = letters[(letters == ord("{")) | (letters == ord("}"))]
-    if np.cumsum(np.where(brackets == ord("{"), 1, -1)).max(initial=0) > _DEEPEST:
-        raise ValueError(f"its values are nested over {_DEEPEST} deep")
-    if re.search(rb"(?m)^[ \t]*[^{\s]", block):
-        raise ValueError("a line is not an object")
-    if len(set(re.findall(rb'"([^"]*)" ?:', block))) > _MOST_FIELDS:
-        raise ValueError(f"it has over {_MOST_FIELDS:,} different keys")
+def _check_depth(block: bytes) -> None:
+    """pyarrow would overflow its stack on deep values. It also reads an object across lines."""
+    for line in filter(None, map(bytes.strip, block.split(b"\n"))):
+        if line[0] != ord("{") or line[-1] != ord("}"):
+            raise ValueError("a line is not an object")
+        if line.count(b"{") + line.count(b"[") > _DEEPEST:
+            letters = np.frombuffer(_STRING.sub(b"", line), np.uint8) | 32  # so that [ is {
+            steps = (letters == ord("{")).astype(np.int8) - (letters == ord("}"))
+            if steps.cumsum().max() > _DEEPEST:
+                raise ValueError(f"its values are nested over {_DEEPEST} deep")
 
 
 def _has_long_numbers(table: Any, block: bytes) -> bool:
