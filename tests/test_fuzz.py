@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.io import savemat
@@ -58,6 +59,7 @@ EVERYDAY_SEEDS = {
     "a.mat": saved(lambda file: savemat(file, MAT)),
     "packed.mat": saved(lambda file: savemat(file, MAT, do_compression=True)),
     "a.libsvm": b"1 1:0.5 256:-1\n10 2:1e-3\n",
+    "images/bands.tif": saved(lambda file: tifffile.imwrite(file, pixels(2, 2, 5), planarconfig=1)),
     "labels.csv": b"file,label,split\nimages/a.png,cat,train\nb,dog,test\n",
     **{
         f"images/a.{kind}": encoded(pixels(3, 3, 3), kind.upper())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -23,6 +24,7 @@ SUFFIXES = (
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
 _ORIENTATION, _BITS, _CHANNELS = 274, 258, 277  # TIFF's tags, which EXIF shares
 _MOST_VALUES = 1 << 29
+_MOST_COMPRESSION = 10_000
 _KEEP = "`convert --keep-encoded` keeps the files as they are."
 
 
@@ -68,6 +70,8 @@ class Decoder:
                 return self._deep_png(image, data, label)
             if image.format not in ("JPEG", "MPO") and getattr(image, "is_animated", False):
                 self._say(f"has several frames. Only the first is read. {_KEEP}", label)
+            if image.info.get("compression") == "raw" and math.prod(image.size) > 8 * len(data):
+                raise ValueError("part of its data is missing")  # Pillow would leave that black
             image.load()
             if "exif" in image.info and image.getexif().get(_ORIENTATION, 1) != 1:
                 image = pillow("ImageOps").exif_transpose(image)
@@ -143,6 +147,11 @@ def _tiff_array(data: bytes) -> Array:
         series = file.series[0]
         if series.size > _MOST_VALUES or series.dtype.kind not in "buif":
             raise ValueError(f"it claims {series.shape} values of {series.dtype}")
+        page = series.keyframe  # tifffile fills what is missing with zeros
+        ends = list(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True)))
+        most = len(data) * (1 if page.compression == 1 else _MOST_COMPRESSION)
+        if len(ends) < math.prod(page.chunked) or max(ends) > len(data) or series.nbytes > most:
+            raise ValueError("part of its data is missing")
         values: Array = series.asarray()
     return np.moveaxis(values, series.axes.index("S"), -1) if "S" in series.axes else values
 
