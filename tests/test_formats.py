@@ -248,8 +248,6 @@ def test_nothing_in_a_folder_is_left_out_or_joined_silently(cli, tmp_path):
     assert "Joining train.csv, train.tfrecord" in said and "test.tfrecord is a Git LFS" in said
     cli("inspect", "data", exit=4)
     write(tmp_path / "data/figures/a.png", encoded(pixels(4, 4)))
-    assert "figures/a.png" in cli("convert", "./data", "--to", "npy", "--out", "q").err
-    write(tmp_path / "data/cats/b.png", encoded(pixels(4, 4)))
     assert "both pictures and" in cli("convert", "./data", "--to", "npy", "--out", "p", exit=2).err
 
 

@@ -15,6 +15,7 @@ from PIL import Image
 import dsfetch
 from support.everyday import photo, photos
 from support.files import contents, encoded, pixels, snapshot, write, write_all, zip_bytes
+from support.published import saved
 
 PETS = ("train/cat/a.jpg", "train/dog/b.jpg", "train/dog/c.JPG", "val/dog/d.jpeg")
 
@@ -56,6 +57,8 @@ def labelled(source="./in", split="train", **options):
             "cat.0=None cat.1=None dog.0=None dog.1=None",
             "first",
         ),
+        ("goods_train/a night_train/b", "train", "a=goods_train b=night_train", "as a class"),
+        ("cat/a dog/b __rejected/c", "train", "a=cat b=dog", "__rejected/c.jpg"),
         ("Cat/a cat/b", "train", "a=Cat b=cat", "different classes"),
         (
             "greek/alpha/a greek/beta/b latin/a/c",
@@ -74,14 +77,29 @@ def test_splits_and_classes_from_folders(caplog, names, split, right, said):
     assert said in caplog.text and bool(said) == bool(caplog.text) and snapshot(folder) == before
 
 
-@pytest.mark.parametrize("names", ["images thumbs", "freight_train night_train", "trainA trainB"])
+@pytest.mark.parametrize("names", ["images thumbs", "testA trainA trainB"])
 def test_folders_that_may_not_be_classes_are_refused_until_a_flag_says(caplog, names):
-    first, second = names.split()
-    write_all("in", photos(f"{first}/a.jpg", f"{second}/b.jpg") | {f"{first}/c.heic": "x"})
+    write_all("in", photos(*(f"{name}/a.jpg" for name in names.split())) | {"c.heic": "x"})
 
     with pytest.raises(dsfetch.UsageError, match="give --label first"):
         dsfetch.load("./in")
-    assert labelled(label="first") == f"a={first} b={second}" and "c.heic" in caplog.text
+    assert dsfetch.load("./in", label="first").classes == names.split() and "c.heic" in caplog.text
+
+
+def test_a_folders_own_name_gives_its_split_and_splits_share_their_numbers():
+    write_all(".", photos("a/train/x/1.jpg", "a/train/y/2.jpg", "b/test/x/3.jpg", "c/val/y/4.jpg"))
+    write_all("test", {"x.npy": saved(lambda file: np.save(file, pixels(1, 4, 4)))})
+
+    written = dsfetch.convert(["a/train", "b/test"], to="npy", out="out", size=4)
+
+    assert {path.name: len(np.load(path)) for path in written if "labels" in path.name} == {
+        "train-labels.npy": 2,
+        "test-labels.npy": 1,
+    }
+    assert labelled("b/test") == labelled("b/test", "test") == "3=x"
+    assert dsfetch.convert("test/x.npy", to="npy", out="lone")[0].name == "train-images.npy"
+    with pytest.raises(dsfetch.UsageError, match="y would get another label"):
+        dsfetch.convert(["a/train", "c/val"], to="npy", out="clash", size=4)
 
 
 def test_masks_and_empty_folders_are_named(caplog):
@@ -90,7 +108,9 @@ def test_masks_and_empty_folders_are_named(caplog):
     Path("in/absent").mkdir()
 
     assert labelled() == "a=benign b=covid"
-    assert all(word in caplog.text for word in (*masks, "no classes: absent"))
+    assert all(word in caplog.text for word in (*masks, "as classes: absent"))
+    assert dsfetch.load("./in").labels.tolist() == [1, 2]
+    assert labelled(write_all("faces", photos("mask/0.png", "no_mask/0.png"))) == "0=mask 0=no_mask"
 
 
 def test_classes_from_names_from_a_list_of_folders_and_with_no_suffixes():
@@ -117,6 +137,8 @@ def test_classes_from_names_from_a_list_of_folders_and_with_no_suffixes():
         ),
         ("a", {"t.csv": "file,label\nx.jpg,1\ny.jpg,1\na.jpg,0"}, {"train": "a=0"}, "(line 2)"),
         ("a b", {"t.csv": "file,date\na,x\nb,y"}, {"train": "a=x b=y"}, "--label date"),
+        ("a", {"t.csv": "file,caption\na.jpg,A dog"}, {"train": "a=None"}, "COLUMN: caption"),
+        ("a", {"t.csv": "file,w,h\na.jpg,8,6"}, {"train": "a=None"}, "COLUMN: w, h"),
         ("a b", {"t.csv": "file,label\na,1 2\nb,1"}, {"train": "a=1 2 b=1"}, "several labels"),
         (
             "train/1 train/2 test/1",
@@ -140,7 +162,7 @@ def test_classes_from_names_from_a_list_of_folders_and_with_no_suffixes():
         ("x/a x/b y/c", {"t.csv": "id,y\na,p\nb,q\nc,q"}, {"train": "a=x b=x c=y"}, "COLUMN: y"),
         ("x/a x/b y/c", {"t.csv": "id,y\na,p\nb,p\nc,q"}, {"train": "a=x b=x c=y"}, ""),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_tables_as_competitions_publish_them(caplog, names, tables, right, said):
     write_all("in", photos(*(f"{name}.jpg" for name in names.split())) | tables)
@@ -188,9 +210,8 @@ def test_a_kaggle_folder_and_a_column_of_splits(caplog):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ("file,age,kind\na.jpg,3,dog\nb.jpg,4,cat\n", "--label COLUMN: age, kind"),
+        ("file,class,target\na.jpg,3,dog\nb.jpg,4,cat\n", "--label COLUMN: class, target"),
         ("left,right,label\na,b,dog\nb,a,cat\n", "which column of .* names the files"),
-        ("file,caption\na.jpg,A dog\nb.jpg,A cat\n", "text, and not classes"),
         ("file,label\na.jpg,[1]\nb.jpg,[2]\n", "is not a class"),
         ("file,label\na.jpg,dog\nb.jpg,cat\na.jpg,cat\n", "line 4: it gives a.jpg a second"),
         ("file,label\na.jpg,0.5\nb.jpg,1.5\n", "is not a class"),

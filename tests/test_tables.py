@@ -17,7 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dsfetch
-from support.files import encoded, pixels, snapshot, write, write_all
+from support.files import encoded, pixels, snapshot, tar_bytes, write, write_all, zip_bytes
 from support.hubs import Repo
 
 CLEAN = 'name,age,score\nAnn,31,1.5\n"Li, Wei",40,\n张三,7,2.25\n'
@@ -400,3 +400,41 @@ def test_a_format_that_is_not_read_is_named_with_the_next_step(name, start, form
     assert facts["format"] == format and said in str(facts.get("hint") or facts["warnings"])
     with pytest.raises(dsfetch.DataError, match=said):
         dsfetch.load(name)
+
+
+def test_what_is_cached_follows_later_parts_and_new_pins(cli):
+    for count in (1, 2):
+        packed = tar_bytes({"t.csv": f"n\n{count}\n".encode()}, "w")
+        write(Path("d.tar.002"), packed[512:])
+        if count == 1:
+            write(Path("d.tar.001"), packed[:512])
+        assert dsfetch.load("d.tar.001")["n"] == [count]
+    dsfetch.add("own", write(Path("t.csv"), "n\n1\n"))
+    pickled = pickle.dumps(dsfetch.load("own"))
+    dsfetch.add("own", write(Path("t.csv"), "n\n2\n"), force=True)
+    cli("gc", "--arrays")
+
+    with pytest.raises(dsfetch.DataError, match="has changed"):
+        pickle.loads(pickled)
+
+
+def test_the_paths_of_recordings_exist_wherever_they_are_cached(cache, monkeypatch):
+    packed = write(Path("a.zip"), zip_bytes({"yes/a.wav": b"", "no/b.wav": b""}))
+    dsfetch.add("packed", packed, unpack=False)
+    dsfetch.add("plain", packed)
+    folder = dsfetch.get("plain")
+    assert Path(dsfetch.load("packed")[0]["path"]).is_file()
+
+    monkeypatch.setenv("DSFETCH_PATH", str(cache))
+    for source in (folder, "plain", "packed"):
+        assert Path(dsfetch.load(source, cache="other")[0]["path"]).is_file()
+
+
+@pytest.mark.parametrize("name", ["pixel_{}_{}", "r{}c{}", "at {} {}"])
+def test_pixels_under_other_names_keep_their_shape_also_from_a_hub(hubs, name):
+    header = ",".join(["label", *(name.format(*divmod(n, 8)) for n in range(64))]) + "\n"
+    hubs.hf["datasets/a/b"] = Repo({"digits.csv": digits(True, header=header).encode()})
+
+    [images, _] = dsfetch.convert("hf://datasets/a/b", to="npy", out="out", split="val")
+
+    assert images.name == "val-images.npy" and np.array_equal(np.load(images), pixels(30, 8, 8))

@@ -25,7 +25,7 @@ from dsfetch.formats.lmdb.datums import databases_in
 from dsfetch.formats.options import NO_SEPARATOR, ReadOptions
 from dsfetch.formats.pairing import NamedArray, pair
 from dsfetch.formats.samples import Samples
-from dsfetch.formats.splits import is_split_word, split_in
+from dsfetch.formats.splits import is_split_word, plain_split_in, split_in
 from dsfetch.formats.tables import parquet, parquet_images, pixel_rows, shards
 from dsfetch.formats.tables.rows import Rows
 from dsfetch.text import some
@@ -70,6 +70,7 @@ class _Found:
         self._arrays: list[NamedArray] = []
         self._shards: dict[str, dict[Path, Samples]] = {}
         self._tables: list[tuple[str, Rows]] = []
+        self._hinted: set[str] = set()  # splits whose names matter only beside other splits
 
     def splits(self) -> dict[str, SplitData]:
         found: list[tuple[str, SplitData]] = [*pair(self._arrays, self._options.label).items()]
@@ -77,6 +78,9 @@ class _Found:
         for split, count in Counter(split for split, _ in found + self._tables).items():
             if count > 1:
                 raise UsageError(f"Two sources both give the split {split!r}.", hint="Give one.")
+        _check_numbering(found)
+        if len(found) == 1 and found[0][0] in self._hinted and not self._tables:
+            return {"train": found[0][1]}
         return dict(found + self._tables)
 
     def add_files(self, files: Mapping[str, tuple[Path, FormatName]]) -> None:
@@ -96,7 +100,8 @@ class _Found:
         media = {*pictures, *sounds}
         others = [name for name in contents.names if name not in media and not is_about(name)]
         records, tables = _records_in(root, others), shards.table_files(others)
-        if media and not _only_decorate(root, pictures, sounds, tables):
+        is_table_wanted = not self._options.as_images or "".join(tables[:1]).endswith(".parquet")
+        if media and not (is_table_wanted and _only_decorate(root, pictures, sounds, tables)):
             # A table or a listing beside pictures is only about them.
             if rivals := [name for name, (_, kind) in records.items() if kind not in _TEXT_TABLES]:
                 kind = "pictures" if pictures else "audio"
@@ -154,13 +159,18 @@ class _Found:
         if name not in FORMATS or (name in ("zip", "pickle") and foreign.identify(path)):
             return False
         format = FORMATS[name]
-        for key, array in format.arrays(path).items() if format.arrays else ():
+        arrays = format.arrays(path) if format.arrays else {}
+        hint = "" if any(map(split_in, arrays)) else _split_of(path)
+        for key, array in arrays.items():
             label = str(path) if key == path.name else f"{path}:{key}"
-            named = key if split_in(key) else f"{_split_of(path)} {path.name} {key}"
+            named = key if split_in(key) else f"{hint} {path.name} {key}"
             self._arrays.append(NamedArray(named, label, array))
         parts = format.samples(path, self._options) if format.samples else []
         for part in parts:
             self._shards.setdefault(part.split or _split_of(path) or "train", {})[path] = part
+        names = [path.parent.name if path.name == "data.mdb" else path.name, *arrays]
+        if not any(map(plain_split_in, names)) and not any(part.split for part in parts):
+            self._hinted |= {_split_of(path), *map(split_in, names)} if arrays or parts else set()
         return bool(format.arrays or parts)
 
     def _add_tables(self, by_split: dict[str, list[Path]], formats: dict[Path, FormatName]) -> None:
@@ -201,6 +211,15 @@ def _split_of(path: Path) -> str:
     return split_in(path.name) or split_in(folder) * (
         is_split_word(folder) or path.name == "data.mdb"
     )
+
+
+def _check_numbering(found: list[tuple[str, SplitData]]) -> None:
+    numbers: dict[str, int] = {}
+    for split, data in found:
+        for number, name in enumerate(data.classes if isinstance(data, Samples) else ()):
+            if numbers.setdefault(name, number) != number and data.classes.count(name) == 1:
+                message = f"The class {name} would get another label in {split}."
+                raise UsageError(message, hint="Put the splits in one folder, and give that.")
 
 
 def _joined(split: str, by_path: dict[Path, Samples]) -> Samples:

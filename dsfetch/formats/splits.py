@@ -24,12 +24,21 @@ _PATTERNS = {
     split: re.compile(rf"(?<![a-z])({'|'.join(words)})(set|data|images)?(?![a-z])")
     for split, words in _WORDS.items()
 }
+_PLAIN = re.compile(
+    r"(?<![a-z])((train|test)(ing)?|t10k|val(id(ation)?)?|extra|unlabeled)(?![a-z])"
+)
 
 
 def split_in(name: str) -> str:
     """The split that a name suggests, or nothing."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
     return next((split for split, pattern in _PATTERNS.items() if pattern.search(words)), "")
+
+
+def plain_split_in(name: str) -> str:
+    """Only the commonest words, standing alone. They alone rename a source's only split."""
+    found = _PLAIN.search(name.lower())
+    return split_in(name) if found else ""
 
 
 def is_split_word(name: str) -> bool:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from dsfetch import progress
-from dsfetch.errors import LocalError, UsageError
+from dsfetch.errors import DataError, LocalError, UsageError
 from dsfetch.formats.archive_check import inspect_stream
 from dsfetch.formats.options import ReadOptions
 from dsfetch.formats.samples import Facts, sample_facts
@@ -24,7 +25,12 @@ def inspect_delimited(path: Path) -> Facts:
     if images:
         facts = sample_facts(images[0].read())
         return {"rows": facts["records"]} | facts
-    return _of_table(path, delimited.rows)
+    facts = _of_table(path, delimited.rows)
+    if len(facts.get("columns", ())) >= pixel_rows.SMALLEST:  # `convert` may take it as images
+        with suppress(DataError, UsageError), progress.warnings_heard(mute=True):
+            for part in pixel_rows.samples(path, ReadOptions(as_images=True)):
+                facts = sample_facts(part.read()) | facts
+    return inspect_stream(path) | facts
 
 
 def inspect_json(path: Path) -> Facts:

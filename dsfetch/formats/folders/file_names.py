@@ -13,6 +13,8 @@ from dsfetch.text import plural, some
 
 _WORDS = r"masks?|seg(mentations?)?|gt|ground[ _-]?truth|annotations?|labels?"
 _MASK = re.compile(rf"(?i)(^|/)({_WORDS})/|[ _-]({_WORDS})(_\d)?\.[^/]*$")
+_ENDING = re.compile(rf"(?i)[ _-]({_WORDS})(_\d)?$")
+_INPUT = re.compile(r"(?i)(^|/|_)(images?|imgs?|inputs?|originals?|raw|rgb)/")
 _SIGNS = ("mask", "seg", "gt", "truth", "annotation", "label")
 _LOSSLESS = (".png", ".gif", ".tif", ".tiff", ".bmp")
 _CLASS = re.compile(r"(.*[^\W\d_])[ ._(-]*\d+\)?")
@@ -23,9 +25,14 @@ def without_masks(root: Path, names: Sequence[str]) -> Sequence[str]:
     if not any(map("\0".join(names).lower().__contains__, _SIGNS)):
         return names
     suspects = {name for name in names if name.lower().endswith(_LOSSLESS) and _MASK.search(name)}
-    stems = {stem_of(name) for name in names if name not in suspects} if suspects else ()
-    masks = {name for name in suspects if stem_of(_MASK.sub(r"\1", name) + ".") in stems}
-    masks |= {name for name in suspects if stem_of(name) in stems}
+    others = {name: stem_of(name) for name in names if name not in suspects} if suspects else {}
+    stems, inputs = set(others.values()), {s for name, s in others.items() if _INPUT.search(name)}
+    masks = {name for name in suspects if stem_of(name) in inputs}
+    masks |= {
+        n for n in suspects if (base := _ENDING.sub("", stem_of(n))) != stem_of(n) and base in stems
+    }
+    if twins := sorted(name for name in suspects - masks if stem_of(name) in stems):
+        progress.warn(f"These may be masks, but are read as items: {some(twins, 3)} in {root}.")
     if masks:
         progress.warn(
             f"Left out {plural(len(masks), 'mask')} in {root}: {some(sorted(masks), 3)}. "

@@ -26,6 +26,7 @@ _MOST_NUMBERED_CLASSES = 100_000
 class Contents(NamedTuple):
     root: Path
     names: Sequence[str]  # relative, with `/`
+    title: str = ""  # the folder's name, unless the cache made that up
 
 
 class FileSet(NamedTuple):
@@ -50,7 +51,7 @@ def is_clutter(name: str) -> bool:
 
 
 def scan(folder: Path) -> Contents:
-    return Contents(folder, [name for name, _ in fs.walk_all(folder, is_clutter)])
+    return Contents(folder, [name for name, _ in fs.walk_all(folder, is_clutter)], folder.name)
 
 
 def without_clutter(names: Iterable[str]) -> list[str]:

@@ -12,7 +12,7 @@ from dsfetch.errors import UsageError
 from dsfetch.formats.folders.listings import FileTable, stem_of
 from dsfetch.formats.splits import is_split_word, name_for, split_in
 from dsfetch.formats.tables.header import MISSING
-from dsfetch.formats.tables.label_column import is_label_name, label_among, unclear
+from dsfetch.formats.tables.label_column import is_label_name, label_among
 from dsfetch.formats.text.lines import bad_line
 from dsfetch.text import some
 
@@ -88,13 +88,11 @@ def _label_columns(
         return free
     if label := label_among(free, None, path):
         return [label]
-    if free[1:] and listing.has_header:
-        raise unclear(free, path)
-    if free and _PROSE.search(free[0]):
-        raise UsageError(
-            f"The column {free[0]} of {path} has text, and not classes.",
-            hint="Load the table by itself for its rows, or give --label none for the files alone.",
+    if listing.has_header and (free[1:] or any(map(_PROSE.search, free))):
+        progress.warn(
+            f"No labels are read from {path}. For some, give --label COLUMN: {some(free)}."
         )
+        return []
     if free[1:] or (free and listing.has_header):
         progress.warn(f"{path} does not name its labels. It is read with --label {free[0]}.")
     return free[:1]

@@ -15,7 +15,7 @@ from dsfetch.formats.folders.file_set import Contents, FileSet, is_clutter, repo
 from dsfetch.formats.folders.label_tables import LabelTable
 from dsfetch.formats.folders.listings import FileTable
 from dsfetch.formats.options import ReadOptions
-from dsfetch.formats.splits import same_split, split_in
+from dsfetch.formats.splits import plain_split_in, same_split, split_in
 from dsfetch.formats.tables.label_column import numbering
 from dsfetch.text import some
 
@@ -39,20 +39,19 @@ def file_sets(contents: Contents, items: Sequence[str], options: ReadOptions) ->
         )
     tables = label_tables.labelled(root, used, label) if used else []
     groups: defaultdict[str, _Groups] = defaultdict(list)
+    usual = plain_split_in(contents.title) or "train"
     for split, folders in splits.items():
         files = _files_in(folders)
         if about := [table for table in tables if not table.labels.keys().isdisjoint(files)]:
             for name, own in _by_tables(root, split, files, about).items():
-                groups[name] += own
+                groups[name or usual] += own
         else:
             classes = structure.by_class(root, folders, label if label in _PLACES else None)
-            groups[split or "train"] += sorted(classes.items())
+            groups[split or usual] += sorted(classes.items())
     unread = sorted(set(others).difference(listing.name for listing in found))
     report_left_out(root, unread, ", as not items and not a table that names them")
     _report_class_count(root, groups, label)
-    if not tables:
-        _report_empty_folders(root, groups)
-    return _numbered(root, groups)
+    return _numbered(root, groups, [] if tables or label else _empty_classes(root, groups))
 
 
 def _files_in(folders: structure.Folders) -> list[str]:
@@ -84,6 +83,8 @@ def _is_used(
         if path
         for name in names
     }
+    if not listing.columns and not split_in(listing.name):
+        return False
     if label is not None or not any(row.name in classes for row in listing.rows):
         return True
     if listing.columns and any(map(structure.is_for_storage, set(classes.values()))):
@@ -115,7 +116,7 @@ def _by_tables(
                 hint="Correct them, or move away the one that is not meant.",
             )
         if about:
-            groups[min(places, default="train")].append((min(labels, default=""), [name]))
+            groups[min(places, default=split)].append((min(labels, default=""), [name]))
         unlisted += [name] * (not about)
         unlabelled += [name] * (labels == {""})
     report_left_out(root, unlisted, " that no table lists")
@@ -133,8 +134,8 @@ def _report_class_count(root: Path, splits: dict[str, _Groups], label: str | Non
         raise UsageError(f"Nothing in {root} gives classes for --label {label}.", hint=hint)
 
 
-def _report_empty_folders(root: Path, splits: dict[str, _Groups]) -> None:
-    """Such a class gets no number, so those after it differ from a fuller copy's."""
+def _empty_classes(root: Path, splits: dict[str, _Groups]) -> list[str]:
+    """They get numbers, so that the others' are the same as in a fuller folder."""
     groups = [group for groups in splits.values() for group in groups if group[0]]
     parents = {f"/{names[0]}".rpartition(f"/{label}/")[0][1:] for label, names in groups}
     classes = {label for label, _ in groups}
@@ -145,13 +146,14 @@ def _report_empty_folders(root: Path, splits: dict[str, _Groups]) -> None:
         if path.name not in classes and path.is_dir() and not is_clutter(path.name)
         if all(is_clutter(inner.name) for inner in fs.children(path))
     ]:
-        progress.warn(f"These folders of {root} are empty, so they are no classes: {some(empty)}.")
+        progress.warn(f"These folders of {root} are empty, but count as classes: {some(empty)}.")
+    return empty
 
 
-def _numbered(root: Path, splits: dict[str, _Groups]) -> dict[str, FileSet]:
+def _numbered(root: Path, splits: dict[str, _Groups], empty: list[str]) -> dict[str, FileSet]:
     """Every split gets the same numbers, whichever classes it has."""
     own = {split: {label for label, _ in groups} - {""} for split, groups in splits.items()}
-    numbers, classes = numbering(set[str]().union(*own.values()))
+    numbers, classes = numbering(set(empty).union(*own.values()))
     _report_odd_classes(root, own, numbers, classes)
     found = {}
     for split, groups in splits.items():

@@ -57,7 +57,10 @@ def by_class(root: Path, folders: Folders, label: str | None) -> dict[str, list[
             )
         return by_name if by_name and label == "first" else {"": files}
     if label is None:
-        _check_classes(root, folders, tops)
+        aside = {path: names for path, names in folders.items() if "".join(path[:1])[:2] == "__"}
+        report_left_out(root, (n for ns in aside.values() for n in ns), " in folders like __x")
+        folders = {path: names for path, names in folders.items() if path not in aside}
+        _check_classes(root, folders, _tops(folders))
     report_left_out(root, folders.get((), []), " outside the classes' folders")
     found: defaultdict[str, list[str]] = defaultdict(list)
     for path, names in folders.items():
@@ -77,14 +80,14 @@ def is_for_storage(folder: str) -> bool:
 
 
 def _check_classes(root: Path, folders: Folders, tops: list[str]) -> None:
-    if any(map(_HOLDER.fullmatch, tops)):
+    if any(re.fullmatch(r"(?i)images|imgs|jpegimages", top) for top in tops):
         raise UsageError(
             f"The folders of {root} do not look like classes: {some(tops)}.",
             hint="Give the one folder that you mean. If they are classes, give --label first.",
         )
-    if all(map(is_for_storage, tops)):
+    if any(map(is_for_storage, tops)):
         progress.warn(f"The classes of {root} are {some(tops, 3)}. If they are not, give --label.")
-    if odd := [top for top in tops if is_split_word(top)]:
+    if odd := list(filter(is_split_word, tops)) or tops * all(map(split_in, tops)):
         progress.warn(
             f"The folder {odd[0]} of {root} is read as a class. If it is a split, give that "
             "folder alone; if not, --label first says so."
@@ -132,7 +135,7 @@ def _top_splits(root: Path, folders: Folders, label: str | None) -> dict[str, Fo
     if not named or not (is_sure or len(named) == len(tops)):
         return {}
     if not (exact or nested) and len(set(map(split_in, named))) < len(named):
-        if label is not None:
+        if label is not None or len(set(map(split_in, named))) == 1:
             return {}
         raise UsageError(
             f"It is not clear whether the folders of {root} are splits or classes: {some(named)}.",

@@ -32,6 +32,11 @@ class Reference(NamedTuple):
     def name(self) -> str:
         return self.source if isinstance(self.source, str) else str(self.source[0])
 
+    @property
+    def content(self) -> tuple[str, str]:
+        """A dataset's pins are in the name of its folder."""
+        return self.stamp, self.folder.name if self.folder else ""
+
     def session(self) -> Session:
         return Session({"cache": self.cache if self.cache.is_dir() else None})
 
@@ -61,7 +66,7 @@ def reopen(*fields: Any) -> Any:
                 return _loaded(found, reference)
     with progress.warnings_heard(mute=True):  # the first process has given them
         loaded = _loaded(reference.find(), reference)
-    if loaded._reference.stamp != reference.stamp:
+    if loaded._reference.content != reference.content:
         message = f"{reference.name} has changed since it was loaded."
         raise DataError(message, hint="Load it again, and leave it as it is while it is in use.")
     return loaded

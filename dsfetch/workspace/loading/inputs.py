@@ -42,6 +42,10 @@ from dsfetch.workspace.session import Session
 _RECORDS = re.compile(
     r"(?i)tfrecord|ubyte|\.(np[yz]|mdb|pkl|pickle|idx|ctf|gz|bz2|xz|zst|z\d\d|\d{3}|part\w+)$"
 )
+_UNREAD = re.compile(
+    r"(?i)\.(safetensors|gguf|onnx|pth?|ckpt|h5|hdf5|nc|arrow|xlsx?|xml|pdf|py|mp4|avi|7z|rar|dcm)$"
+    r"|(^|/)(config|tokenizer\w*)\.json$"
+)
 
 
 def splits_of(
@@ -51,14 +55,15 @@ def splits_of(
     if isinstance(source, Dataset) and source.read:
         return _published(session, source, wanted)
     if isinstance(source, Dataset):
-        found, _ = in_dataset(session, source, wanted, options)
+        is_unsplit = bool(source.addresses) and not source.splits
+        found, _ = in_dataset(session, source, () if is_unsplit else wanted, options)
     else:
         found = sources.find(expanded(session, LOADED_FILES, source), options)
     if len(found) == len(wanted) == 1:
         if not is_dataset_name(wanted[0]):
             message = f"{wanted[0]!r} is not a valid name for a split."
             raise UsageError(message, hint="Use letters and digits.")
-        if not isinstance(source, Dataset):
+        if not isinstance(source, Dataset) or is_unsplit:
             return dict(zip(wanted, found.values(), strict=True))
     label = source.label if isinstance(source, Dataset) else source[0]
     return {name: found[find_split(name, found, label)] for name in wanted or found}
@@ -135,7 +140,9 @@ def _check_before_download(dataset: Dataset, names: list[str]) -> list[str]:
         for name in names
         if not name.lower().endswith(SUFFIXES)
     )
-    if not (pictures or tables or has_others):
+    # A hub's records may have any name, as `train.record` or `data-00000-of-00001`.
+    may_be_records = dataset.addresses and not all(map(_UNREAD.search, names))
+    if not (pictures or tables or has_others or may_be_records):
         raise no_reader(dataset)
     is_parquet = bool(tables) and tables[0].endswith(".parquet")
     if is_parquet:
@@ -145,7 +152,10 @@ def _check_before_download(dataset: Dataset, names: list[str]) -> list[str]:
         pillow()
     return (
         tables
-        if not has_others and (is_decorated or not pictures) and not tables[0].endswith(".txt")
+        if tables
+        and not has_others
+        and (is_decorated or not pictures)
+        and not tables[0].endswith(".txt")
         else []
     )
 
@@ -156,7 +166,11 @@ def _read(
     contents, records = contents_of(session, dataset, files)
     root = contents.root / dataset.within
     source = (
-        Contents(root, [_within(dataset, name) for name in contents.names])
+        Contents(
+            root,
+            [_within(dataset, name) for name in contents.names],
+            dataset.within.rpartition("/")[2],
+        )
         if root.is_dir()
         else root
     )

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dsfetch import progress
 from dsfetch.digest import key_of
-from dsfetch.errors import UsageError
+from dsfetch.errors import DataError, UsageError
 from dsfetch.formats.options import ReadOptions
 from dsfetch.model import Dataset, LongList
 from dsfetch.store import trees
@@ -36,7 +36,10 @@ class Prepared(NamedTuple):
 
     @classmethod
     def at(cls, folder: Path, stamp: str = "") -> Prepared:
-        return cls(folder, json.loads((folder / "about.json").read_bytes()), stamp)
+        try:
+            return cls(folder, json.loads((folder / "about.json").read_bytes()), stamp)
+        except ValueError as exc:
+            raise DataError(f"{folder} is damaged.", hint="Run `dsfetch verify --repair`.") from exc
 
     @property
     def root(self) -> Path | None:
@@ -69,7 +72,7 @@ def open_split(
         if source.read
         else _of_files(session, source, split, options)
     )
-    if isinstance(found, Unprepared) or found.root is None:
+    if isinstance(found, Unprepared) or not found.about.get("in_cache", "").startswith("datasets/"):
         return found
     if is_damaged or not _looks_unchanged(found):
         from dsfetch.workspace.folders import ensure_folder
@@ -134,6 +137,7 @@ def _of_files(
 def _of_paths(
     session: Session, paths: list[Path], split: str, options: ReadOptions
 ) -> Prepared | Unprepared:
+    from dsfetch.archives.parts import parts_beside
     from dsfetch.formats.folders.file_set import Contents, scan
 
     paths = [path.absolute() for path in paths]
@@ -143,7 +147,8 @@ def _of_paths(
     @cache
     def stamp() -> str:
         inner = (
-            [f"{s.root}/{n}" for n in s.names] if isinstance(s, Contents) else [s] for s in given
+            [f"{s.root}/{n}" for n in s.names] if isinstance(s, Contents) else parts_beside(s)
+            for s in given
         )
         return derived.stamp_of(path for some in inner for path in some)
 
@@ -178,9 +183,8 @@ def _chosen(
     from dsfetch.formats.splits import find_split, same_split, split_in
     from dsfetch.formats.tables.rows import Rows
 
-    is_named = (is_file and wanted == "train") or same_split(
-        wanted, [split_in(name.rpartition("/")[2])]
-    )
+    own = split_in(name.rpartition("/")[2])
+    is_named = (wanted == "train" and (is_file or own in splits)) or same_split(wanted, [own])
     split = (
         next(iter(splits)) if len(splits) == 1 and is_named else find_split(wanted, splits, label)
     )

@@ -51,7 +51,7 @@ def unpacked(session: Session, owner: str, archives: Mapping[str, Path]) -> Cont
         return hashes
 
     name = f"arrays/{owner}-{key_of('unpacked', [str(p.absolute()) for p in archives.values()])}"
-    stamp = derived.stamp_of(path.absolute() for path in archives.values())
+    stamp = derived.stamp_of(p.absolute() for path in archives.values() for p in parts_beside(path))
     if (tree := trees.find(session.cache, name, [stamp])) is None:
         derived.build(session, name, stamp, fill)
         tree = trees.Tree(session.cache, session.cache.home, name)

@@ -45,7 +45,9 @@ def write(
     about: dict[str, Any] = {"split": split, "classes": data.classes}
     if isinstance(data, Rows):
         hashes[_TABLE] = data.feed(partial(_write_table, folder / _TABLE, label))
-        about |= {"kind": "table"} | (_place(session, data.paths_under) if data.paths_under else {})
+        about |= {"kind": "table"} | (
+            _place(session, data.paths_under, records) if data.paths_under else {}
+        )
     elif isinstance(data, Samples) and isinstance(data.opened, FileSet):
         about |= _write_list(session, folder, data.opened, records)
     elif isinstance(data, Samples) and data.encoded:
@@ -62,9 +64,9 @@ def write(
     return hashes
 
 
-def _place(session: Session, root: Path) -> dict[str, str]:
+def _place(session: Session, root: Path, records: Records) -> dict[str, str]:
     """A folder of the cache is named relative to it, since a cache may be moved."""
-    for cache in session.cache.roots:
+    for cache in session.cache.roots if records else [session.cache.home]:
         if root.is_relative_to(cache):
             return {"in_cache": root.relative_to(cache).as_posix()}
     return {"folder": str(root.absolute())}
@@ -99,7 +101,7 @@ def _write_table(path: Path, label: str, batches: Batches) -> str:
 
 def _write_list(session: Session, folder: Path, files: FileSet, records: Records) -> dict[str, Any]:
     """With enough to check each file as it is read, so that opening need not look at them all."""
-    place = _place(session, files.root)
+    place = _place(session, files.root, records)
     inside = "/".join(place.get("in_cache", "").split("/")[2:])
     known = [records[posixpath.join(inside, name)] for name in files.names if records]
     stamps = [(record.mtime_ns, int(record.sha256[:15], 16)) for record in known]
