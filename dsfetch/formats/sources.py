@@ -169,8 +169,9 @@ class _Found:
         for part in parts:
             self._shards.setdefault(part.split or _split_of(path) or "train", {})[path] = part
         names = [path.parent.name if path.name == "data.mdb" else path.name, *arrays]
-        if not any(map(plain_split_in, names)) and not any(part.split for part in parts):
-            self._hinted |= {_split_of(path), *map(split_in, names)} if arrays or parts else set()
+        if (arrays or parts) and not any(part.split for part in parts):
+            hinted = {_split_of(path), *map(split_in, names)}
+            self._hinted |= hinted.difference(map(plain_split_in, names))
         return bool(format.arrays or parts)
 
     def _add_tables(self, by_split: dict[str, list[Path]], formats: dict[Path, FormatName]) -> None:

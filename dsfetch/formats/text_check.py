@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -26,9 +27,11 @@ def inspect_delimited(path: Path) -> Facts:
         facts = sample_facts(images[0].read())
         return {"rows": facts["records"]} | facts
     facts = _of_table(path, delimited.rows)
-    if len(facts.get("columns", ())) >= pixel_rows.SMALLEST:  # `convert` may take it as images
-        with suppress(DataError, UsageError), progress.warnings_heard(mute=True):
-            for part in pixel_rows.samples(path, ReadOptions(as_images=True)):
+    with suppress(DataError, UsageError), progress.warnings_heard(mute=True):
+        for part in pixel_rows.samples(path, ReadOptions(as_images=True)):
+            if any(
+                image.ndim > 1 for image, _ in itertools.islice(part.read(), 1)
+            ):  # `convert` would take it as images
                 facts = sample_facts(part.read()) | facts
     return inspect_stream(path) | facts
 

@@ -72,7 +72,7 @@ def inspect(contents: Contents) -> Facts:
     """Every picture is checked, also those that are in no split."""
     names, found, damage = among(contents), {}, []
     try:
-        sets = file_sets(contents, names, ReadOptions())
+        sets = file_sets(contents._replace(title=""), names, ReadOptions())
     except (UsageError, DataError) as exc:
         sets = {}
         if isinstance(exc, UsageError):

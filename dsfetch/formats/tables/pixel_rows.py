@@ -31,7 +31,7 @@ _PIXEL = re.compile(
 )
 _NAMELESS = re.compile(r"[a-z]?|([a-z]|col|column|feature)?[ _.]?\d+")
 _ROW_NUMBER = re.compile(r"|#|id|imageid|index|unnamed: 0")
-SMALLEST = 64  # a row with fewer values is far more often a table's than an image's
+_SMALLEST = 64  # a row with fewer values is far more often a table's than an image's
 
 
 class Columns(NamedTuple):
@@ -81,7 +81,7 @@ def _columns(path: Path, sniffed: Sniffed, options: ReadOptions) -> Columns | No
     is_asked = options.as_images or options.shape
     is_bare = all(not names[at] or names[at].isdecimal() for at in others)
     is_like_pixels = places or (is_bare and _are_bytes(sniffed, pixels))
-    if not (is_asked or legacy or (len(pixels) >= SMALLEST and is_like_pixels)):
+    if not (is_asked or legacy or (len(pixels) >= _SMALLEST and is_like_pixels)):
         return None
     if not labels and options.label is None:
         if places and others:
@@ -103,8 +103,8 @@ def _columns(path: Path, sniffed: Sniffed, options: ReadOptions) -> Columns | No
     if places and others:
         progress.warn(f"Left out these columns of {path}: {some([given[at] for at in others])}.")
     shape = options.shape or legacy or _named_shape(places, path)
-    signs = (bool(places or is_nameless), len(pixels) >= SMALLEST, _are_bytes(sniffed, pixels))
-    if not shape and sum(signs) >= 2:
+    signs = (is_nameless, len(pixels) >= _SMALLEST, _are_bytes(sniffed, pixels))
+    if not shape and (places or sum(signs) >= 2):
         shape = assumed_square(len(pixels), path, "" if is_asked else " For a table, give none.")
     if not (is_asked or legacy) and len(shape or ()) < 2:
         return None
@@ -132,11 +132,11 @@ def _nameless_label(
     """With nothing named as the label, only the values can show which end of a row it is at."""
     size = math.prod(options.shape) if options.shape else 0
     if len(columns) == size or (
-        not size and len(columns) >= SMALLEST and square_shape(len(columns))
+        not size and len(columns) >= _SMALLEST and square_shape(len(columns))
     ):
         return []
-    is_small = len(columns) < SMALLEST and not size
-    is_legacy = sniffed.dialect.separator == SPACE and len(columns) >= SMALLEST
+    is_small = len(columns) < _SMALLEST and not size
+    is_legacy = sniffed.dialect.separator == SPACE and len(columns) >= _SMALLEST
     if not size and not (is_nameless and (square_shape(len(columns) - 1) or is_legacy)):
         return None
     if is_small and not _are_bytes(sniffed, columns[1:]):
