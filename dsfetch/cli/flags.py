@@ -80,13 +80,17 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 def add_reading(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what your own files do not say").add_argument
     add("--label", metavar="COLUMN", help="where the labels are: a name, first, last or none")
-    add("--shape", metavar="HxW[xC]", help="the shape of one image")
+    add("--shape", metavar="HxW[xC]", help="the shape of one image, or none for a table")
     add("--dtype", metavar="T", help="the type of its values, such as uint8 or float32")
     help = "how an LMDB's raw Datums store colour (default: bgr)"
     add("--channel-order", choices=["bgr", "rgb"], help=help)
     help = "whether a table's first row has the names of its columns"
     add("--header", action=argparse.BooleanOptionalAction, help=help)
-    add("--separator", metavar="S", help='what is between its cells, such as ";", tab or space')
+    add(
+        "--separator",
+        metavar="S",
+        help='what is between its cells, such as ";", tab, space or none',
+    )
     add("--encoding", metavar="E", help="the encoding of text, such as gbk or latin-1")
 
 
