@@ -177,3 +177,8 @@ def session(args: argparse.Namespace) -> Session:
     from dsfetch.workspace.session import Session
 
     return Session(options(args))
+
+
+def add_sources(parser: argparse.ArgumentParser) -> None:
+    text = "a dataset, an address, a folder, or files"
+    parser.add_argument("sources", nargs="+", action=Paths, metavar="SOURCE", help=text)

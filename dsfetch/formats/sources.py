@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import posixpath
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from dsfetch import progress
-from dsfetch.archives.compression import Codec
-from dsfetch.errors import DataError, UsageError
-from dsfetch.formats import foreign, not_data
+from dsfetch.errors import UsageError
+from dsfetch.formats import data_files, foreign
 from dsfetch.formats.detect import FormatName, detect
 from dsfetch.formats.dispatch import FORMATS
-from dsfetch.formats.folders import listings, photos
+from dsfetch.formats.folders import photos
 from dsfetch.formats.folders.as_rows import AUDIO_SUFFIXES, documents, recordings
-from dsfetch.formats.folders.file_set import Contents, is_about, report_left_out, scan
+from dsfetch.formats.folders.file_set import Contents, is_about, scan
 from dsfetch.formats.folders.layout import file_sets
 from dsfetch.formats.items import Items
 from dsfetch.formats.lmdb.datums import databases_in
@@ -31,9 +28,6 @@ from dsfetch.formats.tables.rows import Rows
 from dsfetch.text import some
 
 SplitData = Items | Samples | Rows
-FEW_PICTURES = 10  # beside a table, fewer may only decorate its README
-_MANY_TEXTS = 20
-_NOT_RECORDS = (".xml", ".json", ".jsonl", ".parquet", ".html", ".py", ".yaml", ".yml", ".toml")
 _TEXT_TABLES = ("csv", "cntk_legacy")
 
 
@@ -87,7 +81,7 @@ class _Found:
         tables = {name: file for name, file in files.items() if not self._add_images(*file)}
         for path, format in tables.values():
             if not (format in FORMATS and FORMATS[format].rows) or foreign.identify(path):
-                raise _not_a_source(path, format)
+                raise data_files.not_a_source(path, format)
         by_split: dict[str, list[Path]] = {}
         for path, _ in tables.values():
             by_split.setdefault(_split_of(path) or "train", []).append(path)
@@ -99,9 +93,11 @@ class _Found:
         sounds = [name for name in contents.names if name.lower().endswith(AUDIO_SUFFIXES)]
         media = {*pictures, *sounds}
         others = [name for name in contents.names if name not in media and not is_about(name)]
-        records, tables = _records_in(root, others), shards.table_files(others)
+        records, tables = data_files.records_in(root, others), shards.table_files(others)
         is_table_wanted = not self._options.as_images or "".join(tables[:1]).endswith(".parquet")
-        if media and not (is_table_wanted and _only_decorate(root, pictures, sounds, tables)):
+        if media and not (
+            is_table_wanted and data_files.only_decorate(root, pictures, sounds, tables)
+        ):
             # A table or a listing beside pictures is only about them.
             if rivals := [name for name, (_, kind) in records.items() if kind not in _TEXT_TABLES]:
                 kind = "pictures" if pictures else "audio"
@@ -116,19 +112,19 @@ class _Found:
                 self._add_file_sets(contents, sounds, recordings)
         elif used := [name for name, file in records.items() if self._add_images(*file)]:
             shards.report_missing(used)
-            _report_unused(contents, used)
-        elif texts := _documents_in(contents.names, tables):
+            data_files.report_unused(contents, used)
+        elif texts := data_files.documents_in(contents.names, tables):
             self._add_file_sets(
                 contents, texts, partial(documents, encoding=self._options.encoding)
             )
         elif tables := tables or [name for name, (_, kind) in records.items() if kind == "csv"]:
             self._add_folder_of_tables(root, tables)
-            _report_unused(contents, tables)
+            data_files.report_unused(contents, tables)
         else:
             raise (
-                _not_a_source(root / others[0], detect(root / others[0]))
+                data_files.not_a_source(root / others[0], detect(root / others[0]))
                 if others
-                else _empty(root)
+                else data_files.no_data(root)
             )
 
     def _add_folder_of_tables(self, root: Path, tables: list[str]) -> None:
@@ -186,7 +182,7 @@ class _Found:
             kinds = {formats[path] for path in paths}
             for path in paths:
                 if not (formats[path] in FORMATS and FORMATS[formats[path]].rows):
-                    raise _not_a_source(path, formats[path])
+                    raise data_files.not_a_source(path, formats[path])
             if len(kinds) > 1:
                 message = (
                     f"The split {split!r} is in several formats: {some([p.name for p in paths])}."
@@ -245,84 +241,3 @@ def _joined(split: str, by_path: dict[Path, Samples]) -> Samples:
 def _chained(readers: Sequence[Callable[[], Iterator[Any]]]) -> Iterator[Any]:
     for read in readers:
         yield from read()
-
-
-def _records_in(root: Path, names: list[str]) -> dict[str, tuple[Path, FormatName]]:
-    """The files that may hold many images, in the outermost folder that has any file."""
-    names = [name.removesuffix("/data.mdb") for name in names]
-    depth = min((name.count("/") for name in names), default=0)
-    names = [name for name in names if name.count("/") == depth and not name.endswith(_NOT_RECORDS)]
-    if len(set(map(posixpath.dirname, names))) > 1:  # as train/a.tfrecord and test/b.tfrecord
-        names = [name for name in names if re.search(r"tfrecord|\.np[yz]$|ubyte|lmdb", name)]
-    if sum(name.endswith(".txt") for name in names) > 5 * _MANY_TEXTS:
-        names = [name for name in names if not name.endswith(".txt")]
-    found = {name: (root / name, detect(root / name)) for name in names}
-    return {
-        name: (path, kind)
-        for name, (path, kind) in found.items()
-        if kind in FORMATS and (FORMATS[kind].samples or FORMATS[kind].arrays)
-    }
-
-
-def _only_decorate(root: Path, pictures: list[str], sounds: list[str], tables: list[str]) -> bool:
-    if not tables or sounds or len(pictures) >= FEW_PICTURES:
-        return False
-    if tables[0].lower().endswith(".parquet"):
-        return True
-    if len(set(map(posixpath.dirname, pictures))) > 1 or tables[0].lower().endswith(
-        (".txt", ".json")
-    ):
-        return False
-    return detect(root / tables[0]) in ("csv", "json") and not any(
-        listings.read(root, name, pictures, ReadOptions()) for name in tables[:FEW_PICTURES]
-    )
-
-
-def _documents_in(names: Sequence[str], tables: list[str]) -> list[str]:
-    """Texts with a file each, if that is what the folder has: many, or in folders for classes."""
-    holders = {"", *(posixpath.dirname(posixpath.dirname(name)) for name in names)}
-    suffixes = "txt" if tables else "txt|md"
-    texts = [
-        name
-        for name in names
-        if re.search(rf"(?i)\.({suffixes})$|(^|/)[^./]+$", name)
-        and not (is_about(name) and (posixpath.dirname(name) in holders or "README" in name))
-    ]
-    if tables and not tables[0].lower().endswith(".txt") and len(texts) <= 2 * len(tables):
-        return []
-    folders = {posixpath.dirname(name) for name in texts}
-    classes = [f for f in folders if f and not split_in(posixpath.basename(f))]
-    unnamed = [name for name in texts if not split_in(posixpath.basename(name))]
-    return unnamed if unnamed and (len(classes) > 1 or len(unnamed) > _MANY_TEXTS) else []
-
-
-def _report_unused(contents: Contents, used: list[str]) -> None:
-    taken, rest = set(used), list[str]()
-    for name in contents.names:
-        if name in taken or name.removesuffix("/data.mdb") in taken:
-            continue
-        path = contents.root / name
-        if split_in(name) and len(rest) < _MANY_TEXTS and (kind := detect(path)) not in FORMATS:
-            progress.warn(f"Left out: {_not_a_source(path, kind).message}")
-        else:
-            rest.append(name)
-    has_archives = any(name.lower().endswith((".zip", ".tar", ".tgz", ".tar.gz")) for name in rest)
-    report_left_out(contents.root, rest, " (unpack an archive to have it read)" * has_archives)
-
-
-def _empty(root: Path) -> DataError:
-    return DataError(f"{root} holds no data.", hint="Check the path.")
-
-
-def _not_a_source(path: Path, name: FormatName) -> DataError:
-    if name not in FORMATS or foreign.identify(path):
-        return not_data.unknown(path)
-    if name in get_args(Codec):
-        FORMATS[name].inspect(path)  # it may be cut off
-    hints = {
-        "mat": "Its axes have no fixed order. Read it with scipy.io, and save it with numpy.savez.",
-        **dict.fromkeys(("tar", "zip", "part"), "Unpack it first, or give it alone."),
-        **dict.fromkeys(("png", "jpeg", "webp", "gif", "bmp", "tiff"), "Give its folder."),
-    }
-    hint = hints.get(name, "`dsfetch inspect` shows what it is.")
-    return DataError(f"{path} ({name}) is not a source of labelled images, or of rows.", hint=hint)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -19,6 +18,7 @@ from dsfetch.formats.items import Array, Items
 from dsfetch.formats.options import ReadOptions, checked
 from dsfetch.formats.samples import MixedSizesError, Samples, gather
 from dsfetch.formats.shaping import shaped
+from dsfetch.formats.tables.parquet import hub_metadata
 from dsfetch.formats.tables.pixel_rows import not_images
 from dsfetch.formats.tables.rows import Rows, with_whole_paths
 from dsfetch.fs import StrPath
@@ -114,8 +114,7 @@ def _write_table(writer: Output, rows: Rows, path: Path, reading: ReadOptions, w
     if rows.paths_under:
         rows = rows.mapped(partial(with_whole_paths, folder=rows.paths_under.absolute()))
     if rows.classes:
-        features = {"label": {"names": list(rows.classes), "_type": "ClassLabel"}}
-        metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+        metadata = hub_metadata(rows.classes, {})
         rows = rows.mapped(lambda table: table.replace_schema_metadata(metadata))
     rows.feed(partial(writer.table, path=path))
 

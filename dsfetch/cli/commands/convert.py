@@ -14,13 +14,7 @@ dsfetch convert sales.csv --to parquet --out tables"""
 
 def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "sources",
-        nargs="+",
-        action=flags.Paths,
-        metavar="SOURCE",
-        help="a dataset, an address, a folder, or files",
-    )
+    flags.add_sources(parser)
     add("--to", required=True, metavar="FORMAT", help=", ".join(WRITERS))
     add("--out", required=True, metavar="DIR", help="the folder to write to")
     add(

@@ -16,13 +16,7 @@ dsfetch preview ./cityscapes --split val --out masks.png"""
 
 def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "sources",
-        nargs="+",
-        action=flags.Paths,
-        metavar="SOURCE",
-        help="a dataset, an address, a folder, or files",
-    )
+    flags.add_sources(parser)
     add("--out", required=True, type=Path, metavar="FILE.png", help="the picture to write")
     add("--split", metavar="S", help="by default, train")
     add("--count", type=flags.count, default=32, metavar="N", help="how many items (default: 32)")

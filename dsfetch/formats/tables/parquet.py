@@ -68,6 +68,11 @@ def with_constants(parts: list[tuple[Rows, dict[str, str]]]) -> Rows:
     return Rows(batches)
 
 
+def hub_metadata(classes: tuple[str, ...], features: dict[str, Any]) -> dict[str, str]:
+    label = {"label": {"names": list(classes), "_type": "ClassLabel"}} if classes else {}
+    return {"huggingface": json.dumps({"info": {"features": features | label}})}
+
+
 def stated_classes(schema: Any, label: str | None) -> tuple[str, ...]:
     """Hugging Face's `datasets` keeps them in the metadata."""
     with suppress(LookupError, TypeError, ValueError, RecursionError):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import json
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -173,8 +172,5 @@ def _table(
         columns["text"] = labels
     elif labels and labels[0] is not None:
         columns["label"] = np.array(labels).astype(np.int64).tolist()
-        if classes and not np.ndim(labels[0]):
-            features = features | {"label": {"names": list(classes), "_type": "ClassLabel"}}
-    return arrow().table(
-        columns, metadata={"huggingface": json.dumps({"info": {"features": features}})}
-    )
+    has_classes = "label" in columns and not np.ndim(labels[0])
+    return arrow().table(columns, metadata=parquet.hub_metadata(classes * has_classes, features))

@@ -10,7 +10,7 @@ from pathlib import Path
 from dsfetch import progress
 from dsfetch.catalog.registry import Provenance
 from dsfetch.errors import UsageError
-from dsfetch.formats import sources
+from dsfetch.formats import data_files, sources
 from dsfetch.formats.arrays import npy
 from dsfetch.formats.folders import photos
 from dsfetch.formats.folders.as_rows import AUDIO_SUFFIXES
@@ -147,7 +147,7 @@ def _check_before_download(dataset: Dataset, names: list[str]) -> list[str]:
     is_parquet = bool(tables) and tables[0].endswith(".parquet")
     if is_parquet:
         arrow()
-    is_decorated = is_parquet and len(pictures) < sources.FEW_PICTURES
+    is_decorated = is_parquet and len(pictures) < data_files.FEW_PICTURES
     if pictures and not is_decorated:
         pillow()
     return (

@@ -1,0 +1,105 @@
+"""Which of a folder's files are its data, and what to say of the others."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import get_args
+
+from dsfetch import progress
+from dsfetch.archives.compression import Codec
+from dsfetch.errors import DataError
+from dsfetch.formats import foreign, not_data
+from dsfetch.formats.detect import FormatName, detect
+from dsfetch.formats.dispatch import FORMATS
+from dsfetch.formats.folders import listings
+from dsfetch.formats.folders.file_set import Contents, is_about, report_left_out
+from dsfetch.formats.options import ReadOptions
+from dsfetch.formats.splits import split_in
+
+FEW_PICTURES = 10  # beside a table, fewer may only decorate its README
+_MANY_TEXTS = 20
+_NOT_RECORDS = (".xml", ".json", ".jsonl", ".parquet", ".html", ".py", ".yaml", ".yml", ".toml")
+
+
+def records_in(root: Path, names: list[str]) -> dict[str, tuple[Path, FormatName]]:
+    """The files that may hold many images, in the outermost folder that has any file."""
+    names = [name.removesuffix("/data.mdb") for name in names]
+    depth = min((name.count("/") for name in names), default=0)
+    names = [name for name in names if name.count("/") == depth and not name.endswith(_NOT_RECORDS)]
+    if len(set(map(posixpath.dirname, names))) > 1:  # as train/a.tfrecord and test/b.tfrecord
+        names = [name for name in names if re.search(r"tfrecord|\.np[yz]$|ubyte|lmdb", name)]
+    if sum(name.endswith(".txt") for name in names) > 5 * _MANY_TEXTS:
+        names = [name for name in names if not name.endswith(".txt")]
+    found = {name: (root / name, detect(root / name)) for name in names}
+    return {
+        name: (path, kind)
+        for name, (path, kind) in found.items()
+        if kind in FORMATS and (FORMATS[kind].samples or FORMATS[kind].arrays)
+    }
+
+
+def only_decorate(root: Path, pictures: list[str], sounds: list[str], tables: list[str]) -> bool:
+    if not tables or sounds or len(pictures) >= FEW_PICTURES:
+        return False
+    if tables[0].lower().endswith(".parquet"):
+        return True
+    if len(set(map(posixpath.dirname, pictures))) > 1 or tables[0].lower().endswith(
+        (".txt", ".json")
+    ):
+        return False
+    return detect(root / tables[0]) in ("csv", "json") and not any(
+        listings.read(root, name, pictures, ReadOptions()) for name in tables[:FEW_PICTURES]
+    )
+
+
+def documents_in(names: Sequence[str], tables: list[str]) -> list[str]:
+    """Texts with a file each, if that is what the folder has: many, or in folders for classes."""
+    holders = {"", *(posixpath.dirname(posixpath.dirname(name)) for name in names)}
+    suffixes = "txt" if tables else "txt|md"
+    texts = [
+        name
+        for name in names
+        if re.search(rf"(?i)\.({suffixes})$|(^|/)[^./]+$", name)
+        and not (is_about(name) and (posixpath.dirname(name) in holders or "README" in name))
+    ]
+    if tables and not tables[0].lower().endswith(".txt") and len(texts) <= 2 * len(tables):
+        return []
+    folders = {posixpath.dirname(name) for name in texts}
+    classes = [f for f in folders if f and not split_in(posixpath.basename(f))]
+    unnamed = [name for name in texts if not split_in(posixpath.basename(name))]
+    return unnamed if unnamed and (len(classes) > 1 or len(unnamed) > _MANY_TEXTS) else []
+
+
+def report_unused(contents: Contents, used: list[str]) -> None:
+    taken, rest = set(used), list[str]()
+    for name in contents.names:
+        if name in taken or name.removesuffix("/data.mdb") in taken:
+            continue
+        path = contents.root / name
+        if split_in(name) and len(rest) < _MANY_TEXTS and (kind := detect(path)) not in FORMATS:
+            progress.warn(f"Left out: {not_a_source(path, kind).message}")
+        else:
+            rest.append(name)
+    has_archives = any(name.lower().endswith((".zip", ".tar", ".tgz", ".tar.gz")) for name in rest)
+    report_left_out(contents.root, rest, " (unpack an archive to have it read)" * has_archives)
+
+
+def no_data(root: Path) -> DataError:
+    return DataError(f"{root} holds no data.", hint="Check the path.")
+
+
+def not_a_source(path: Path, name: FormatName) -> DataError:
+    if name not in FORMATS or foreign.identify(path):
+        return not_data.unknown(path)
+    if name in get_args(Codec):
+        FORMATS[name].inspect(path)  # it may be cut off
+    hints = {
+        "mat": "Its axes have no fixed order. Read it with scipy.io, and save it with numpy.savez.",
+        **dict.fromkeys(("tar", "zip", "part"), "Unpack it first, or give it alone."),
+        **dict.fromkeys(("png", "jpeg", "webp", "gif", "bmp", "tiff"), "Give its folder."),
+    }
+    hint = hints.get(name, "`dsfetch inspect` shows what it is.")
+    return DataError(f"{path} ({name}) is not a source of labelled images, or of rows.", hint=hint)
