@@ -263,12 +263,13 @@ def test_nothing_that_a_file_states_is_lost_unsaid(caplog):
     assert "a.png has transparent" in caplog.text and "b.gif has several frames" in caplog.text
 
 
-def test_depths_are_not_mixed_unless_one_is_chosen():
+def test_depths_are_not_mixed_unless_one_is_chosen(cli):
     write_all("in", {"a.png": encoded(np.uint8([[255]])), "b.png": encoded(np.uint16([[65535]]))})
 
     with pytest.raises(dsfetch.UsageError, match="--dtype"):
         dsfetch.convert("./in", to="npy", out="out")
     assert np.load(dsfetch.convert("./in", to="npy", out="out", dtype="uint16")[0]).min() == 65535
+    assert cli.path("preview", "./in", "--out", "a.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize("format", ["tfrecord", "lmdb", "parquet"])

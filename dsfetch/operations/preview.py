@@ -34,7 +34,9 @@ def draw(
     data = splits["train"] if "train" in splits else next(iter(splits.values()))
     if isinstance(data, Rows):
         return grid.draw_table(data.feed(lambda batches: _head(batches, count)))
-    images = shaped(data, options, names[0])
+    is_changed = options.shape or options.dtype or options.label == "none"
+    # Unlike an array, a grid can show pictures of different depths.
+    images = shaped(data, options, names[0]) if is_changed else data
     samples = images.read() if isinstance(images, Samples) else each(images)
     return grid.draw(grid.cells_of(samples, images.classes, count))
 
