@@ -14,7 +14,17 @@ from PIL import Image
 
 import dsfetch
 from support.everyday import photo, photos
-from support.files import contents, encoded, pixels, snapshot, write, write_all, zip_bytes
+from support.files import (
+    contents,
+    encoded,
+    pixels,
+    snapshot,
+    tar_bytes,
+    write,
+    write_all,
+    zip_bytes,
+)
+from support.hubs import Repo
 from support.published import saved
 
 PETS = ("train/cat/a.jpg", "train/dog/b.jpg", "train/dog/c.JPG", "val/dog/d.jpeg")
@@ -286,6 +296,44 @@ def test_encoded_pictures_are_kept_as_they_are(caplog, format):
         ):
             assert np.array_equal(image, right[0]) and label == right[1]
     assert ("differ in size" in caplog.text) == (format != "parquet")
+
+
+def archived(files, name):
+    return zip_bytes(files) if name.endswith(".zip") else tar_bytes(files)
+
+
+@pytest.mark.parametrize("suffix", [".zip", ".tar.gz"])
+def test_archives_are_read_as_if_unpacked_beside_their_labels(suffix, hubs, caplog):
+    clutter = {"__MACOSX/._a": b"", "README.md": b"Pets"}
+    files = {
+        f"train{suffix}": archived(clutter | photos("train/a.jpg", "train/b.jpg"), suffix),
+        f"test{suffix}": archived(photos("c.jpg"), suffix),
+        "labels.csv": b"id,label\na,dog\nb,cat\n",
+    }
+    before = snapshot(write_all("in", files))
+    dsfetch.add("own", "in", unpack=False)
+    hubs.hf["datasets/a/b"] = Repo(files)
+
+    for source in ("./in", "own", "hf://datasets/a/b", [f"in/{name}" for name in files]):
+        assert labelled(source) == "a=dog b=cat" and labelled(source, "test") == "c=None"
+    assert snapshot(Path("in")) == before and "Left out" not in caplog.text
+    write(Path("in/labels.csv"), "id,label\na,cat\nb,horse\n")
+    assert labelled() == "a=cat b=horse"
+
+
+@pytest.mark.parametrize("backup", [zip_bytes({"old.csv": b"n\n0\n", "x.bin": b""}), b"PK\3\4"])
+def test_another_archive_beside_a_table_is_named_and_not_unpacked(backup, cache, caplog):
+    write_all("in", {"sales.csv": "n\n1\n", "backup.zip": backup})
+
+    assert dsfetch.load("./in")["n"] == [1]
+    assert "backup.zip" in caplog.text and not list(cache.rglob("old.csv"))
+
+
+def test_a_message_about_a_file_in_an_archive_names_the_archive():
+    write(Path("pets.zip"), zip_bytes(photos("cat/a.jpg") | {"dog/b.jpg": photo(1)[:200]}))
+
+    with pytest.raises(dsfetch.DataError, match=r"pets\.zip.dog.b\.jpg"):
+        dsfetch.convert("pets.zip", to="npy", out="out")
 
 
 def sources():

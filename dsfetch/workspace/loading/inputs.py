@@ -18,7 +18,6 @@ from dsfetch.formats.folders.file_set import (
     Contents,
     is_about,
     report_left_out,
-    scan,
     without_clutter,
 )
 from dsfetch.formats.images.pictures import SUFFIXES, pillow
@@ -36,7 +35,8 @@ from dsfetch.workspace.folders import ensure_folder
 from dsfetch.workspace.loading import published
 from dsfetch.workspace.loading.arrays import ensure_arrays
 from dsfetch.workspace.loading.naming import has_arrays, no_reader, split_of
-from dsfetch.workspace.loading.pinned import ARCHIVE, Records, contents_of, unpacked
+from dsfetch.workspace.loading.packed import ARCHIVE, expanded
+from dsfetch.workspace.loading.pinned import Records, contents_of
 from dsfetch.workspace.session import Session
 
 _RECORDS = re.compile(
@@ -67,28 +67,6 @@ def splits_of(
             return dict(zip(wanted, found.values(), strict=True))
     label = source.label if isinstance(source, Dataset) else source[0]
     return {name: found[find_split(name, found, label)] for name in wanted or found}
-
-
-def expanded(
-    session: Session, owner: str, given: Sequence[Path | Contents]
-) -> list[Path | Contents]:
-    """A lone archive, or a folder that has nothing else, stands for what is in it."""
-    from dsfetch.archives.parts import parts_beside
-
-    if len(given) != 1:
-        return list(given)
-    if isinstance(source := given[0], Path) and not source.is_dir():
-        is_archive = ARCHIVE.search(source.name) or parts_beside(source)[1:]
-        return [unpacked(session, owner, {"": source}) if is_archive else source]
-    contents = source if isinstance(source, Contents) else scan(source)
-    if any(ARCHIVE.search(name) for name in contents.names[:100]):
-        names = [name for name in contents.names if not is_about(name)]
-        if all(map(ARCHIVE.search, names)):
-            archives = {
-                ARCHIVE.sub("", name) * bool(names[1:]): contents.root / name for name in names
-            }
-            return [unpacked(session, owner, archives)]
-    return [contents]
 
 
 def in_dataset(

@@ -158,10 +158,10 @@ def _of_paths(
     if found and (not found.root or found.root.exists()):
         return found
     from dsfetch.formats import sources
-    from dsfetch.workspace.loading import inputs
+    from dsfetch.workspace.loading import packed
 
     with progress.warnings_heard(mute=False) as heard:
-        splits = sources.find(inputs.expanded(session, LOADED_FILES, given), options)
+        splits = sources.find(packed.expanded(session, LOADED_FILES, given), options)
         label = str(paths[0])
         split, data = _chosen(splits, split, label, paths[0].name, not paths[0].is_dir(), options)
         return _in_place(split, data, True) or _prepare(

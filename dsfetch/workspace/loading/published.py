@@ -17,7 +17,8 @@ from dsfetch.formats.tables.rows import Batches, arrow
 from dsfetch.model import Dataset
 from dsfetch.workspace.folders import ensure_folder
 from dsfetch.workspace.loading.naming import no_reader
-from dsfetch.workspace.loading.pinned import Records, contents_of, unpacked
+from dsfetch.workspace.loading.packed import unpacked
+from dsfetch.workspace.loading.pinned import Records, contents_of
 from dsfetch.workspace.session import Session
 
 
@@ -61,7 +62,7 @@ def read(session: Session, dataset: Dataset, split: str) -> tuple[SplitData, Rec
     }
     if "unpack" in keys:
         [inner, *_] = Published(contents, keys | {"root": ""}, ()).names("unpack")
-        contents, records = unpacked(session, dataset.name, {"": contents.root / inner}), {}
+        contents, records = unpacked(session, dataset.name, contents.root / inner), {}
     data = reader.read(Published(contents, keys, dataset.classes))
     if isinstance(data, Samples):
         _check_count(len(data.opened.names), keys, dataset, split)
