@@ -214,3 +214,20 @@ def test_tensorflow_reads_what_convert_and_repair_write():
     with pytest.raises(tf.errors.DataLossError):
         read(path)
     assert read(dsfetch.repair(path, out="mended")["path"]) == ours[1:]
+
+
+def test_tensorflow_decodes_the_photos_that_convert_keeps():
+    tf = pytest.importorskip("tensorflow")
+    write_all("in", files := everyday.photos("cat/a.jpg", "dog/b.jpg"))
+    [path] = dsfetch.convert("./in", to="tfrecord", out=".", keep_encoded=True)
+    schema = {
+        "image_raw": tf.io.FixedLenFeature([], tf.string),
+        "label": tf.io.FixedLenFeature([], tf.int64),
+    }
+
+    examples = [tf.io.parse_single_example(r, schema) for r in tf.data.TFRecordDataset(str(path))]
+
+    assert [example["image_raw"].numpy() for example in examples] == list(files.values())
+    for example, (image, label) in zip(examples, dsfetch.load("./in"), strict=True):
+        assert tf.io.decode_image(example["image_raw"]).shape == image.shape
+        assert int(example["label"]) == label

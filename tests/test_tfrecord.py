@@ -7,16 +7,22 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tfrecord import TFRecordWriter, reader
 
 import dsfetch
 from support.files import flip_bit, idx_bytes, noise, pixels, write
 
 
+def peer():
+    """Imported late, since a process that has it can no longer import TensorFlow."""
+    import tfrecord
+
+    return tfrecord
+
+
 def frame(payload):
     """Framed by the tfrecord package's CRC, not by ours."""
-    length = len(payload).to_bytes(8, "little")
-    return length + TFRecordWriter.masked_crc(length) + payload + TFRecordWriter.masked_crc(payload)
+    length, crc = len(payload).to_bytes(8, "little"), peer().TFRecordWriter.masked_crc
+    return length + crc(length) + payload + crc(payload)
 
 
 def repaired(tmp_path, data):
@@ -28,7 +34,7 @@ def repaired(tmp_path, data):
 
 
 PAYLOADS = st.lists(
-    st.binary(max_size=30) | st.just(bytes(40)) | st.just(b"<" + frame(b"inner") + b">"),
+    st.binary(max_size=30) | st.just(bytes(40)) | st.builds(lambda: b"<" + frame(b"inner") + b">"),
     min_size=1,
     max_size=5,
 )
@@ -97,7 +103,7 @@ def test_the_tfrecord_package_reads_what_convert_writes():
     [path] = dsfetch.convert("fashion-mini", split="test", to="tfrecord", out=".")
 
     theirs = [
-        (bytes(e["image_raw"]), e["label"][0]) for e in reader.tfrecord_loader(str(path), None)
+        (bytes(e["image_raw"]), e["label"][0]) for e in peer().tfrecord_loader(str(path), None)
     ]
 
     assert theirs == [
@@ -115,7 +121,7 @@ def test_repair_keeps_the_whole_items_of_a_cut_idx_file(tmp_path, pack):
 
 
 def test_no_feature_is_dropped_unsaid(caplog):
-    writer = TFRecordWriter("a.tfrecord")
+    writer = peer().TFRecordWriter("a.tfrecord")
     numbers = dict.fromkeys(("height", "width", "label", "camera"), (2, "int"))
     writer.write({"image_raw": (bytes(4), "byte"), **numbers})
     writer.close()
