@@ -438,3 +438,17 @@ def test_pixels_under_other_names_keep_their_shape_also_from_a_hub(hubs, name):
     [images, _] = dsfetch.convert("hf://datasets/a/b", to="npy", out="out", split="val")
 
     assert images.name == "val-images.npy" and np.array_equal(np.load(images), pixels(30, 8, 8))
+
+
+def test_inspect_and_load_agree_on_recordings_with_a_cover():
+    sounds = dict.fromkeys(("no/a.wav", "yes/b.wav"), b"RIFF\0\0\0\0WAVEfmt ")
+    write_all("in", sounds | {"cover.png": encoded(pixels(4, 4))})
+
+    assert dsfetch.inspect("in")["format"] == "folder" and dsfetch.load("./in")["label"] == [0, 1]
+
+
+def test_inspect_says_which_commands_take_the_flags_that_it_names(cli):
+    write_all(".", {"unsure.csv": "a,b\nc,d\n", "sure.csv": "a,b\n1,2\n"})
+
+    assert "are for `convert`" in cli("inspect", "unsure.csv").out
+    assert "convert" not in cli("inspect", "sure.csv").out

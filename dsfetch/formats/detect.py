@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ from dsfetch.formats import foreign, not_data
 from dsfetch.formats.arrays import idx, mat, npy, safe_pickle
 from dsfetch.formats.caffe import binary
 from dsfetch.formats.folders import photos
+from dsfetch.formats.folders.as_rows import AUDIO_SUFFIXES
 from dsfetch.formats.folders.file_set import scan
 from dsfetch.formats.images import pictures
 from dsfetch.formats.lmdb import datums, pages
@@ -34,6 +36,7 @@ FormatName = Literal[
     "images", "cityscapes", "prototxt", "caffemodel", "binaryproto", "tar", "zip", "text",
     "part", "folder", "unknown", "pickle", "mat", "json", "parquet",
 ]  # fmt: skip
+_MEDIA_SAMPLE = 100
 
 
 def detect(path: Path) -> FormatName:
@@ -79,8 +82,9 @@ def _folder(path: Path) -> FormatName:
     if (path / "leftImg8bit").is_dir():
         return "cityscapes"
     names = (entry.name.lower() for entry in fs.walk(path) if not entry.name.startswith("."))
-    if any(name.endswith(pictures.SUFFIXES) for name in names):
-        return "images"
+    media = (name for name in names if name.endswith(pictures.SUFFIXES + AUDIO_SUFFIXES))
+    if first := list(itertools.islice(media, _MEDIA_SAMPLE)):  # recordings may have a cover
+        return "images" if 2 * len(photos.named_so(first)) >= len(first) else "folder"
     with suppress(UsageError):  # the pictures may all be behind links
         return "images" if photos.among(scan(path)) else "folder"
     return "folder"

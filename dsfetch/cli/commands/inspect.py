@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import re
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
@@ -16,6 +17,7 @@ dsfetch inspect deploy.prototxt
 dsfetch inspect train_db --json"""
 _SHOWN_APART = ("path", "format", "ok", "size", "damage", "warnings", "layers", "hint")
 _MOST_LISTED = 20
+_FLAG = re.compile(r"--(label|(no-)?header|separator|encoding|shape|dtype|channel-order)\b")
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -69,7 +71,10 @@ def _show(facts: dict[str, Any]) -> None:
             "columns": kinds
         }
     _show_fields({key: value for key, value in facts.items() if key not in _SHOWN_APART}, "  ")
-    terminal.show(*(f"  warning: {warning}" for warning in facts.get("warnings", ())))
+    for warning in (warnings := facts.get("warnings", ())):
+        terminal.show(f"  warning: {warning}".replace("\n", "\n    "))
+    if _FLAG.search(" ".join([*warnings, facts.get("hint", "")])):
+        terminal.show("  note: the flags that are named here are for `convert` and `preview`.")
     terminal.show(*(f"  problem: {line}" for line in damage_lines(facts["damage"])))
     if facts.get("layers"):
         keys = ("name", "type", "kernel", "stride", "pad", "dilation", "shape")
