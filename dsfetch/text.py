@@ -27,13 +27,13 @@ def encoding_of(head: bytes) -> str:
 def likely_encoding(texts: Iterable[bytes], western: str) -> str:
     """Guess from the bytes alone, never the locale, so that every machine reads the same."""
     joined = b"\n".join(text for text in texts if not text.isascii())
-    for encoding in ("utf-8", "gb2312", "cp932", "gbk"):
+    for encoding in ("utf-8", "gb2312", "cp932", "gbk", "gb18030"):
         with suppress(UnicodeError):
             text = joined.decode(encoding)
             has_kana = any("\u3041" <= letter <= "\u30ff" for letter in text)
             # Accented Latin letters can pass for GBK, but they seldom come in runs.
             is_dense = sum(byte > 0x7F for byte in joined) > 1.5 * (len(joined) - len(text))
-            if {"cp932": has_kana, "gbk": is_dense}.get(encoding, True):
+            if {"cp932": has_kana, "gbk": is_dense, "gb18030": is_dense}.get(encoding, True):
                 return encoding
     return western
 

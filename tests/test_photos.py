@@ -298,6 +298,29 @@ def test_encoded_pictures_are_kept_as_they_are(caplog, format):
     assert ("differ in size" in caplog.text) == (format != "parquet")
 
 
+def test_a_number_that_starts_each_name_is_its_class():
+    write_all("in", photos("0_ann_1.jpg", "0_bo_1.jpg", "1_ann_1.jpg"))
+
+    assert labelled(label="first") == "0_ann_1=0 0_bo_1=0 1_ann_1=1"
+
+
+def test_a_list_of_train_and_val_together_agrees_with_the_list_of_each():
+    lists = {"train": "a\nb\n", "val": "c\n", "trainval": "a\nb\nc\n"}
+    write_all("in", photos("JPEGImages/a.jpg", "JPEGImages/b.jpg", "JPEGImages/c.jpg"))
+    write_all("in/ImageSets/Main", {f"{name}.txt": text for name, text in lists.items()})
+
+    assert labelled() == "a=None b=None" and labelled(split="val") == "c=None"
+
+
+@pytest.mark.parametrize("cells", ['"(0, 0, 48, 48)",4', "12,30,1"])
+def test_a_box_or_a_count_in_a_column_with_no_name_is_not_taken_for_a_class(cells):
+    write_all("in", photos("a.jpg", "b.jpg") | {"label.csv": f"a.jpg,{cells}\nb.jpg,{cells}\n"})
+
+    with pytest.raises(dsfetch.UsageError, match="--label"):
+        labelled()
+    assert dsfetch.load("./in", label="last").labels.tolist() == [int(cells[-1])] * 2
+
+
 def archived(files, name):
     return zip_bytes(files) if name.endswith(".zip") else tar_bytes(files)
 

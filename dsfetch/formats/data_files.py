@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import get_args
 
@@ -20,6 +19,7 @@ from dsfetch.formats.options import ReadOptions
 from dsfetch.formats.splits import split_in
 
 FEW_PICTURES = 10  # beside a table, fewer may only decorate its README
+TEXT_TABLES = ("csv", "cntk_legacy")
 _MANY_TEXTS = 20
 _NOT_RECORDS = (".xml", ".json", ".jsonl", ".parquet", ".html", ".py", ".yaml", ".yml", ".toml")
 
@@ -55,8 +55,9 @@ def only_decorate(root: Path, pictures: list[str], sounds: list[str], tables: li
     )
 
 
-def documents_in(names: Sequence[str], tables: list[str]) -> list[str]:
+def documents_in(contents: Contents, tables: list[str], options: ReadOptions) -> list[str]:
     """Texts with a file each, if that is what the folder has: many, or in folders for classes."""
+    names = contents.names
     holders = {"", *(posixpath.dirname(posixpath.dirname(name)) for name in names)}
     suffixes = "txt" if tables else "txt|md"
     texts = [
@@ -70,7 +71,15 @@ def documents_in(names: Sequence[str], tables: list[str]) -> list[str]:
     folders = {posixpath.dirname(name) for name in texts}
     classes = [f for f in folders if f and not split_in(posixpath.basename(f))]
     unnamed = [name for name in texts if not split_in(posixpath.basename(name))]
-    return unnamed if unnamed and (len(classes) > 1 or len(unnamed) > _MANY_TEXTS) else []
+    if 2 * len(unnamed) < len(texts) or not (len(classes) > 1 or len(unnamed) > _MANY_TEXTS):
+        return []
+    is_stated = options.separator or options.header is not None
+    are_tables = is_stated or (len(classes) < 2 and have_columns(contents.root, unnamed))
+    return [] if unnamed[0] in tables and are_tables else unnamed
+
+
+def have_columns(root: Path, texts: list[str]) -> bool:
+    return all(detect(root / name) in TEXT_TABLES for name in texts[:3] + texts[-2:])
 
 
 def report_unused(contents: Contents, used: list[str]) -> None:
@@ -101,5 +110,8 @@ def not_a_source(path: Path, name: FormatName) -> DataError:
         **dict.fromkeys(("tar", "zip", "part"), "Unpack it first, or give it alone."),
         **dict.fromkeys(("png", "jpeg", "webp", "gif", "bmp", "tiff"), "Give its folder."),
     }
+    if name in ("text", "csv", "json"):
+        message = f"It is not clear from its name whether {path} is data."
+        return DataError(message, hint="Give that file by itself.")
     hint = hints.get(name, "`dsfetch inspect` shows what it is.")
     return DataError(f"{path} ({name}) is not a source of labelled images, or of rows.", hint=hint)

@@ -37,6 +37,12 @@ FormatName = Literal[
     "part", "folder", "unknown", "pickle", "mat", "json", "parquet",
 ]  # fmt: skip
 _MEDIA_SAMPLE = 100
+# A table may have `|` between its cells: `1|Apollo 13 (1995)|0`, or `|name|age|`.
+_STREAM, _VALUE = r"[A-Za-z_][^\s|]*", r"\s+([-+.\d][-+.\d:eE]*|nan|inf)"
+_CTF = re.compile(
+    rf"\d*\s*\|#|(\d+\s+)?\|{_STREAM}(\s|$)"
+    rf"|\d+\|{_STREAM}({_VALUE})+($|\s+\||\|{_STREAM}{_VALUE})"
+)
 
 
 def detect(path: Path) -> FormatName:
@@ -111,7 +117,7 @@ def _content(path: Path, head: bytes, start: bytes) -> FormatName | None:
         "json" in path.name.lower() or re.match(r"\s*\[?\s*\{", text)
     ):
         return "json"
-    if any(re.match(r"\d*\s*\|[A-Za-z_#]", line) for line in code[:3]):
+    if any(map(_CTF.match, code[:3])):
         return "ctf"
     if _is_an_index(code, path):
         return "tfrecord_index"

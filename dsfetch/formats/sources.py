@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from dsfetch import progress
-from dsfetch.errors import UsageError
+from dsfetch.errors import DataError, UsageError
 from dsfetch.formats import data_files, foreign
+from dsfetch.formats.data_files import TEXT_TABLES
 from dsfetch.formats.detect import FormatName, detect
 from dsfetch.formats.dispatch import FORMATS
 from dsfetch.formats.folders import photos
@@ -28,7 +30,7 @@ from dsfetch.formats.tables.rows import Rows
 from dsfetch.text import some
 
 SplitData = Items | Samples | Rows
-_TEXT_TABLES = ("csv", "cntk_legacy")
+_Files = Mapping[str, tuple[Path, FormatName]]
 
 
 def find(sources: Sequence[Path | Contents], options: ReadOptions) -> dict[str, SplitData]:
@@ -42,8 +44,14 @@ def find(sources: Sequence[Path | Contents], options: ReadOptions) -> dict[str, 
             loose[path.as_posix()] = path
     for folder in _as_one_if_siblings(folders):
         found.add_folder(folder)
-    found.add_files({name: (path, detect(path)) for name, path in loose.items()})
+    found.add_files({name: (path, _format_of(path, options)) for name, path in loose.items()})
     return found.splits()
+
+
+def _format_of(path: Path, options: ReadOptions) -> FormatName:
+    """A stated separator wins over what the text looks like."""
+    name = detect(path)
+    return "csv" if options.separator and name in ("ctf", "prototxt") else name
 
 
 def _as_one_if_siblings(folders: list[Contents]) -> list[Contents]:
@@ -77,7 +85,7 @@ class _Found:
             return {"train": found[0][1]}
         return dict(found + self._tables)
 
-    def add_files(self, files: Mapping[str, tuple[Path, FormatName]]) -> None:
+    def add_files(self, files: _Files) -> None:
         tables = {name: file for name, file in files.items() if not self._add_images(*file)}
         for path, format in tables.values():
             if not (format in FORMATS and FORMATS[format].rows) or foreign.identify(path):
@@ -95,37 +103,42 @@ class _Found:
         others = [name for name in contents.names if name not in media and not is_about(name)]
         records, tables = data_files.records_in(root, others), shards.table_files(others)
         is_table_wanted = not self._options.as_images or "".join(tables[:1]).endswith(".parquet")
-        if media and not (
+        if not media or (
             is_table_wanted and data_files.only_decorate(root, pictures, sounds, tables)
         ):
-            # A table or a listing beside pictures is only about them.
-            if rivals := [name for name, (_, kind) in records.items() if kind not in _TEXT_TABLES]:
-                kind = "pictures" if pictures else "audio"
-                raise UsageError(
-                    f"{root} holds both {kind} and {some(rivals, 3)}.",
-                    hint="Name the files that you mean, or give a folder with one kind.",
-                )
-            if len(pictures) >= len(sounds):
-                for split, files in file_sets(contents, pictures, self._options).items():
-                    self._shards.setdefault(split, {})[root] = photos.samples(files, split)
-            else:
-                self._add_file_sets(contents, sounds, recordings)
-        elif used := [name for name, file in records.items() if self._add_images(*file)]:
+            if not self._add_data_files(contents, records, tables):
+                if not others:
+                    raise data_files.no_data(root)
+                raise data_files.not_a_source(root / others[0], detect(root / others[0]))
+        # A table or a listing beside pictures is only about them.
+        elif rivals := [name for name, (_, kind) in records.items() if kind not in TEXT_TABLES]:
+            raise UsageError(
+                f"{root} holds both {'pictures' if pictures else 'audio'} and {some(rivals, 3)}.",
+                hint="Name the files that you mean, or give a folder with one kind.",
+            )
+        elif len(pictures) >= len(sounds):
+            for split, files in file_sets(contents, pictures, self._options).items():
+                self._shards.setdefault(split, {})[root] = photos.samples(files, split)
+        else:
+            self._add_file_sets(contents, sounds, recordings)
+
+    def _add_data_files(self, contents: Contents, records: _Files, tables: list[str]) -> bool:
+        """Records, or else texts with a file each, or else tables. False if there are none."""
+        root, options = contents.root, self._options
+        texts = data_files.documents_in(contents, tables, options)
+        if texts and options.label:  # it is a column of the table about them, and not of pixels
+            records = {name: file for name, file in records.items() if file[1] not in TEXT_TABLES}
+        if used := [name for name, file in records.items() if self._add_found(*file, tables)]:
             shards.report_missing(used)
             data_files.report_unused(contents, used)
-        elif texts := data_files.documents_in(contents.names, tables):
-            self._add_file_sets(
-                contents, texts, partial(documents, encoding=self._options.encoding)
-            )
+        elif texts:
+            if data_files.have_columns(root, texts):
+                progress.warn(f"Each file of {root} is read as one text, though it has columns.")
+            self._add_file_sets(contents, texts, partial(documents, encoding=options.encoding))
         elif tables := tables or [name for name, (_, kind) in records.items() if kind == "csv"]:
             self._add_folder_of_tables(root, tables)
             data_files.report_unused(contents, tables)
-        else:
-            raise (
-                data_files.not_a_source(root / others[0], detect(root / others[0]))
-                if others
-                else data_files.no_data(root)
-            )
+        return bool(used or texts or tables)
 
     def _add_folder_of_tables(self, root: Path, tables: list[str]) -> None:
         by_split = shards.by_split(tables, root)
@@ -149,6 +162,12 @@ class _Found:
     ) -> None:
         found = file_sets(contents, items, self._options)
         self._tables += ((split, as_rows(files)) for split, files in found.items())
+
+    def _add_found(self, path: Path, name: FormatName, tables: list[str]) -> bool:
+        """Beside tables, a pickle is more often a model or a vocabulary. It is then left out."""
+        with suppress(DataError) if tables and name == "pickle" else nullcontext():
+            return self._add_images(path, name)
+        return False
 
     def _add_images(self, path: Path, name: FormatName) -> bool:
         """False if the file holds none."""
@@ -192,7 +211,7 @@ class _Found:
                 raise pixel_rows.not_images(paths[0])
             if paths[1:]:
                 progress.note(f"Joining {some([path.name for path in paths], 4)} as {split}.")
-            if kinds <= {"text", *_TEXT_TABLES} and (
+            if kinds <= {"text", *TEXT_TABLES} and (
                 options.separator or options.header is not None
             ):
                 is_lines = options.separator == NO_SEPARATOR and options.header is None

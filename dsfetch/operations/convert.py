@@ -109,7 +109,7 @@ def convert(
 
 
 def _write_table(writer: Output, rows: Rows, path: Path, reading: ReadOptions, where: str) -> None:
-    if reading.as_images or not writer.table:
+    if not (writer.table and rows.fits(reading)):
         raise not_images(where)
     if rows.paths_under:
         rows = rows.mapped(partial(with_whole_paths, folder=rows.paths_under.absolute()))

@@ -25,7 +25,7 @@ def documents(files: FileSet, encoding: str | None) -> Rows:
         if guessed:
             progress.warn(f"{guessed[0]}\nIn all, {plural(len(guessed), 'file')} needed a guess.")
 
-    return Rows(batches, files.class_names())
+    return Rows(batches, files.class_names(), is_of_files=True)
 
 
 def _text_of(path: Path, encoding: str | None, guessed: list[str]) -> str:
@@ -47,4 +47,4 @@ def recordings(files: FileSet) -> Rows:
         has_labels = files.labels is not None or not files.columns
         yield pa.table(columns | ({"label": files.labels_or_none()} if has_labels else {}))
 
-    return Rows(batches, files.class_names(), files.root)
+    return Rows(batches, files.class_names(), files.root, is_of_files=True)

@@ -11,14 +11,14 @@ from dsfetch import progress
 from dsfetch.errors import UsageError
 from dsfetch.formats.folders.listings import FileTable, stem_of
 from dsfetch.formats.splits import is_split_word, name_for, split_in
-from dsfetch.formats.tables.header import MISSING
-from dsfetch.formats.tables.label_column import is_label_name, label_among
+from dsfetch.formats.tables.header import MISSING, is_number
+from dsfetch.formats.tables.label_column import is_label_name, label_among, unclear
 from dsfetch.formats.text.lines import bad_line
 from dsfetch.text import some
 
 _NO_LABEL = frozenset(MISSING) - {"NA", "None"}
 _PROSE = re.compile(r"(?i)text|caption|sentence|transcri|prompt|description")
-_NOT_A_CLASS = re.compile(r"-?\d*[.,]\d*[1-9]\d*|\[.*\]|\{.*\}", re.DOTALL)
+_NOT_A_CLASS = re.compile(r"-?\d*[.,]\d*[1-9]\d*|\[.*\]|\{.*\}|\([-\d.,\s]+\)", re.DOTALL)
 _Cell = Callable[[list[str]], str]  # from a row's cells
 
 
@@ -93,6 +93,8 @@ def _label_columns(
             f"No labels are read from {path}. For some, give --label COLUMN: {some(free)}."
         )
         return []
+    if free[1:] and all(map(is_number, _values(listing, free[0]) - {""})):  # it may be a count
+        raise unclear(free, path)
     if free[1:] or (free and listing.has_header):
         progress.warn(f"{path} does not name its labels. It is read with --label {free[0]}.")
     return free[:1]
@@ -105,7 +107,8 @@ def _table(path: Path, listing: FileTable, columns: list[str], split: str | None
     for line, name, cells in listing.rows:
         label = label_of(cells) if columns else None
         if table.labels.setdefault(name, label) != label:
-            listing.problems.add(bad_line(path, line, f"it gives {name} a second label"))
+            other_way = "Boxes are not read; --label none takes the files alone."
+            listing.problems.add(bad_line(path, line, f"it gives {name} a second label", other_way))
         table.splits[name] = split_of(cells) if split_of else split_in(stem) and name_for(stem)
         if split and not table.splits[name]:
             listing.problems.add(bad_line(path, line, f"its {split} is empty"))

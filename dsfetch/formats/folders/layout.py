@@ -108,7 +108,8 @@ def _by_tables(
     for name in files:
         about = [table for table in tables if name in table.labels]
         labels = {label for table in about if (label := table.labels[name]) is not None}
-        places = {table.splits[name] for table in about} - {"", split and "trainval"}
+        places = {table.splits[name] for table in about} - {""}
+        places -= {"trainval"} if split or len(places) > 1 else set()
         places = places if split in ("", "train") else {split}
         if len(labels) > 1 or len(places) > 1:
             raise DataError(

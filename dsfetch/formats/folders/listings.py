@@ -67,7 +67,8 @@ def read(root: Path, name: str, files: Sequence[str], options: ReadOptions) -> F
         if re.search(r"(?i)label|annot|metadata", name):
             raise
         return None
-    if not (places := _columns_of_files(finder, header, [cells for _, cells in sample])):
+    seen = [cells for _, cells in sample] or [header]  # a lone line may be a row
+    if not (places := _columns_of_files(finder, header, seen)):
         return None
     column = places[0]
     if column < len(header) and finder.find(header[column]) and options.header is None:

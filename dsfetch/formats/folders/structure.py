@@ -15,7 +15,9 @@ from dsfetch.formats.splits import is_split_word, name_for, split_in
 from dsfetch.text import some
 
 Folders = dict[tuple[str, ...], list[str]]  # the files that are directly in each folder
-_HOLDER = re.compile(r"(?i)images?|imgs?|jpegimages|jpe?g|png|wavs?|audio|clips|data|files")
+_HOLDER = re.compile(
+    r"(?i)images?|imgs?|jpegimages|jpe?g|png|wavs?|audio|recordings|clips|data|files"
+)
 _NUMBERED_PART = re.compile(r"(?i)(.*[ _-])?(part|fold|batch|shard|chunk|images?|imgs?)[ _-]*\d+")
 _NO_CLASS = ("unlabeled", "unsupervised")
 

@@ -14,6 +14,7 @@ from dsfetch.formats.tables.rows import arrow
 
 _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _NUMBER_LIKE = r"^[-+(\x{2212}]?\s*\p{Sc}?\s*-?[\d.,'\x{a0}\x{202f} ]*\d[.,]?\s*[%\p{Sc})-]?$"
+_NUMBER_LIKE += r"|^#[A-Z/0]+[!?]$"  # a spreadsheet's #DIV/0! stands where a number would
 _LONG_ID = r"^[-+]?\d{16,}$|^\d{4,}[eE]\d+$"  # as a float, it would lose digits
 _THOUSANDS = r"^[-+]?([1-9]\d{0,2}%s\d{3}|\d+)$"
 

@@ -30,7 +30,7 @@ from dsfetch.text import plural, some
 _WORKERS = min(4, os.cpu_count() or 1)
 _MOST_BLOCKS_A_ROW = 16
 _COLUMNS_A_BLOCK = 1000
-_SELDOM_QUOTED = ("\t", "|")
+_SELDOM_QUOTED = ("\t", "|", SPACE)
 _TOTALS = ("total", "totals", "sum", "合计", "总计")
 
 
@@ -185,7 +185,7 @@ class DelimitedTable:
             narrowest = min(narrowest, count)
             if len(row) > width or (count < width and not self._may_be_short):
                 cause = f"it has {max(count, len(row))} values, not {width}"
-                problems.add(bad_line(path, number, cause))
+                problems.add(bad_line(path, number, cause, "--separator none reads whole lines."))
             elif row and [cell.strip().lstrip("\ufeff") for cell in row] == header:
                 self._remark(f"{path}: left out the header, which comes again.")
             elif not problems:

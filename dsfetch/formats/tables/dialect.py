@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -173,6 +174,9 @@ def _with_header(
         doubts[-1] += "\nIf that is the header, give --header or --separator."
     first, sample = sample[titles], sample[titles:]
     rows = [row.cells for row in sample]
+    if dialect.separator in ("\t", SPACE) and _is_in_groups(sample):
+        doubts.append(f"{path}: left out the blank lines between groups of rows.")
+        doubts[-1] += " If they end sentences, --separator none keeps them."
     if has_header is None:
         evidence = evidence_of_header(rows)
         has_header = is_like_names(rows[0]) if evidence is None else evidence
@@ -193,6 +197,15 @@ def _with_header(
     dialect = dialect._replace(names=(*names, *[""] * (width - len(names))), skip=skip)
     fitting = sum(len(row.cells) <= width <= row.width for row in sample)
     return Sniffed(dialect, rows, fitting >= 0.9 * len(sample), doubts)
+
+
+def _is_in_groups(sample: list[Row]) -> bool:
+    """As CoNLL's sentences are. A blank line after every row means nothing."""
+    gaps = sum(
+        row.line - above.line > 1 + sum(cell.count("\n") for cell in row.cells)
+        for above, row in itertools.pairwise(sample)
+    )
+    return 2 < gaps < len(sample) // 2
 
 
 def _count_titles(sample: list[Row]) -> int:

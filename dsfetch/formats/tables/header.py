@@ -33,18 +33,24 @@ def evidence_of_header(rows: Sequence[list[str]]) -> bool | None:
     is_counted = numbers in ([str(n + start) for n in range(len(numbers))] for start in (0, 1))
     if is_counted and (len(numbers) > 8 or (top[0] == "" and len(numbers) == len(top) - 1 > 1)):
         return True  # pandas' default names
-    is_like_below = is_named = False
+    like_below = above_numbers = 0
+    is_named = is_above_mixed = False
     for at, cell in enumerate(top):
         column = [row[at].strip() for row in below if at < len(row) and row != rows[0]]
         column = [value for value in column if value.lower() not in _NO_NAMES]
-        is_numeric = 2 * sum(map(_is_amount, column)) > len(column)
+        amounts = sum(map(_is_amount, column))
+        is_numeric = 2 * amounts > len(column)
         if is_numeric and not _is_amount(cell) and cell.lower() not in _NO_NAMES:
-            return True
+            above_numbers += amounts == len(column)
+            # A ticket `A/5 21171` stands above numbers too, but so do others like it.
+            is_above_mixed |= not re.search(r"\d", cell) and cell not in column
         is_year = re.fullmatch(r"(19|20)\d\d", cell) and not any(map(_is_like_year, column))
-        is_like_below |= (is_number(cell) and not is_year) or cell in column
-        is_like_below |= is_numeric and cell.lower() in _NO_NAMES and at > 0 and bool(cell)
+        is_missing = is_numeric and cell.lower() in _NO_NAMES and at > 0 and bool(cell)
+        like_below += bool((is_number(cell) and not is_year) or cell in column or is_missing)
         is_named |= bool(_USUAL_NAME.fullmatch(cell)) and cell not in column
-    return False if is_like_below else is_named or None
+    if above_numbers:
+        return is_named or above_numbers >= like_below or None
+    return False if like_below else is_above_mixed or is_named or None
 
 
 def _is_amount(cell: str) -> bool:

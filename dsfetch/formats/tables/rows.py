@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from dsfetch.errors import DataError
 from dsfetch.extras import require
+from dsfetch.formats.options import ReadOptions
 
 T = TypeVar("T")
 Batches = Iterator[Any]  # of pyarrow.Table: at least one, and all with one schema
@@ -25,11 +26,17 @@ class Rows(NamedTuple):
     batches: Callable[[], Batches]
     classes: tuple[str, ...] = ()
     paths_under: Path | None = None  # the column `path` is relative to this folder
+    is_of_files: bool = False  # each row is a file, whose label --label may choose
 
     def feed(self, consume: Callable[[Batches], T]) -> T:
         while True:  # types only widen, so this ends
             with suppress(ReadAgain):
                 return consume(self.batches())
+
+    def fits(self, options: ReadOptions) -> bool:
+        """False if an option is for images."""
+        is_shaped = options.size or options.shape or options.dtype
+        return not (is_shaped or (options.label and not self.is_of_files))
 
     def mapped(self, change: Callable[[Any], Any]) -> Rows:
         return self._replace(batches=lambda: map(change, self.batches()))

@@ -15,7 +15,13 @@ from dsfetch.text import some
 
 _PACKED = r"(\.(gz|bz2|xz|zst))?"
 # The best kind that a folder has is read.
-_KINDS = ("parquet|pq", "csv|tsv|tab|jsonl|ndjson", "json", "data|test|dat", "txt|tokens|raw")
+_KINDS = (
+    "parquet|pq",
+    "csv|tsv|tab|jsonl|ndjson",
+    "json",
+    "data|dat|train|test|dev|val|valid",
+    "txt|tokens|raw|conllu?",
+)
 _SHARD = re.compile(r"([-_. ]*(part|shard|chunk)?[-_. ]?\d+(-of-\d+)?([-_][0-9a-f-]{8,}.*)?)$")
 _NUMBERED = re.compile(r"(?:^|part|shard|chunk)[-_. ]?(\d{1,9})|[-_.](0\d{2,8})\b")
 _OF = re.compile(r"(.*?)(\d{5})-of-(\d{5})")
@@ -56,7 +62,9 @@ def by_split(names: Sequence[str], label: object) -> dict[str, list[str]]:
 def _place(name: str) -> tuple[str, str]:
     folder, file = posixpath.split(name)
     stem, suffix = posixpath.splitext(re.sub(rf"(?i){_PACKED}$", "", file, count=1))
-    stem = _SHARD.sub("", stem.removesuffix(".snappy")) + "-test" * (suffix == ".test")
+    stem = _SHARD.sub("", stem.removesuffix(".snappy")) + f"-{suffix[1:]}" * is_split_word(
+        suffix[1:]
+    )
     parts = folder.split("/")
     if keys := partitions(name):
         return "/".join(part for part in parts if "=" not in part), keys.get("split", "")

@@ -45,7 +45,7 @@ def _whole_lines(stream: io.BufferedIOBase) -> Iterator[bytes]:
 def _is_utf8(block: bytes) -> bool:
     text = block.decode(errors="replace")
     others = len(text) - len(text.encode("ascii", "ignore"))
-    return 4 * text.count("\ufffd") < others
+    return 4 * (len(text) - len(block.decode(errors="ignore"))) < others
 
 
 def _guess(block: bytes, path: Path) -> str:
@@ -80,15 +80,16 @@ def open_text(path: Path, encoding: str) -> Iterator[io.TextIOWrapper]:
 
 
 def _first_bad_line(path: Path, encoding: str) -> int:
-    number = 1
+    number, mark = 1, "\udfff"  # no text holds it, but text from the web often holds U+FFFD
+    codecs.register_error(__name__, lambda error: (mark, error.end))
     with open_content(path) as stream:
-        text = io.TextIOWrapper(stream, encoding, errors="replace")
+        text = io.TextIOWrapper(stream, encoding, errors=__name__)
         try:
-            while (block := text.read(BLOCK)) and "\ufffd" not in block:
+            while (block := text.read(BLOCK)) and mark not in block:
                 number += block.count("\n")
         except UnicodeError:  # UTF-16 with no BOM
             return number
-    return number + block.partition("\ufffd")[0].count("\n")
+    return number + block.partition(mark)[0].count("\n")
 
 
 def next_line(text: io.TextIOWrapper, path: Path) -> str:

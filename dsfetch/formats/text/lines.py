@@ -23,5 +23,6 @@ def read_lines(path: Path) -> Iterator[str]:
             yield line
 
 
-def bad_line(path: Path, number: int, cause: object) -> DataError:
-    return DataError(f"{path}: line {number}: {cause}.", hint="Correct or remove that line.")
+def bad_line(path: Path, number: int, cause: object, other_way: str = "") -> DataError:
+    hint = f"Correct or remove that line. {other_way}".rstrip()
+    return DataError(f"{path}: line {number}: {cause}.", hint=hint)

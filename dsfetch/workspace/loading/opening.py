@@ -190,7 +190,7 @@ def _chosen(
     )
     data = splits[split]
     if isinstance(data, Rows):
-        if options.shape or options.dtype or (options.label and not data.classes):
+        if not data.fits(options):
             hint = "Leave out label=, shape= and dtype=. Its columns are read as they are."
             raise UsageError(f"{label} is a table, not images.", hint=hint)
         return split, data

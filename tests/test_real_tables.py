@@ -1,0 +1,116 @@
+"""Small files with the oddities of published tables and corpora."""
+
+import pickle
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+import dsfetch
+from support.files import write, write_all
+
+
+def read(data, name="t.csv", **options):
+    return dsfetch.load(write(Path(name), data), **options)[:]
+
+
+@pytest.mark.parametrize(
+    ("text", "rows", "said"),
+    [
+        ("1,Ann,A/5 21\n2,Bo,3734\n3,Cy,PC 17\n4,Di,1138\n", 4, "no header"),
+        ("1,Ann,LINE\n2,Bo,3734\n3,Cy,PC 17\n4,Di,1138\n", 4, "no header"),
+        ("SE,6+\nSW,3-4\nW,6+\nN,4-5\n", 4, "no header"),
+        ("who,ticket\nBo,3734\nCy,PC 17\nDi,1138\n", 3, "kept as text"),
+        ("nm,400,410\n1,5,6\n2,7,8\n", 2, "read as the header"),
+    ],
+)
+def test_text_above_numbers_is_not_enough_to_make_a_header(caplog, text, rows, said):
+    assert {len(column) for column in read(text).values()} == {rows} and said in caplog.text
+
+
+def test_a_corpus_of_tokens_keeps_its_quotes_and_names_its_sentence_breaks(caplog):
+    sentence = ["He", '"', "Paris", '"', "."]
+    text = "".join(f"{token} O\n" for token in sentence) + "\n"
+
+    assert read(text * 4, "t.txt", separator="space", header=False)["column1"] == sentence * 4
+    assert "--separator none" in caplog.text
+    assert read(text * 4, "t.txt", separator="none")["text"].count("") == 4
+
+
+@pytest.mark.parametrize("count", [3, 30])
+def test_many_tables_named_txt_are_joined_as_few_are(count):
+    write_all("in", {f"yob{1900 + n}.txt": "Ann,F,7\nBo,M,5\n" for n in range(count)})
+    write_all("prose", {f"{n}.txt": "Hello, you.\nBye, now.\n" for n in range(30)})
+
+    assert dsfetch.load("./in")["column3"] == [7, 5] * count
+    assert (
+        len(dsfetch.load("./prose")) == 30 and len(dsfetch.load("./prose", separator="none")) == 60
+    )
+
+
+def test_tables_in_class_folders_are_not_read_as_texts_in_silence(caplog):
+    write_all("in", {f"{name}/1.txt": "1,2\n3,4\n" for name in ("run", "walk")})
+
+    assert dsfetch.load("./in")["label"] == [0, 1] and "though it has columns" in caplog.text
+
+
+@pytest.mark.parametrize("suffix", [".wav", ".txt"])
+def test_a_label_column_can_be_chosen_for_recordings_and_texts(suffix):
+    names = [f"{n:02}{suffix}" for n in range(24)]
+    rows = "".join(f"{name},{n % 3},{'ab'[n % 2]}\n" for n, name in enumerate(names))
+    tables = {"meta.csv": "filename,target,category\n" + rows, "words.csv": "word,n\nx,1\n"}
+    write_all("in", {f"data/{name}": "Hello" for name in names} | tables)
+
+    for label, right in (("category", [0, 1] * 12), ("none", [-1] * 24)):
+        [path] = dsfetch.convert("./in", to="parquet", out=label, label=label)
+        assert pq.read_table(path)["label"].to_pylist() == right
+        assert dsfetch.load("./in", label=label)["label"] == right
+
+
+@pytest.mark.parametrize("title", ["Toy Story (1995)", "Apollo 13 (1995)", "Heat"])
+def test_a_table_with_bars_is_not_cntk_text(title):
+    assert read(f"1|{title}|0\n2|{title}|1\n", "u.item")["column2"] == [title] * 2
+    assert read("1|Apollo 13\n2|Heat\n", "u.item", separator="|")["column1"] == [1, 2]
+    for line in ("1|x 1 2 |y 0:1", "1|x 1 nan|y 1", "1 |x 1", "|x 1"):
+        assert dsfetch.inspect(write(Path("t.txt"), line + "\n"))["format"] == "ctf"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_replacement_character_in_the_text_is_no_damage(caplog, encoding):
+    data = ("a \ufffd b\n" * 9).encode(encoding)
+
+    assert read(data, "t.txt")["text"] == ["a \ufffd b"] * 9 and not caplog.text
+    with pytest.raises(dsfetch.DataError, match="line 10 is not"):
+        read(data + b"\xe4", "t.txt")
+
+
+def test_chinese_text_with_rare_letters():
+    lines = ["体验巅峰十大创新", "瓦伦西亚 𠮷 夺冠"]
+
+    assert read("\n".join(lines).encode("gb18030"), "t.txt")["text"] == lines
+
+
+def test_a_pickle_beside_tables_is_named_and_left_out(caplog):
+    write_all("in", {"train.csv": "n\n1\n", "vocab.pkl": pickle.dumps({"word": 1})})
+
+    assert dsfetch.load("./in")["n"] == [1] and "vocab.pkl" in caplog.text
+
+
+def test_a_suffix_may_name_the_split():
+    write_all("in", {f"stsa.{split}": f"{split} words\n" for split in ("train", "dev", "test")})
+
+    for split in ("train", "dev", "test"):
+        assert dsfetch.load("./in", split)["text"] == [f"{split} words"]
+
+
+def test_several_corpora_are_not_read_as_the_note_beside_them():
+    names = [f"{task}/{split}.txt" for task in ("a", "b") for split in ("train", "test")]
+    write_all("in", dict.fromkeys([*names, "mapping.txt"], "Hello\n"))
+
+    with pytest.raises(dsfetch.UsageError, match="several datasets"):
+        dsfetch.load("./in")
+
+
+def test_a_spreadsheets_errors_among_numbers_are_named(caplog):
+    assert read("n\n#NULL!\n1\n#NULL!\n")["n"] == ["#NULL!", "1", "#NULL!"]
+    assert "n ('#NULL!')" in caplog.text
