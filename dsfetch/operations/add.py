@@ -164,6 +164,7 @@ def _merged(session: Session, wish: _Wish, old: Dataset | None, new: list[FileSp
         has_twin = (plain := unpacked_name(file.name)) != file.name and plain in names
         file = file._replace(unpack=wish.unpack and not has_twin)
         known = files.get(file.name) or before.get(file.name) or file
+        known = known._replace(unpack=known.unpack and wish.unpack)
         if is_same(known, file):
             files[file.name] = known._replace(urls=tuple(dict.fromkeys(known.urls + file.urls)))
             continue

@@ -37,11 +37,8 @@ def pinned_part(
     """Some of an address's files, for a project. Those in `before` keep their other keys."""
     listed = settled(session, listed, (file for file in listed.files if file.name in names))
     known = {file.name: file for file in before}
-    files = tuple(
-        with_sha256(session, known.get(file.name, file._replace(unpack=file.unpack and unpack)))
-        for file in listed.files
-        if file.name in names
-    )
+    chosen = (known.get(file.name, file) for file in listed.files if file.name in names)
+    files = tuple(with_sha256(session, f._replace(unpack=f.unpack and unpack)) for f in chosen)
     is_part = listed.is_part or len(files) < len(listed.files)
     return listed._replace(files=files, is_part=is_part, asked="", within="")
 
