@@ -298,10 +298,14 @@ def test_encoded_pictures_are_kept_as_they_are(caplog, format):
     assert ("differ in size" in caplog.text) == (format != "parquet")
 
 
-def test_a_number_that_starts_each_name_is_its_class():
+def test_a_number_that_starts_each_name_is_its_class(caplog):
     write_all("in", photos("0_ann_1.jpg", "0_bo_1.jpg", "1_ann_1.jpg"))
 
     assert labelled(label="first") == "0_ann_1=0 0_bo_1=0 1_ann_1=1"
+    assert "give --label last" in caplog.text
+    assert labelled(label="last") == "0_ann_1=0_ann 0_bo_1=0_bo 1_ann_1=1_ann"
+    write_all("doses", photos("0.25mg_1.jpg", "0.5mg_1.jpg", "1.5mg_1.jpg"))
+    assert len(dsfetch.load("./doses", label="first").classes) == 3
 
 
 def test_a_list_of_train_and_val_together_agrees_with_the_list_of_each():
@@ -310,6 +314,7 @@ def test_a_list_of_train_and_val_together_agrees_with_the_list_of_each():
     write_all("in/ImageSets/Main", {f"{name}.txt": text for name, text in lists.items()})
 
     assert labelled() == "a=None b=None" and labelled(split="val") == "c=None"
+    assert labelled(split="trainval") == "a=None b=None c=None"
 
 
 @pytest.mark.parametrize("cells", ['"(0, 0, 48, 48)",4', "12,30,1"])
@@ -344,7 +349,39 @@ def test_archives_are_read_as_if_unpacked_beside_their_labels(suffix, hubs, capl
     assert labelled() == "a=cat b=horse"
 
 
-@pytest.mark.parametrize("backup", [zip_bytes({"old.csv": b"n\n0\n", "x.bin": b""}), b"PK\3\4"])
+def test_an_archives_name_is_no_class_beside_a_table_and_one_copy_is_kept(cache, caplog):
+    write_all(
+        "in", {"photos.zip": zip_bytes(photos("a.jpg")), "more.zip": zip_bytes(photos("b.jpg"))}
+    )
+
+    for name in ("labels.csv", "submission.csv", "scores.csv"):
+        write(Path("in", name), "id,label\na,dog\nb,cat\n" if "label" in name else "n\n1\n")
+        assert labelled() == "b=cat a=dog"
+    assert len(list(cache.rglob("a.jpg"))) == 1 and "submission.csv" in caplog.text
+
+
+def test_archives_that_become_classes_are_named(caplog):
+    write_all("in", {f"{name}.zip": zip_bytes(photos("a.jpg")) for name in ("cat", "dog")})
+
+    assert labelled() == "a=cat a=dog" and "a folder with its name" in caplog.text
+
+
+def test_pinned_archives_of_two_splits_are_never_mixed():
+    names = {"train.zip": ("cat/a.jpg", "dog/b.jpg"), "test.zip": ("cat/c.jpg",)}
+    dsfetch.add("own", write_all("in", {k: zip_bytes(photos(*v)) for k, v in names.items()}))
+
+    with pytest.raises(dsfetch.UsageError, match="--no-unpack"):
+        labelled("own")
+    dsfetch.add("own", "in", unpack=False)
+    assert labelled("own") == "a=cat b=dog" and labelled("own", "test") == "c=cat"
+
+
+@pytest.mark.parametrize(
+    "backup",
+    [zip_bytes({"old.csv": b"n\n0\n"} | more) for more in ({"x.bin": b""}, photos("fig.jpg"))]
+    + [b"PK\3\4"],
+    ids=["other files", "figures", "damaged"],
+)
 def test_another_archive_beside_a_table_is_named_and_not_unpacked(backup, cache, caplog):
     write_all("in", {"sales.csv": "n\n1\n", "backup.zip": backup})
 

@@ -21,7 +21,9 @@ def read(data, name="t.csv", **options):
         ("1,Ann,LINE\n2,Bo,3734\n3,Cy,PC 17\n4,Di,1138\n", 4, "no header"),
         ("SE,6+\nSW,3-4\nW,6+\nN,4-5\n", 4, "no header"),
         ("who,ticket\nBo,3734\nCy,PC 17\nDi,1138\n", 3, "kept as text"),
-        ("nm,400,410\n1,5,6\n2,7,8\n", 2, "read as the header"),
+        ("nm,400,410\n1,5,6\n2,7,8\n", 2, ""),
+        ("Age,0,1\n90+,5,6\n47,7,8\n12,3,4\n", 3, "read as the header"),
+        ("C536379,22.5\n4698,0.5\n5105,29.5\n", 2, "read as the header"),
     ],
 )
 def test_text_above_numbers_is_not_enough_to_make_a_header(caplog, text, rows, said):
@@ -37,15 +39,14 @@ def test_a_corpus_of_tokens_keeps_its_quotes_and_names_its_sentence_breaks(caplo
     assert read(text * 4, "t.txt", separator="none")["text"].count("") == 4
 
 
-@pytest.mark.parametrize("count", [3, 30])
-def test_many_tables_named_txt_are_joined_as_few_are(count):
-    write_all("in", {f"yob{1900 + n}.txt": "Ann,F,7\nBo,M,5\n" for n in range(count)})
+def test_many_tables_named_txt_are_not_read_as_texts_in_silence(caplog):
     write_all("prose", {f"{n}.txt": "Hello, you.\nBye, now.\n" for n in range(30)})
+    write_all("in", {f"yob{1900 + n}.txt": "Ann,F,7\nBo,M,5\n" for n in range(30)})
 
-    assert dsfetch.load("./in")["column3"] == [7, 5] * count
-    assert (
-        len(dsfetch.load("./prose")) == 30 and len(dsfetch.load("./prose", separator="none")) == 60
-    )
+    assert len(dsfetch.load("./prose")) == 30 and not caplog.text
+    assert len(dsfetch.load("./in")) == 30 and "--separator" in caplog.text
+    assert dsfetch.load("./in", separator=",")["column3"] == [7, 5] * 30
+    assert len(dsfetch.load("./prose", separator="none")) == 60
 
 
 def test_tables_in_class_folders_are_not_read_as_texts_in_silence(caplog):
@@ -71,7 +72,9 @@ def test_a_label_column_can_be_chosen_for_recordings_and_texts(suffix):
 def test_a_table_with_bars_is_not_cntk_text(title):
     assert read(f"1|{title}|0\n2|{title}|1\n", "u.item")["column2"] == [title] * 2
     assert read("1|Apollo 13\n2|Heat\n", "u.item", separator="|")["column1"] == [1, 2]
-    for line in ("1|x 1 2 |y 0:1", "1|x 1 nan|y 1", "1 |x 1", "|x 1"):
+    write_all("in", {"train.txt": "1|Room 100\n2|Room 101\n"})
+    assert dsfetch.load("./in", separator="|")["column1"] == [1, 2]
+    for line in ("1|x 1 2 |y 0:1", "1|x 1 nan|y 1", "1 |x 1", "|x 1", "0|x 1|# hi", "0|x a |y 1"):
         assert dsfetch.inspect(write(Path("t.txt"), line + "\n"))["format"] == "ctf"
 
 
@@ -101,6 +104,8 @@ def test_a_suffix_may_name_the_split():
 
     for split in ("train", "dev", "test"):
         assert dsfetch.load("./in", split)["text"] == [f"{split} words"]
+    write_all("other", {"train.txt": "Hello\n", "Dockerfile.dev": "FROM debian\n"})
+    assert dsfetch.load("./other")["text"] == ["Hello"]
 
 
 def test_several_corpora_are_not_read_as_the_note_beside_them():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import get_args
 
@@ -17,6 +18,7 @@ from dsfetch.formats.folders import listings
 from dsfetch.formats.folders.file_set import Contents, is_about, report_left_out
 from dsfetch.formats.options import ReadOptions
 from dsfetch.formats.splits import split_in
+from dsfetch.formats.tables import shards
 
 FEW_PICTURES = 10  # beside a table, fewer may only decorate its README
 TEXT_TABLES = ("csv", "cntk_legacy")
@@ -24,8 +26,18 @@ _MANY_TEXTS = 20
 _NOT_RECORDS = (".xml", ".json", ".jsonl", ".parquet", ".html", ".py", ".yaml", ".yml", ".toml")
 
 
-def records_in(root: Path, names: list[str]) -> dict[str, tuple[Path, FormatName]]:
+def format_of(path: Path, options: ReadOptions) -> FormatName:
+    """A stated separator wins over what the text looks like."""
+    name = detect(path)
+    return "csv" if options.separator and name in ("ctf", "prototxt") else name
+
+
+def records_in(
+    root: Path, names: list[str], options: ReadOptions
+) -> dict[str, tuple[Path, FormatName]]:
     """The files that may hold many images, in the outermost folder that has any file."""
+    if any(map(split_in, shards.table_files(names))):  # these are then vocabularies and the like
+        names = [n for n in names if split_in(n) or not n.endswith((".pkl", ".pickle"))]
     names = [name.removesuffix("/data.mdb") for name in names]
     depth = min((name.count("/") for name in names), default=0)
     names = [name for name in names if name.count("/") == depth and not name.endswith(_NOT_RECORDS)]
@@ -33,7 +45,7 @@ def records_in(root: Path, names: list[str]) -> dict[str, tuple[Path, FormatName
         names = [name for name in names if re.search(r"tfrecord|\.np[yz]$|ubyte|lmdb", name)]
     if sum(name.endswith(".txt") for name in names) > 5 * _MANY_TEXTS:
         names = [name for name in names if not name.endswith(".txt")]
-    found = {name: (root / name, detect(root / name)) for name in names}
+    found = {name: (root / name, format_of(root / name, options)) for name in names}
     return {
         name: (path, kind)
         for name, (path, kind) in found.items()
@@ -55,9 +67,8 @@ def only_decorate(root: Path, pictures: list[str], sounds: list[str], tables: li
     )
 
 
-def documents_in(contents: Contents, tables: list[str], options: ReadOptions) -> list[str]:
+def documents_in(names: Sequence[str], tables: list[str], options: ReadOptions) -> list[str]:
     """Texts with a file each, if that is what the folder has: many, or in folders for classes."""
-    names = contents.names
     holders = {"", *(posixpath.dirname(posixpath.dirname(name)) for name in names)}
     suffixes = "txt" if tables else "txt|md"
     texts = [
@@ -74,12 +85,15 @@ def documents_in(contents: Contents, tables: list[str], options: ReadOptions) ->
     if 2 * len(unnamed) < len(texts) or not (len(classes) > 1 or len(unnamed) > _MANY_TEXTS):
         return []
     is_stated = options.separator or options.header is not None
-    are_tables = is_stated or (len(classes) < 2 and have_columns(contents.root, unnamed))
-    return [] if unnamed[0] in tables and are_tables else unnamed
+    return [] if is_stated and len(classes) < 2 and unnamed[0] in tables else unnamed
 
 
-def have_columns(root: Path, texts: list[str]) -> bool:
-    return all(detect(root / name) in TEXT_TABLES for name in texts[:3] + texts[-2:])
+def report_columns(root: Path, texts: list[str]) -> None:
+    if all(detect(root / name) in TEXT_TABLES for name in texts[:3] + texts[-2:]):
+        progress.warn(
+            f"Each file of {root} is read as one text, though it has columns. To join the files "
+            "of one folder as a table, give that folder and --separator."
+        )
 
 
 def report_unused(contents: Contents, used: list[str]) -> None:

@@ -37,12 +37,7 @@ FormatName = Literal[
     "part", "folder", "unknown", "pickle", "mat", "json", "parquet",
 ]  # fmt: skip
 _MEDIA_SAMPLE = 100
-# A table may have `|` between its cells: `1|Apollo 13 (1995)|0`, or `|name|age|`.
-_STREAM, _VALUE = r"[A-Za-z_][^\s|]*", r"\s+([-+.\d][-+.\d:eE]*|nan|inf)"
-_CTF = re.compile(
-    rf"\d*\s*\|#|(\d+\s+)?\|{_STREAM}(\s|$)"
-    rf"|\d+\|{_STREAM}({_VALUE})+($|\s+\||\|{_STREAM}{_VALUE})"
-)
+_CTF_STREAM = re.compile(r"(?i)#.*|[a-z_]\S*(\s+([-+.\d]\S*|nan|inf))*\s*")
 
 
 def detect(path: Path) -> FormatName:
@@ -117,7 +112,7 @@ def _content(path: Path, head: bytes, start: bytes) -> FormatName | None:
         "json" in path.name.lower() or re.match(r"\s*\[?\s*\{", text)
     ):
         return "json"
-    if any(map(_CTF.match, code[:3])):
+    if any(_is_ctf(line, path) for line in code[:3]):
         return "ctf"
     if _is_an_index(code, path):
         return "tfrecord_index"
@@ -129,6 +124,16 @@ def _content(path: Path, head: bytes, start: bytes) -> FormatName | None:
         if has_blocks:
             return "prototxt"
     return "csv" if _has_columns(path, head) else "text"
+
+
+def _is_ctf(line: str, path: Path) -> bool:
+    """Also a damaged line, but not a table's: `1|Apollo 13 (1995)|0`, or `|name|age|`."""
+    if not re.match(r"\d*\s*\|[A-Za-z_#]", line):
+        return False
+    start, *streams = line.split("|")
+    is_whole = all(map(_CTF_STREAM.fullmatch, streams)) and re.search(r"\s[-+.\d]|\|#", line)
+    is_usual = re.search(r"\s\|\w", line) or not (start.isdecimal() or line.endswith("|"))
+    return bool(is_whole or is_usual) or ".ctf" in path.suffixes
 
 
 def _is_an_index(lines: list[str], path: Path) -> bool:

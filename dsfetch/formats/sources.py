@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from dsfetch import progress
-from dsfetch.errors import DataError, UsageError
+from dsfetch.errors import UsageError
 from dsfetch.formats import data_files, foreign
-from dsfetch.formats.data_files import TEXT_TABLES
+from dsfetch.formats.data_files import TEXT_TABLES, format_of
 from dsfetch.formats.detect import FormatName, detect
 from dsfetch.formats.dispatch import FORMATS
 from dsfetch.formats.folders import photos
@@ -44,14 +43,8 @@ def find(sources: Sequence[Path | Contents], options: ReadOptions) -> dict[str, 
             loose[path.as_posix()] = path
     for folder in _as_one_if_siblings(folders):
         found.add_folder(folder)
-    found.add_files({name: (path, _format_of(path, options)) for name, path in loose.items()})
+    found.add_files({name: (path, format_of(path, options)) for name, path in loose.items()})
     return found.splits()
-
-
-def _format_of(path: Path, options: ReadOptions) -> FormatName:
-    """A stated separator wins over what the text looks like."""
-    name = detect(path)
-    return "csv" if options.separator and name in ("ctf", "prototxt") else name
 
 
 def _as_one_if_siblings(folders: list[Contents]) -> list[Contents]:
@@ -101,7 +94,8 @@ class _Found:
         sounds = [name for name in contents.names if name.lower().endswith(AUDIO_SUFFIXES)]
         media = {*pictures, *sounds}
         others = [name for name in contents.names if name not in media and not is_about(name)]
-        records, tables = data_files.records_in(root, others), shards.table_files(others)
+        records = data_files.records_in(root, others, self._options)
+        tables = shards.table_files(others)
         is_table_wanted = not self._options.as_images or "".join(tables[:1]).endswith(".parquet")
         if not media or (
             is_table_wanted and data_files.only_decorate(root, pictures, sounds, tables)
@@ -125,15 +119,14 @@ class _Found:
     def _add_data_files(self, contents: Contents, records: _Files, tables: list[str]) -> bool:
         """Records, or else texts with a file each, or else tables. False if there are none."""
         root, options = contents.root, self._options
-        texts = data_files.documents_in(contents, tables, options)
+        texts = data_files.documents_in(contents.names, tables, options)
         if texts and options.label:  # it is a column of the table about them, and not of pixels
             records = {name: file for name, file in records.items() if file[1] not in TEXT_TABLES}
-        if used := [name for name, file in records.items() if self._add_found(*file, tables)]:
+        if used := [name for name, file in records.items() if self._add_images(*file)]:
             shards.report_missing(used)
             data_files.report_unused(contents, used)
         elif texts:
-            if data_files.have_columns(root, texts):
-                progress.warn(f"Each file of {root} is read as one text, though it has columns.")
+            data_files.report_columns(root, texts)
             self._add_file_sets(contents, texts, partial(documents, encoding=options.encoding))
         elif tables := tables or [name for name, (_, kind) in records.items() if kind == "csv"]:
             self._add_folder_of_tables(root, tables)
@@ -150,7 +143,7 @@ class _Found:
                     "one table, give one of them."
                 )
         if not any(map(shards.partitions, tables)):
-            formats = {root / name: detect(root / name) for name in tables}
+            formats = {root / name: format_of(root / name, self._options) for name in tables}
             self._add_tables({s: [root / n for n in ns] for s, ns in by_split.items()}, formats)
             return
         for split, names in by_split.items():
@@ -162,12 +155,6 @@ class _Found:
     ) -> None:
         found = file_sets(contents, items, self._options)
         self._tables += ((split, as_rows(files)) for split, files in found.items())
-
-    def _add_found(self, path: Path, name: FormatName, tables: list[str]) -> bool:
-        """Beside tables, a pickle is more often a model or a vocabulary. It is then left out."""
-        with suppress(DataError) if tables and name == "pickle" else nullcontext():
-            return self._add_images(path, name)
-        return False
 
     def _add_images(self, path: Path, name: FormatName) -> bool:
         """False if the file holds none."""

@@ -17,7 +17,7 @@ _ENDING = re.compile(rf"(?i)[ _-]({_WORDS})(_\d)?$")
 _INPUT = re.compile(r"(?i)(^|/|_)(images?|imgs?|inputs?|originals?|raw|rgb)/")
 _SIGNS = ("mask", "seg", "gt", "truth", "annotation", "label")
 _LOSSLESS = (".png", ".gif", ".tif", ".tiff", ".bmp")
-_NUMBER_FIRST = re.compile(r"\d+[ ._-]")
+_NUMBER_FIRST = re.compile(r"(\d+)[ _-][^\W\d_]")
 _CLASS = re.compile(r"(.*[^\W\d_])[ ._(-]*\d+\)?")
 
 
@@ -49,9 +49,14 @@ def by_start(names: Sequence[str]) -> dict[str, list[str]]:
         if not (named := _CLASS.fullmatch(stem_of(name))):
             return {}
         found[named[1]].append(name)
-    if all(map(_NUMBER_FIRST.match, found)):  # in 7_jackson_32.wav, the rest is no class
-        by_number: defaultdict[str, list[str]] = defaultdict(list)
-        for start, own in found.items():
-            by_number[re.split(r"\D", start)[0]] += own
-        return by_number if 1 < len(by_number) < len(found) else found
     return found
+
+
+def by_first_number(classes: dict[str, list[str]]) -> dict[str, list[str]]:
+    """For names like 7_jackson_32.wav, where the number alone may be the class."""
+    found: defaultdict[str, list[str]] = defaultdict(list)
+    for start, names in classes.items():
+        if not (number := _NUMBER_FIRST.match(start)):
+            return {}
+        found[number[1]] += names
+    return found if 1 < len(found) < len(classes) else {}

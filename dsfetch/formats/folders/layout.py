@@ -108,16 +108,15 @@ def _by_tables(
     for name in files:
         about = [table for table in tables if name in table.labels]
         labels = {label for table in about if (label := table.labels[name]) is not None}
-        places = {table.splits[name] for table in about} - {""}
-        places -= {"trainval"} if split or len(places) > 1 else set()
+        places = {table.splits[name] for table in about} - {"", split and "trainval"}
         places = places if split in ("", "train") else {split}
-        if len(labels) > 1 or len(places) > 1:
+        if len(labels) > 1 or len(places - {"trainval"}) > 1:
             raise DataError(
                 f"{some([table.name for table in about])} in {root} disagree about {name}.",
                 hint="Correct them, or move away the one that is not meant.",
             )
-        if about:
-            groups[min(places, default=split)].append((min(labels, default=""), [name]))
+        for place in sorted(places or {split}) if about else ():
+            groups[place].append((min(labels, default=""), [name]))
         unlisted += [name] * (not about)
         unlabelled += [name] * (labels == {""})
     report_left_out(root, unlisted, " that no table lists")

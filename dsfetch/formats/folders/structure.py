@@ -17,6 +17,7 @@ from dsfetch.text import some
 Folders = dict[tuple[str, ...], list[str]]  # the files that are directly in each folder
 _HOLDER = re.compile(
     r"(?i)images?|imgs?|jpegimages|jpe?g|png|wavs?|audio|recordings|clips|data|files"
+    r"|.+\.(zip|tar|tgz|tbz2?|txz|tzst|tar\.\w+)"  # an archive that was unpacked in the cache
 )
 _NUMBERED_PART = re.compile(r"(?i)(.*[ _-])?(part|fold|batch|shard|chunk|images?|imgs?)[ _-]*\d+")
 _NO_CLASS = ("unlabeled", "unsupervised")
@@ -50,14 +51,7 @@ def by_class(root: Path, folders: Folders, label: str | None) -> dict[str, list[
     """The files of each class. With no folders for classes, all have an empty name."""
     tops = _tops(folders)
     if label == "none" or not tops:
-        files = [name for names in folders.values() for name in names]
-        by_name = {} if label == "none" else file_names.by_start(files)
-        if label is None and 1 < len(by_name) <= len(files) / 2:
-            progress.warn(
-                f"{root} is read with no labels. If the names start with classes "
-                f"({some(sorted(by_name), 4)}), give --label first."
-            )
-        return by_name if by_name and label == "first" else {"": files}
+        return _by_name(root, [name for names in folders.values() for name in names], label)
     if label is None:
         aside = {path: names for path, names in folders.items() if "".join(path[:1])[:2] == "__"}
         report_left_out(root, (n for ns in aside.values() for n in ns), " in folders like __x")
@@ -71,6 +65,23 @@ def by_class(root: Path, folders: Folders, label: str | None) -> dict[str, list[
             inner = path[:-1] if path[1:] and _HOLDER.fullmatch(path[-1]) else path
             found["/".join(inner) if is_last else path[0]] += names
     return found
+
+
+def _by_name(root: Path, files: list[str], label: str | None) -> dict[str, list[str]]:
+    starts = {} if label == "none" else file_names.by_start(files)
+    numbers = file_names.by_first_number(starts)
+    if label is None and 1 < len(numbers or starts) <= len(files) / 2:
+        progress.warn(
+            f"{root} is read with no labels. If the names start with classes "
+            f"({some(sorted(numbers or starts), 4)}), give --label first."
+        )
+    if label == "first" and numbers:
+        progress.warn(
+            f"The classes of {root} are the numbers that start the names. "
+            f"For {some(sorted(starts), 3)}, give --label last."
+        )
+        return numbers
+    return starts if starts and (label == "first" or (label and numbers)) else {"": files}
 
 
 def has_classes(folders: Folders) -> bool:

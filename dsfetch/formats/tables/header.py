@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from enum import Enum, auto
 
 from dsfetch import progress
 from dsfetch.text import some
@@ -22,6 +24,16 @@ _USUAL_NAME = re.compile(
 )
 
 
+class _Sign(Enum):
+    """What a cell of the first row shows."""
+
+    LIKE_BELOW = auto()
+    ABOVE_NUMBERS = auto()
+    ABOVE_MOSTLY_NUMBERS = auto()
+    IN_THE_CORNER = auto()  # a word above numbers, in the first column
+    USUAL_NAME = auto()
+
+
 def is_number(cell: str) -> bool:
     return len(cell) < 100 and bool(NUMBER.fullmatch(cell.strip()))
 
@@ -33,24 +45,36 @@ def evidence_of_header(rows: Sequence[list[str]]) -> bool | None:
     is_counted = numbers in ([str(n + start) for n in range(len(numbers))] for start in (0, 1))
     if is_counted and (len(numbers) > 8 or (top[0] == "" and len(numbers) == len(top) - 1 > 1)):
         return True  # pandas' default names
-    like_below = above_numbers = 0
-    is_named = is_above_mixed = False
+    signs = Counter[_Sign]()
     for at, cell in enumerate(top):
         column = [row[at].strip() for row in below if at < len(row) and row != rows[0]]
         column = [value for value in column if value.lower() not in _NO_NAMES]
-        amounts = sum(map(_is_amount, column))
-        is_numeric = 2 * amounts > len(column)
-        if is_numeric and not _is_amount(cell) and cell.lower() not in _NO_NAMES:
-            above_numbers += amounts == len(column)
-            # A ticket `A/5 21171` stands above numbers too, but so do others like it.
-            is_above_mixed |= not re.search(r"\d", cell) and cell not in column
-        is_year = re.fullmatch(r"(19|20)\d\d", cell) and not any(map(_is_like_year, column))
-        is_missing = is_numeric and cell.lower() in _NO_NAMES and at > 0 and bool(cell)
-        like_below += bool((is_number(cell) and not is_year) or cell in column or is_missing)
-        is_named |= bool(_USUAL_NAME.fullmatch(cell)) and cell not in column
-    if above_numbers:
-        return is_named or above_numbers >= like_below or None
-    return False if like_below else is_above_mixed or is_named or None
+        signs.update(_signs(cell, column, is_first=at == 0))
+    like_below, above_numbers = signs[_Sign.LIKE_BELOW], signs[_Sign.ABOVE_NUMBERS]
+    if above_numbers + signs[_Sign.ABOVE_MOSTLY_NUMBERS] > like_below:
+        return True
+    if above_numbers:  # numbers may name columns too, as in `age,1,2,3`
+        return bool(signs[_Sign.USUAL_NAME] or signs[_Sign.IN_THE_CORNER]) or None
+    if like_below:
+        return None if signs[_Sign.IN_THE_CORNER] else False
+    return bool(signs[_Sign.USUAL_NAME]) or None
+
+
+def _signs(cell: str, column: list[str], is_first: bool) -> Iterator[_Sign]:
+    amounts, is_missing = sum(map(_is_amount, column)), cell.lower() in _NO_NAMES
+    is_numeric = 2 * amounts > len(column)
+    is_year = re.fullmatch(r"(19|20)\d\d", cell) and not any(map(_is_like_year, column))
+    is_gap = is_numeric and is_missing and cell and not is_first
+    if (is_number(cell) and not is_year) or cell in column or is_gap:
+        yield _Sign.LIKE_BELOW
+    elif is_numeric and not (_is_amount(cell) or is_missing):
+        is_word = not re.search(r"\d", cell) or len(cell.split()) > 3  # not a code, as A/5 21171
+        if is_word or amounts == len(column):
+            yield _Sign.ABOVE_NUMBERS if amounts == len(column) else _Sign.ABOVE_MOSTLY_NUMBERS
+        if is_word and is_first:
+            yield _Sign.IN_THE_CORNER
+    if _USUAL_NAME.fullmatch(cell) and cell not in column:
+        yield _Sign.USUAL_NAME
 
 
 def _is_amount(cell: str) -> bool:

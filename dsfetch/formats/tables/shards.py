@@ -19,7 +19,7 @@ _KINDS = (
     "parquet|pq",
     "csv|tsv|tab|jsonl|ndjson",
     "json",
-    "data|dat|train|test|dev|val|valid",
+    "data|test|dat",
     "txt|tokens|raw|conllu?",
 )
 _SHARD = re.compile(r"([-_. ]*(part|shard|chunk)?[-_. ]?\d+(-of-\d+)?([-_][0-9a-f-]{8,}.*)?)$")
@@ -30,7 +30,12 @@ _OF = re.compile(r"(.*?)(\d{5})-of-(\d{5})")
 def table_files(names: Iterable[str]) -> list[str]:
     names = list(names)
     by_kind = ([n for n in names if re.search(rf"(?i)\.({kind}){_PACKED}$", n)] for kind in _KINDS)
-    return next(filter(None, by_kind), [])
+    found = next(filter(None, by_kind), [])
+    stems = {name.removesuffix(".test") for name in found if name.endswith(".test")}
+    beside = (posixpath.splitext(name) for name in names if stems)  # x.train, beside x.test
+    return sorted(
+        {*found, *(s + end for s, end in beside if s in stems and is_split_word(end[1:]))}
+    )
 
 
 def by_split(names: Sequence[str], label: object) -> dict[str, list[str]]:

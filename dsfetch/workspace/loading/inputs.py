@@ -25,11 +25,12 @@ from dsfetch.formats.items import Items
 from dsfetch.formats.options import ReadOptions
 from dsfetch.formats.samples import Samples
 from dsfetch.formats.sources import SplitData
-from dsfetch.formats.splits import find_split
+from dsfetch.formats.splits import find_split, split_in
 from dsfetch.formats.tables import shards
 from dsfetch.formats.tables.rows import arrow
 from dsfetch.model import Dataset, FileSpec, is_dataset_name
 from dsfetch.store import trees
+from dsfetch.text import some
 from dsfetch.workspace.cache_keys import ARRAYS_PART, LOADED_FILES, arrays_name
 from dsfetch.workspace.folders import ensure_folder
 from dsfetch.workspace.loading import published
@@ -58,7 +59,7 @@ def splits_of(
         is_unsplit = bool(source.addresses) and not source.splits
         found, _ = in_dataset(session, source, () if is_unsplit else wanted, options)
     else:
-        found = sources.find(expanded(session, LOADED_FILES, source), options)
+        found = sources.find(expanded(session, LOADED_FILES, source, options), options)
     if len(found) == len(wanted) == 1:
         if not is_dataset_name(wanted[0]):
             message = f"{wanted[0]!r} is not a valid name for a split."
@@ -152,8 +153,17 @@ def _read(
         if root.is_dir()
         else root
     )
-    [read] = expanded(session, dataset.name, [source])
-    return sources.find([read], options), records if read is source else {}
+    [read] = expanded(session, dataset.name, [source], options)
+    found = sources.find([read], options)
+    archives = {split_in(file.name): file.name for file in files if ARCHIVE.search(file.name)}
+    archives.pop("", None)
+    if read is source and len(found) < len(archives):
+        raise UsageError(
+            f"{some(list(archives.values()))} of {dataset.label} are unpacked into the same "
+            "folders, so their splits would be mixed.",
+            hint="Add them again with --no-unpack.",
+        )
+    return found, records if read is source else {}
 
 
 def _published(session: Session, dataset: Dataset, wanted: Sequence[str]) -> dict[str, SplitData]:

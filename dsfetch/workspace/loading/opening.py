@@ -161,7 +161,7 @@ def _of_paths(
     from dsfetch.workspace.loading import packed
 
     with progress.warnings_heard(mute=False) as heard:
-        splits = sources.find(packed.expanded(session, LOADED_FILES, given), options)
+        splits = sources.find(packed.expanded(session, LOADED_FILES, given, options), options)
         label = str(paths[0])
         split, data = _chosen(splits, split, label, paths[0].name, not paths[0].is_dir(), options)
         return _in_place(split, data, True) or _prepare(

@@ -1,10 +1,10 @@
-"""Sources that are archives. They are read as if they had been unpacked where they are."""
+"""Sources that are archives. They are unpacked in the cache once, and read as a folder."""
 
 from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -18,97 +18,138 @@ from dsfetch.archives.safe_names import SafeNames
 from dsfetch.archives.unpack import unpack
 from dsfetch.digest import key_of
 from dsfetch.errors import DataError
+from dsfetch.formats.folders import listings
 from dsfetch.formats.folders.as_rows import AUDIO_SUFFIXES
-from dsfetch.formats.folders.file_set import Contents, is_about, scan, without_clutter
+from dsfetch.formats.folders.file_set import (
+    Contents,
+    is_about,
+    report_left_out,
+    scan,
+    without_clutter,
+)
 from dsfetch.formats.images.pictures import SUFFIXES
+from dsfetch.formats.options import ReadOptions
+from dsfetch.formats.splits import split_in
 from dsfetch.store import trees
+from dsfetch.text import some
 from dsfetch.workspace.loading import derived
 from dsfetch.workspace.session import Session
 
 ARCHIVE = re.compile(r"(?i)\.(zip|tar|tgz|tbz2?|txz|tzst|tar\.(gz|bz2|xz|zst))$")
+_TABLES = (".csv", ".tsv", ".txt", ".jsonl")
 
 
 def expanded(
-    session: Session, owner: str, given: Sequence[Path | Contents]
+    session: Session, owner: str, given: Sequence[Path | Contents], options: ReadOptions
 ) -> list[Path | Contents]:
-    """Archives stand for what is in them, unless they lie beside other data."""
+    """Archives stand for what is in them, if they are alone or beside the tables that label it."""
+    found = None
     match given := [scan(one) if isinstance(one, Path) and one.is_dir() else one for one in given]:
         case [Path() as file] if ARCHIVE.search(file.name) or parts_beside(file)[1:]:
-            return [unpacked(session, owner, file)]
-        case [Contents(root, names)] if _are_packed(root, names):
-            return [unpacked(session, owner, root, names)]
+            found = unpacked(session, owner, file)
+        case [Contents(root, names)]:
+            found = _of_folder(session, owner, root, names, options)
         case [Path(parent=root), _, *_]:
             names = [one.name for one in given if isinstance(one, Path) and one.parent == root]
-            if len(names) == len(given) and _are_packed(root, names):
-                return [unpacked(session, owner, root, names)]
-    return list(given)
+            if len(names) == len(given):
+                found = _of_folder(session, owner, root, names, options)
+    return [found] if found else list(given)
 
 
-def _are_packed(root: Path, names: Sequence[str]) -> bool:
-    """Archives alone, or archives of pictures or sounds beside the tables that may label them."""
-    archives, has_tables = [], False
-    for name in names:
-        if ARCHIVE.search(name):
-            archives.append(root / name)
-        elif not is_about(name) and not (has_tables := _is_table(name)):
-            return False
-    return any(map(_holds_media, archives)) if has_tables else bool(archives)
+def unpacked(session: Session, owner: str, archive: Path) -> Contents:
+    return _Packed(session, owner, archive.absolute(), {archive.absolute(): ""}).contents()
 
 
-def _is_table(name: str) -> bool:
-    return name.lower().endswith((".csv", ".tsv", ".txt", ".jsonl"))
+def _of_folder(
+    session: Session, owner: str, root: Path, names: Sequence[str], options: ReadOptions
+) -> Contents | None:
+    if not all(ARCHIVE.search(name) or _may_lie_beside(name) for name in names):
+        return None
+    if not (archives := list(filter(ARCHIVE.search, names))):
+        return None
+    others = [name for name in names if not (ARCHIVE.search(name) or is_about(name))]
+    tables, root = listings.tables_among(others, ()), root.absolute()
+    places = {root / name: posixpath.dirname(name) for name in tables}
+    for name in archives:  # a folder called x.zip is never taken for a class
+        is_named = split_in(posixpath.basename(name)) or (archives[1:] and not tables)
+        places[root / name] = ARCHIVE.sub("", name) if is_named else name
+    if len(places) == 1:
+        places = dict.fromkeys(places, "")
+    packed = _Packed(session, owner, root, places)
+    if others and not packed.find() and not _are_the_data(root, archives, tables, options):
+        return None
+    report_left_out(root, sorted(set(others).difference(tables)), "")
+    if not tables and (unnamed := [name for name in archives if not split_in(name)])[1:]:
+        progress.warn(
+            f"Each of {some(unnamed, 3)} in {root} is read as a folder with its name. "
+            "If they are parts of one folder, unpack them there."
+        )
+    return packed.contents()
 
 
-def _holds_media(archive: Path) -> bool:
-    """By its first file of data, so that a backup beside a table is not unpacked for nothing."""
+def _may_lie_beside(name: str) -> bool:
+    return name.lower().endswith(_TABLES) or is_about(name)
 
-    def is_first_media(members: Iterable[Member]) -> bool:
-        for name in (posixpath.normpath(m.name) for m in members if m.kind == "file"):
-            if without_clutter([name]) and not is_about(name) and not _is_table(name):
-                return name.lower().endswith((*SUFFIXES, *AUDIO_SUFFIXES))
-        return False
 
-    with suppress(DataError), progress.warnings_heard(mute=True):  # it is reported as left out
-        if archive.suffix.lower() == ".zip":
-            return is_first_media(zip_members.members([archive], archive))
+def _are_the_data(root: Path, archives: list[str], tables: list[str], options: ReadOptions) -> bool:
+    """A backup or some figures beside a table are not."""
+    media = [f"{archive}/{name}" for archive in archives for name in _media_in(root / archive)]
+    return bool(media) and (
+        all(name.lower().endswith(".txt") for name in tables)
+        or any(listings.read(root, name, media, options) for name in tables)
+    )
+
+
+def _media_in(archive: Path) -> list[str]:
+    """Nothing if another kind of file comes first, since listing a tar means reading it."""
+    found: list[str] = []
+    with suppress(DataError), progress.warnings_heard(mute=True):  # unpacking reports these
+        for name in (posixpath.normpath(m.name) for m in _members(archive) if m.kind == "file"):
+            if name.lower().endswith((*SUFFIXES, *AUDIO_SUFFIXES)):
+                found.append(name)
+            elif not found and not _may_lie_beside(name) and without_clutter([name]):
+                break
+    return without_clutter(found)
+
+
+def _members(archive: Path) -> Iterator[Member]:
+    if archive.suffix.lower() == ".zip":
+        yield from zip_members.members([archive], archive)
+    else:
         with open_content(archive) as stream:
-            return is_first_media(tar_members.members(stream, archive))
-    return False
+            yield from tar_members.members(stream, archive)
 
 
-def unpacked(session: Session, owner: str, source: Path, names: Sequence[str] = ()) -> Contents:
-    """An archive, or these files of a folder, unpacked in the cache once."""
-    source = source.absolute()
-    places = _places(source, names) if names else {source: ""}
-    title = re.sub(r"[^\w.-]|\.$", "_", source.name) or "_"  # so that messages name the source
+class _Packed:
+    """`places` gives the folder that each file goes into. A table is copied there."""
 
-    def fill(folder: Path) -> dict[str, str]:
-        (folder := folder / title).mkdir()
+    def __init__(
+        self, session: Session, owner: str, source: Path, places: Mapping[Path, str]
+    ) -> None:
+        self._session, self._owner, self._places = session, owner, places
+        archives = [str(path) for path in places if not path.name.lower().endswith(_TABLES)]
+        self._name = f"arrays/{owner}-{key_of('unpacked', str(source), archives)}"
+        self._stamp = derived.stamp_of(part for path in places for part in parts_beside(path))
+        self._title = re.sub(r"[^\w.-]|\.$", "_", source.name) or "_"  # for messages to name
+
+    def find(self) -> trees.Tree | None:
+        return trees.find(self._session.cache, self._name, [self._stamp])
+
+    def contents(self) -> Contents:
+        if (tree := self.find()) is None:
+            derived.build(self._session, self._name, self._stamp, self._fill)
+            tree = trees.Tree(self._session.cache, self._session.cache.home, self._name)
+        names = (n.partition("/")[2] for manifest in tree.manifests() for n in manifest.files)
+        return Contents(tree.path / self._title, without_clutter(sorted(names)))
+
+    def _fill(self, tree: Path) -> dict[str, str]:
+        (folder := tree / self._title).mkdir()
         safe, hashes = SafeNames(folder), dict[str, str]()
 
         def place(inside: str, name: str) -> str:
             return safe(f"{inside}/{name}".strip("/"))
 
-        for path, inside in places.items():
+        for path, inside in self._places.items():
             hashes |= unpack(parts_beside(path), path.name, folder, partial(place, inside))
-        safe.report(owner)
-        return {f"{title}/{name}": sha256 for name, sha256 in hashes.items()}
-
-    name = f"arrays/{owner}-{key_of('unpacked', str(source), list(map(str, places)))}"
-    stamp = derived.stamp_of(part for path in places for part in parts_beside(path))
-    if (tree := trees.find(session.cache, name, [stamp])) is None:
-        derived.build(session, name, stamp, fill)
-        tree = trees.Tree(session.cache, session.cache.home, name)
-    inner = (n.partition("/")[2] for manifest in tree.manifests() for n in manifest.files)
-    return Contents(tree.path / title, without_clutter(sorted(inner)))
-
-
-def _places(root: Path, names: Sequence[str]) -> Mapping[Path, str]:
-    """The folder that each goes into. An archive beside others gets one of its own."""
-    names = [name for name in names if ARCHIVE.search(name) or not is_about(name)]
-    if len(names) == 1:
-        return {root / names[0]: ""}
-    return {
-        root / name: ARCHIVE.sub("", name) if ARCHIVE.search(name) else posixpath.dirname(name)
-        for name in names
-    }
+        safe.report(self._owner)
+        return {f"{self._title}/{name}": sha256 for name, sha256 in hashes.items()}
