@@ -7,6 +7,7 @@ import posixpath
 from dsfetch.archives.compression import SUFFIXES, codec_of
 from dsfetch.archives.members import is_tar, is_zip
 
+ARCHIVE_SUFFIX = r"\.(zip|tar|tgz|tbz2?|txz|tzst|tar\.(gz|bz2|xz|zst))"
 _TAR_SUFFIXES = (".tar", ".tgz", ".tbz", ".tbz2", ".txz", ".tzst", *(f".tar{s}" for s in SUFFIXES))
 
 

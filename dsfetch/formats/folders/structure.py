@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from dsfetch import progress
+from dsfetch.archives.kinds import ARCHIVE_SUFFIX
 from dsfetch.errors import UsageError
 from dsfetch.formats.folders import file_names
 from dsfetch.formats.folders.file_set import report_left_out
@@ -17,7 +18,7 @@ from dsfetch.text import some
 Folders = dict[tuple[str, ...], list[str]]  # the files that are directly in each folder
 _HOLDER = re.compile(
     r"(?i)images?|imgs?|jpegimages|jpe?g|png|wavs?|audio|recordings|clips|data|files"
-    r"|.+\.(zip|tar|tgz|tbz2?|txz|tzst|tar\.\w+)"  # an archive that was unpacked in the cache
+    rf"|.+{ARCHIVE_SUFFIX}"  # an archive that was unpacked in the cache
 )
 _NUMBERED_PART = re.compile(r"(?i)(.*[ _-])?(part|fold|batch|shard|chunk|images?|imgs?)[ _-]*\d+")
 _NO_CLASS = ("unlabeled", "unsupervised")

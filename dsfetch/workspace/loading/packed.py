@@ -12,6 +12,7 @@ from pathlib import Path
 from dsfetch import progress
 from dsfetch.archives import tar_members, zip_members
 from dsfetch.archives.compression import open_content
+from dsfetch.archives.kinds import ARCHIVE_SUFFIX
 from dsfetch.archives.members import Member
 from dsfetch.archives.parts import parts_beside
 from dsfetch.archives.safe_names import SafeNames
@@ -35,7 +36,7 @@ from dsfetch.text import some
 from dsfetch.workspace.loading import derived
 from dsfetch.workspace.session import Session
 
-ARCHIVE = re.compile(r"(?i)\.(zip|tar|tgz|tbz2?|txz|tzst|tar\.(gz|bz2|xz|zst))$")
+ARCHIVE = re.compile(rf"(?i){ARCHIVE_SUFFIX}$")
 _TABLES = (".csv", ".tsv", ".txt", ".jsonl")
 
 
@@ -76,7 +77,7 @@ def _of_folder(
     if len(places) == 1:
         places = dict.fromkeys(places, "")
     packed = _Packed(session, owner, root, places)
-    if others and not packed.find() and not _are_the_data(root, archives, tables, options):
+    if others and not packed.find() and not _are_the_data(root, places, tables, options):
         return None
     report_left_out(root, sorted(set(others).difference(tables)), "")
     if not tables and (unnamed := [name for name in archives if not split_in(name)])[1:]:
@@ -91,9 +92,12 @@ def _may_lie_beside(name: str) -> bool:
     return name.lower().endswith(_TABLES) or is_about(name)
 
 
-def _are_the_data(root: Path, archives: list[str], tables: list[str], options: ReadOptions) -> bool:
+def _are_the_data(
+    root: Path, places: Mapping[Path, str], tables: list[str], options: ReadOptions
+) -> bool:
     """A backup or some figures beside a table are not."""
-    media = [f"{archive}/{name}" for archive in archives for name in _media_in(root / archive)]
+    archives = (path for path in places if ARCHIVE.search(path.name))
+    media = [f"{places[path]}/{name}" for path in archives for name in _media_in(path)]
     return bool(media) and (
         all(name.lower().endswith(".txt") for name in tables)
         or any(listings.read(root, name, media, options) for name in tables)
