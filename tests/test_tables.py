@@ -447,8 +447,41 @@ def test_inspect_and_load_agree_on_recordings_with_a_cover():
     assert dsfetch.inspect("in")["format"] == "folder" and dsfetch.load("./in")["label"] == [0, 1]
 
 
-def test_inspect_says_which_commands_take_the_flags_that_it_names(cli):
-    write_all(".", {"unsure.csv": "a,b\nc,d\n", "sure.csv": "a,b\n1,2\n"})
+@pytest.mark.parametrize(
+    ("name", "data", "flags"),
+    [
+        ("t.csv", "a,b\nc,d\n", {"header": False}),
+        ("t.csv", "姓名,年龄\n张三,30\n".encode("gbk"), {"encoding": "gbk"}),
+        ("t.jsonl", '{"a": "café"}\n'.encode("latin-1"), {"encoding": "latin-1"}),
+        ("t.dat", "1::Heat::a\n2::Up::b\n", {"separator": "::", "header": False}),
+        ("t.txt", "1|one 2\n2|two 3\n", {"separator": "|", "header": False}),
+        ("t.csv", "0,1," * 32 + "7\n" + "2,3," * 32 + "8\n", {"shape": "none", "header": False}),
+    ],
+)
+def test_inspect_reads_a_table_as_load_does_with_the_same_flags(name, data, flags):
+    table = dsfetch.load(write(Path(name), data), **flags)
 
-    assert "are for `convert`" in cli("inspect", "unsure.csv").out
-    assert "convert" not in cli("inspect", "sure.csv").out
+    facts = dsfetch.inspect(name, **flags)
+
+    assert (facts["rows"], list(facts["types"])) == (len(table), list(table.columns))
+    assert facts["ok"] and "warnings" not in facts
+
+
+def test_inspect_lists_the_problems_that_a_flag_brings_out(cli):
+    write(Path("t.dat"), "1::Heat::a\n2::Up::b\n3::x\n4\n")
+    with pytest.raises(dsfetch.DataError, match="with the same flags, lists 1 more"):
+        dsfetch.load("t.dat", separator="::")
+
+    shown = cli("inspect", "t.dat", "--separator", "::", exit=4).out
+
+    assert "line 3: it has 2 values" in shown and "line 4: it has 1 value," in shown
+
+
+def test_inspect_of_a_folder_gives_the_warnings_about_its_files(cli):
+    texts = {f"{n}.txt": "今天天气很好\n".encode("gbk") for n in range(25)}
+    write_all("in", texts | {"mixed.txt": "été à Noël, déjà\n".encode() + b"\xff\n"})
+
+    warnings = dsfetch.inspect("in")["warnings"]
+
+    assert len(warnings) == 26 and "mixed.txt: line 2 is not utf-8" in warnings[-1]
+    assert "and 6 more" in cli("inspect", "in").out

@@ -77,13 +77,14 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
-def add_reading(parser: argparse.ArgumentParser) -> None:
+def add_reading(parser: argparse.ArgumentParser, *, only_layout: bool = False) -> None:
     add = parser.add_argument_group("what your own files do not say").add_argument
     add("--label", metavar="COLUMN", help="where the labels are: a name, first, last or none")
     add("--shape", metavar="HxW[xC]", help="the shape of one image, or none for a table")
-    add("--dtype", metavar="T", help="the type of its values, such as uint8 or float32")
-    help = "how an LMDB's raw Datums store colour (default: bgr)"
-    add("--channel-order", choices=["bgr", "rgb"], help=help)
+    if not only_layout:
+        add("--dtype", metavar="T", help="the type of its values, such as uint8 or float32")
+        help = "how an LMDB's raw Datums store colour (default: bgr)"
+        add("--channel-order", choices=["bgr", "rgb"], help=help)
     help = "whether a table's first row has the names of its columns"
     add("--header", action=argparse.BooleanOptionalAction, help=help)
     add(

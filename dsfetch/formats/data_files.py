@@ -16,7 +16,7 @@ from dsfetch.formats.detect import FormatName, detect
 from dsfetch.formats.dispatch import FORMATS
 from dsfetch.formats.folders import listings
 from dsfetch.formats.folders.file_set import Contents, is_about, report_left_out
-from dsfetch.formats.options import ReadOptions
+from dsfetch.formats.options import NO_SEPARATOR, ReadOptions
 from dsfetch.formats.splits import split_in
 from dsfetch.formats.tables import shards
 
@@ -30,6 +30,13 @@ def format_of(path: Path, options: ReadOptions) -> FormatName:
     """A stated separator wins over what the text looks like."""
     name = detect(path)
     return "csv" if options.separator and name in ("ctf", "prototxt") else name
+
+
+def rows_format(name: FormatName, options: ReadOptions) -> FormatName:
+    """A stated header or separator settles whether text is a table or lines."""
+    if name not in ("text", *TEXT_TABLES) or not (options.separator or options.header is not None):
+        return name
+    return "text" if options.separator == NO_SEPARATOR and options.header is None else "csv"
 
 
 def records_in(
@@ -118,7 +125,7 @@ def not_a_source(path: Path, name: FormatName) -> DataError:
     if name not in FORMATS or foreign.identify(path):
         return not_data.unknown(path)
     if name in get_args(Codec):
-        FORMATS[name].inspect(path)  # it may be cut off
+        FORMATS[name].inspect(path, ReadOptions())  # it may be cut off
     hints = {
         "mat": "Its axes have no fixed order. Read it with scipy.io, and save it with numpy.savez.",
         **dict.fromkeys(("tar", "zip", "part"), "Unpack it first, or give it alone."),

@@ -66,39 +66,44 @@ WRITERS: dict[str, Output] = {
 
 
 class Format(NamedTuple):
-    inspect: Callable[[Path], Facts]
+    inspect: Callable[[Path, ReadOptions], Facts]
     samples: Callable[[Path, ReadOptions], list[Samples]] | None = None  # labelled images
     arrays: Callable[[Path], dict[str, Items]] | None = None  # each may be images or labels
     rows: Callable[[list[Path], ReadOptions], Rows] | None = None  # takes one table's shards
     repair: Callable[[Path, IO[bytes], str], Facts] | None = None  # takes the output and its name
 
 
+def _fixed(inspect: Callable[[Path], Facts]) -> Callable[[Path, ReadOptions], Facts]:
+    """For a format whose check no flag can change."""
+    return lambda path, _: inspect(path)
+
+
 _DELIMITED = Format(text_check.inspect_delimited, pixel_rows.samples, rows=delimited.rows)
 FORMATS: dict[FormatName, Format] = {
-    "idx": Format(idx.inspect, arrays=idx.arrays, repair=idx.repair),
-    "npy": Format(npy.inspect_npy, arrays=npy.arrays),
-    "npz": Format(npy.inspect_npz, arrays=npy.open_arrays),
-    "pickle": Format(safe_pickle.inspect, arrays=safe_pickle.arrays),
-    "mat": Format(mat.inspect),
-    "ctf": Format(cntk_read.inspect_text, cntk_read.text_samples),
+    "idx": Format(_fixed(idx.inspect), arrays=idx.arrays, repair=idx.repair),
+    "npy": Format(_fixed(npy.inspect_npy), arrays=npy.arrays),
+    "npz": Format(_fixed(npy.inspect_npz), arrays=npy.open_arrays),
+    "pickle": Format(_fixed(safe_pickle.inspect), arrays=safe_pickle.arrays),
+    "mat": Format(_fixed(mat.inspect)),
+    "ctf": Format(_fixed(cntk_read.inspect_text), cntk_read.text_samples),
     "cntk_legacy": _DELIMITED,
     "csv": _DELIMITED,
     "json": Format(text_check.inspect_json, rows=json_rows.rows),
     "parquet": Format(text_check.inspect_parquet, rows=parquet.rows),
     "text": Format(text_check.inspect_text, rows=plain.lines),
-    "tfrecord": Format(examples.inspect, tfrecord_images.samples, repair=examples.repair),
-    "tfrecord_index": Format(index_file.inspect, rows=delimited.rows),
-    "lmdb": Format(datums.inspect, datums.samples),
-    "images": Format(lambda path: photos.inspect(scan(path))),
-    "cityscapes": Format(scenes.inspect),
-    "prototxt": Format(net.inspect),
-    "caffemodel": Format(net.inspect),
-    "binaryproto": Format(binary.inspect_blob),
-    "tar": Format(archive_check.inspect_tar),
-    "zip": Format(archive_check.inspect_zip),
-    "part": Format(archive_check.inspect_part),
-    **dict.fromkeys(get_args(pictures.PictureKind), Format(pictures.inspect_file)),
-    **dict.fromkeys(get_args(Codec), Format(archive_check.inspect_stream)),
+    "tfrecord": Format(_fixed(examples.inspect), tfrecord_images.samples, repair=examples.repair),
+    "tfrecord_index": Format(_fixed(index_file.inspect), rows=delimited.rows),
+    "lmdb": Format(_fixed(datums.inspect), datums.samples),
+    "images": Format(lambda path, options: photos.inspect(scan(path), options)),
+    "cityscapes": Format(_fixed(scenes.inspect)),
+    "prototxt": Format(_fixed(net.inspect)),
+    "caffemodel": Format(_fixed(net.inspect)),
+    "binaryproto": Format(_fixed(binary.inspect_blob)),
+    "tar": Format(_fixed(archive_check.inspect_tar)),
+    "zip": Format(_fixed(archive_check.inspect_zip)),
+    "part": Format(_fixed(archive_check.inspect_part)),
+    **dict.fromkeys(get_args(pictures.PictureKind), Format(_fixed(pictures.inspect_file))),
+    **dict.fromkeys(get_args(Codec), Format(_fixed(archive_check.inspect_stream))),
 }
 
 

@@ -9,8 +9,8 @@ _MOST = 1000
 
 class ManyProblemsError(DataError):
     def __init__(self, problems: list[str], hint: str = "") -> None:
-        more = f"\n`dsfetch inspect` lists {len(problems) - 1:,} more." * (len(problems) > 1)
-        super().__init__(problems[0] + more, hint=hint)
+        more = f"\n`dsfetch inspect`, with the same flags, lists {len(problems) - 1:,} more."
+        super().__init__(problems[0] + more * (len(problems) > 1), hint=hint)
         self.problems = problems
 
     def __reduce__(self) -> tuple[type, tuple[list[str], str]]:

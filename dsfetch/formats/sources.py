@@ -20,7 +20,7 @@ from dsfetch.formats.folders.file_set import Contents, is_about, scan
 from dsfetch.formats.folders.layout import file_sets
 from dsfetch.formats.items import Items
 from dsfetch.formats.lmdb.datums import databases_in
-from dsfetch.formats.options import NO_SEPARATOR, ReadOptions
+from dsfetch.formats.options import ReadOptions
 from dsfetch.formats.pairing import NamedArray, pair
 from dsfetch.formats.samples import Samples
 from dsfetch.formats.splits import is_split_word, plain_split_in, split_in
@@ -198,12 +198,7 @@ class _Found:
                 raise pixel_rows.not_images(paths[0])
             if paths[1:]:
                 progress.note(f"Joining {some([path.name for path in paths], 4)} as {split}.")
-            if kinds <= {"text", *TEXT_TABLES} and (
-                options.separator or options.header is not None
-            ):
-                is_lines = options.separator == NO_SEPARATOR and options.header is None
-                kinds = {"text" if is_lines else "csv"}
-            read = FORMATS[kinds.pop()].rows
+            read = FORMATS[data_files.rows_format(kinds.pop(), options)].rows
             assert read
             self._tables.append((split, read(paths, options)))
 

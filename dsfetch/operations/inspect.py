@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,11 @@ from typing import Any
 from dsfetch import progress
 from dsfetch.errors import DataError, UsageError, local_errors
 from dsfetch.formats import foreign, not_data
+from dsfetch.formats.data_files import format_of, rows_format
 from dsfetch.formats.detect import detect
 from dsfetch.formats.dispatch import FORMATS
-from dsfetch.formats.folders.file_set import scan
+from dsfetch.formats.folders.file_set import is_about, scan
+from dsfetch.formats.options import ReadOptions, checked
 from dsfetch.formats.problems import problems_in
 from dsfetch.fs import StrPath
 from dsfetch.operations.importing.recognise import Recogniser
@@ -21,16 +24,28 @@ from dsfetch.workspace.session import Session
 
 
 @local_errors()
-def inspect(path: StrPath, *, cache: StrPath | None = None) -> dict[str, Any]:
+def inspect(
+    path: StrPath,
+    *,
+    label: str | None = None,
+    shape: str | Sequence[int] | None = None,
+    header: bool | None = None,
+    separator: str | None = None,
+    encoding: str | None = None,
+    cache: StrPath | None = None,
+) -> dict[str, Any]:
     """What a file or a folder is: its `format`, whether it is `ok`, and what it holds.
 
     Damage is reported, under `damage`, and not raised.
     """
-    return inspect_path(Recogniser(Session({"cache": cache})), existing_path(path))
+    options = checked(
+        label=label, shape=shape, header=header, separator=separator, encoding=encoding
+    )
+    return inspect_path(Recogniser(Session({"cache": cache})), existing_path(path), options)
 
 
-def inspect_path(recogniser: Recogniser, path: Path) -> dict[str, Any]:
-    name = detect(path)
+def inspect_path(recogniser: Recogniser, path: Path, options: ReadOptions) -> dict[str, Any]:
+    name = rows_format(format_of(path, options), options)
     facts: dict[str, Any] = {"path": str(path), "format": name, "ok": True}
     if path.is_file():
         facts["size"] = path.stat().st_size
@@ -41,10 +56,10 @@ def inspect_path(recogniser: Recogniser, path: Path) -> dict[str, Any]:
     with progress.warnings_heard(mute=True) as heard:
         try:
             if name in FORMATS and not (other and name == "pickle"):
-                facts |= FORMATS[name].inspect(path)
+                facts |= FORMATS[name].inspect(path, options)
                 heard += [f"{(error := other.error('It')).message} {error.hint}"] if other else []
             elif name == "folder" and not other:
-                facts |= _inspect_files(recogniser, path)
+                facts |= _inspect_files(recogniser, path, options)
             elif "registered" not in facts:
                 facts["format"] = other.format if other else name
                 raise not_data.unknown(path)
@@ -58,9 +73,9 @@ def inspect_path(recogniser: Recogniser, path: Path) -> dict[str, Any]:
     return facts
 
 
-def _inspect_files(recogniser: Recogniser, folder: Path) -> dict[str, Any]:
+def _inspect_files(recogniser: Recogniser, folder: Path, options: ReadOptions) -> dict[str, Any]:
     """A plain folder is as whole as the files in it whose formats are known."""
-    formats, damage, unread = {}, list[dict[str, str]](), []
+    formats, damage, warnings, unread = {}, list[dict[str, str]](), list[str](), []
     names = scan(folder).names
     with progress.bar(f"Checking {folder}", len(names), unit=" files") as advance:
         for name in names:
@@ -69,11 +84,15 @@ def _inspect_files(recogniser: Recogniser, folder: Path) -> dict[str, Any]:
                 other = foreign.identify(folder / name)
                 unread.append(f"{name} ({other.format})" if other else name)
                 continue
-            facts = inspect_path(recogniser, folder / name)
+            own = ReadOptions() if is_about(name) else options
+            facts = inspect_path(recogniser, folder / name, own)
             formats[name] = facts["format"]
             damage += ({"problem": _about(name, item)} for item in facts["damage"])
+            warnings += (_about(name, {"problem": said}) for said in facts.get("warnings", ()))
     if not formats and not any(name.endswith("(audio)") for name in unread):
         raise not_data.unknown(folder / names[0] if len(names) == 1 else folder)
+    for warning in warnings:
+        progress.warn(warning)
     if unread:
         progress.warn(f"{plural(len(unread), 'file')} could not be checked: {some(unread, 6)}.")
     direct = {name: format for name, format in formats.items() if "/" not in name}

@@ -42,6 +42,7 @@ convert pictures --to tfrecord --out kept --keep-encoded --label first
 convert out/test.csv --to parquet --out small --size 8 --shape 28x28 --dtype uint8 --header
 preview out/test.csv --out table.png --separator , --encoding utf-8 --no-header
 inspect {outputs} pictures streets net.prototxt net.caffemodel mean.binaryproto a.tar.gz --json
+inspect out/test.csv --label first --shape 28x28 --header --separator , --encoding utf-8 --json
 repair out/test.tfrecord --out repaired --force --json
 preview fashion-mini --split test --count 4 --out grid.png --force --channel-order bgr
 verify own --repair --json

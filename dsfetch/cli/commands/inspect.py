@@ -1,11 +1,11 @@
 from __future__ import annotations
 
-import re
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from dsfetch.cli import flags, terminal
 from dsfetch.errors import DataError
+from dsfetch.formats.options import checked
 from dsfetch.operations import inspect
 from dsfetch.operations.importing.recognise import Recogniser
 from dsfetch.text import human_size, plural, quoted
@@ -14,10 +14,10 @@ from dsfetch.workspace.arguments import existing_path
 EXAMPLES = """\
 dsfetch inspect train-*.tfrecord
 dsfetch inspect deploy.prototxt
+dsfetch inspect ratings.dat --separator "::"
 dsfetch inspect train_db --json"""
 _SHOWN_APART = ("path", "format", "ok", "size", "damage", "warnings", "layers", "hint")
 _MOST_LISTED = 20
-_FLAG = re.compile(r"--(label|(no-)?header|separator|encoding|shape|dtype|channel-order)\b")
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -25,13 +25,14 @@ def configure(parser: ArgumentParser) -> None:
         "paths", nargs="+", action=flags.Paths, metavar="PATH", help="a file or a folder"
     )
     flags.add_json(parser)
+    flags.add_reading(parser, only_layout=True)
 
 
 def run(args: Namespace) -> None:
-    recogniser = Recogniser(flags.session(args))
+    recogniser, options = Recogniser(flags.session(args)), checked(**flags.reading(args))
     bad = []
     for path in [existing_path(name) for name in args.paths]:
-        facts = inspect.inspect_path(recogniser, path)
+        facts = inspect.inspect_path(recogniser, path, options)
         if args.json:
             terminal.show_json(facts, one_line=True)
         else:
@@ -52,14 +53,18 @@ def run(args: Namespace) -> None:
 
 def damage_lines(damage: list[dict[str, Any]]) -> list[str]:
     lines = []
-    for item in damage[:_MOST_LISTED]:
+    for item in damage:
         stop = f"{item['stop']:,}" if item.get("stop") is not None else "the end"
         lines.append(
             item["problem"]
             + (f" at {item['start']}: bytes {item['start']:,} to {stop}" if "start" in item else "")
         )
-    more = len(damage) - _MOST_LISTED
-    return lines + [f"and {more:,} more; --json lists them"] * (more > 0)
+    return _first_of(lines)
+
+
+def _first_of(lines: list[str]) -> list[str]:
+    more = len(lines) - _MOST_LISTED
+    return lines[:_MOST_LISTED] + [f"and {more:,} more; --json lists them"] * (more > 0)
 
 
 def _show(facts: dict[str, Any]) -> None:
@@ -71,10 +76,8 @@ def _show(facts: dict[str, Any]) -> None:
             "columns": kinds
         }
     _show_fields({key: value for key, value in facts.items() if key not in _SHOWN_APART}, "  ")
-    for warning in (warnings := facts.get("warnings", ())):
-        terminal.show(f"  warning: {warning}".replace("\n", "\n    "))
-    if _FLAG.search(" ".join([*warnings, facts.get("hint", "")])):
-        terminal.show("  note: the flags that are named here are for `convert` and `preview`.")
+    for warning in _first_of([said.replace("\n", "\n    ") for said in facts.get("warnings", ())]):
+        terminal.show(f"  warning: {warning}")
     terminal.show(*(f"  problem: {line}" for line in damage_lines(facts["damage"])))
     if facts.get("layers"):
         keys = ("name", "type", "kernel", "stride", "pad", "dilation", "shape")

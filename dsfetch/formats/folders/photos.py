@@ -68,11 +68,11 @@ def samples(files: FileSet, split: str = "") -> Samples:
     return Samples(split, read, files.classes, encoded, files)
 
 
-def inspect(contents: Contents) -> Facts:
+def inspect(contents: Contents, options: ReadOptions) -> Facts:
     """Every picture is checked, also those that are in no split."""
     names, found, damage = among(contents), {}, []
     try:
-        sets = file_sets(contents._replace(title=""), names, ReadOptions())
+        sets = file_sets(contents._replace(title=""), names, options)
     except (UsageError, DataError) as exc:
         sets = {}
         if isinstance(exc, UsageError):

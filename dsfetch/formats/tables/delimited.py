@@ -184,7 +184,7 @@ class DelimitedTable:
                 self._widen(len(row))
             narrowest = min(narrowest, count)
             if len(row) > width or (count < width and not self._may_be_short):
-                cause = f"it has {max(count, len(row))} values, not {width}"
+                cause = f"it has {plural(max(count, len(row)), 'value')}, not {width}"
                 problems.add(bad_line(path, number, cause, "--separator none reads whole lines."))
             elif row and [cell.strip().lstrip("\ufeff") for cell in row] == header:
                 self._remark(f"{path}: left out the header, which comes again.")

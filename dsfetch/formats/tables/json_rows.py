@@ -211,7 +211,7 @@ def _explain(block: bytes, path: Path, first: int, error: Exception, problems: P
             problems.add(bad_line(path, number, getattr(exc, "msg", exc)))
     if len(problems) == before:
         row = re.search(r" in row (\d+)", cause := str(error).removeprefix("JSON parse error: "))
-        where = f"near row {first + int(row[1]):,}" if row else f"after row {first - 1:,}"
+        where = f"near row {first + int(row[1]):,}" if row else f"from row {first:,} on"
         message = f"{path}, {where}: {cause[: row.start() if row else 300]}."
         hint = (
             "Each key needs one type in all the rows. Infinity and broken \\u escapes are not read."
