@@ -246,10 +246,13 @@ def children(folder: Path) -> list[Path]:
         return []
 
 
-def walk_all(folder: Path, is_skipped: Callable[[str], bool]) -> Iterator[tuple[str, str]]:
+def walk_all(
+    folder: Path, is_skipped: Callable[[str], bool], empty: list[str] | None = None
+) -> Iterator[tuple[str, str]]:
     """The relative name and the path of every file of a user's folder, in name order.
 
     Links are followed. What cannot be read is an error, and so is a link that leads in a circle.
+    The names of folders with nothing in them are added to `empty`.
     """
 
     def inside(
@@ -261,10 +264,10 @@ def walk_all(folder: Path, is_skipped: Callable[[str], bool]) -> Iterator[tuple[
                 f"{path} is a link to a folder that holds it.", hint="Remove the link."
             )
         with os.scandir(path) as listing:
-            entries = sorted(listing, key=lambda entry: entry.name)
+            entries = sorted((e for e in listing if not is_skipped(e.name)), key=lambda e: e.name)
+        if prefix and not entries and empty is not None:
+            empty.append(prefix)
         for entry in entries:
-            if is_skipped(entry.name):
-                continue
             if entry.is_dir():
                 yield from inside(
                     entry.path, f"{prefix}{entry.name}/", above | {(status.st_dev, status.st_ino)}

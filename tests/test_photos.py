@@ -123,6 +123,19 @@ def test_masks_and_empty_folders_are_named(caplog):
     assert labelled(write_all("faces", photos("mask/0.png", "no_mask/0.png"))) == "0=mask 0=no_mask"
 
 
+def test_add_says_how_to_keep_an_empty_class_and_so_the_labels(caplog):
+    write_all("in", photos("cat/a.png", "dog/b.png") | {"bird/.DS_Store": b""})
+    dsfetch.add("without", "in", exclude="bird/*")
+    assert "empty" not in caplog.text
+    dsfetch.add("pets", "in")
+    assert "1 empty folder of in: bird/" in caplog.text
+
+    write(Path("in/bird/.keep"), b"")
+    dsfetch.add("pets", "in")
+
+    assert dsfetch.load("pets").labels.tolist() == dsfetch.load("./in").labels.tolist() == [1, 2]
+
+
 def test_classes_from_names_from_a_list_of_folders_and_with_no_suffixes():
     write_all("named", photos("train/cat.0.jpg", "train/dog (2).jpg", "test/1.jpg"))
     write_all("in", photos("cat/a", "dog/b"))

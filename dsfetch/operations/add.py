@@ -264,9 +264,9 @@ def _pin_paths(
 ) -> list[FileSpec]:
     """Hash a file, or all under a folder, and copy them to the cache so that `get` works here."""
     large = {file.name: file for file in old.files if (file.size or 0) > SMALL} if old else {}
-    files = []
+    files, empty = [], list[str]()
     with progress.bar(f"Hashing {source}", None) as advance, session.blobs.grouping():
-        for name, path in files_under(existing_path(source)):
+        for name, path in files_under(existing_path(source), empty):
             if not choice.takes(name):
                 continue
             # A large file that seems unchanged is only read, and not copied again.
@@ -283,5 +283,11 @@ def _pin_paths(
     if not files:
         raise UsageError(
             f"{source} holds no file{' that is chosen' * any(choice)}.", hint="Check the path."
+        )
+    if empty := [name for name in empty if choice.takes(f"{name}.keep")]:
+        progress.warn(
+            f"Left out {plural(len(empty), 'empty folder')} of {source}: {some(empty, 4)}.\n"
+            "Without an empty class, later classes get other labels. To keep a folder, put a "
+            "file called .keep in it."
         )
     return files

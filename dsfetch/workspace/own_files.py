@@ -21,10 +21,12 @@ class Difference(NamedTuple):
     removed: list[str]
 
 
-def files_under(path: Path) -> Iterator[tuple[str, str]]:
-    """Each file's name in a dataset, and its path."""
+def files_under(path: Path, empty: list[str] | None = None) -> Iterator[tuple[str, str]]:
+    """Each file's name in a dataset, and its path. Empty folders are added to `empty`."""
     for name, found in (
-        fs.walk_all(path, _CLUTTER.__contains__) if path.is_dir() else [(path.name, str(path))]
+        fs.walk_all(path, _CLUTTER.__contains__, empty)
+        if path.is_dir()
+        else [(path.name, str(path))]
     ):
         if inner_path(name) != name or not name.isprintable():
             raise UsageError(
