@@ -22,12 +22,17 @@ def read(data, name="t.csv", **options):
         ("SE,6+\nSW,3-4\nW,6+\nN,4-5\n", 4, "no header"),
         ("who,ticket\nBo,3734\nCy,PC 17\nDi,1138\n", 3, "kept as text"),
         ("nm,400,410\n1,5,6\n2,7,8\n", 2, ""),
+        ("nm,420,410,400\n1,5,6,7\n2,7,8,9\n", 2, ""),
+        ("LINE,3,0,male\n3101,1,1,male\n1138,2,0,female\n", 2, "read as the header"),
+        ("LINE,0,3,male\n3101,1,1,male\n1138,0,2,female\n", 2, "read as the header"),
+        ("101,Kansas City,3.5,pending\n102,Austin,2.5,7\n103,Reno,1.5,8\n", 2, "--no-header"),
         ("Age,0,1\n90+,5,6\n47,7,8\n12,3,4\n", 3, "read as the header"),
         ("C536379,22.5\n4698,0.5\n5105,29.5\n", 2, "read as the header"),
     ],
 )
 def test_text_above_numbers_is_not_enough_to_make_a_header(caplog, text, rows, said):
     assert {len(column) for column in read(text).values()} == {rows} and said in caplog.text
+    assert bool(said) == bool(caplog.text)
 
 
 def test_a_corpus_of_tokens_keeps_its_quotes_and_names_its_sentence_breaks(caplog):
@@ -68,10 +73,10 @@ def test_a_label_column_can_be_chosen_for_recordings_and_texts(suffix):
         assert dsfetch.load("./in", label=label)["label"] == right
 
 
-@pytest.mark.parametrize("title", ["Toy Story (1995)", "Apollo 13 (1995)", "Heat"])
+@pytest.mark.parametrize("title", ["Toy Story (1995)", "Apollo 13 (1995)", "Apollo 13", "Heat"])
 def test_a_table_with_bars_is_not_cntk_text(title):
     assert read(f"1|{title}|0\n2|{title}|1\n", "u.item")["column2"] == [title] * 2
-    assert read("1|Apollo 13\n2|Heat\n", "u.item", separator="|")["column1"] == [1, 2]
+    assert read(f"1|Route 66\n2|{title}\n", "films.txt")["column2"] == ["Route 66", title]
     write_all("in", {"train.txt": "1|Room 100\n2|Room 101\n"})
     assert dsfetch.load("./in", separator="|")["column1"] == [1, 2]
     for line in ("1|x 1 2 |y 0:1", "1|x 1 nan|y 1", "1 |x 1", "|x 1", "0|x 1|# hi", "0|x a |y 1"):

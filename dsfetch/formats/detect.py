@@ -112,7 +112,7 @@ def _content(path: Path, head: bytes, start: bytes) -> FormatName | None:
         "json" in path.name.lower() or re.match(r"\s*\[?\s*\{", text)
     ):
         return "json"
-    if any(_is_ctf(line, path) for line in code[:3]):
+    if any(_is_ctf(line, path) for line in code[:3]) and not _is_a_numbered_list(code, path):
         return "ctf"
     if _is_an_index(code, path):
         return "tfrecord_index"
@@ -134,6 +134,15 @@ def _is_ctf(line: str, path: Path) -> bool:
     is_whole = all(map(_CTF_STREAM.fullmatch, streams)) and re.search(r"\s[-+.\d]|\|#", line)
     is_usual = re.search(r"\s\|\w", line) or not (start.isdecimal() or line.endswith("|"))
     return bool(is_whole or is_usual) or ".ctf" in path.suffixes
+
+
+def _is_a_numbered_list(lines: list[str], path: Path) -> bool:
+    """`1|Apollo 13` could be CNTK text, but there the word after the bar comes again and again."""
+    rows = [re.fullmatch(r"(\d+)\|([^|\s]+)[^|]*", line) for line in lines]
+    ids, words = ({row[at] for row in rows if row} for at in (1, 2))
+    return (
+        len(ids) == len(lines) and 2 * len(words) > len(lines) > 1 and ".ctf" not in path.suffixes
+    )
 
 
 def _is_an_index(lines: list[str], path: Path) -> bool:

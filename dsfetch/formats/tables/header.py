@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -54,7 +55,8 @@ def evidence_of_header(rows: Sequence[list[str]]) -> bool | None:
     if above_numbers + signs[_Sign.ABOVE_MOSTLY_NUMBERS] > like_below:
         return True
     if above_numbers:  # numbers may name columns too, as in `age,1,2,3`
-        return bool(signs[_Sign.USUAL_NAME] or signs[_Sign.IN_THE_CORNER]) or None
+        is_named = signs[_Sign.USUAL_NAME] or signs[_Sign.IN_THE_CORNER]
+        return bool(is_named and like_below <= len(numbers) and _is_a_scale(numbers)) or None
     if like_below:
         return None if signs[_Sign.IN_THE_CORNER] else False
     return bool(signs[_Sign.USUAL_NAME]) or None
@@ -75,6 +77,15 @@ def _signs(cell: str, column: list[str], is_first: bool) -> Iterator[_Sign]:
             yield _Sign.IN_THE_CORNER
     if _USUAL_NAME.fullmatch(cell) and cell not in column:
         yield _Sign.USUAL_NAME
+
+
+def _is_a_scale(numbers: list[str]) -> bool:
+    """Two or more that rise, or three or more that fall."""
+    try:
+        steps = [b - a for a, b in itertools.pairwise(map(float, numbers))]
+    except ValueError:
+        return False
+    return min(steps, default=0) > 0 or (len(steps) > 1 and max(steps) < 0)
 
 
 def _is_amount(cell: str) -> bool:
