@@ -59,4 +59,4 @@ def by_first_number(classes: dict[str, list[str]]) -> dict[str, list[str]]:
         if not (number := _NUMBER_FIRST.match(start)):
             return {}
         found[number[1]] += names
-    return found if 1 < len(found) < len(classes) else {}
+    return found

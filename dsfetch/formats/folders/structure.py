@@ -71,10 +71,11 @@ def by_class(root: Path, folders: Folders, label: str | None) -> dict[str, list[
 def _by_name(root: Path, files: list[str], label: str | None) -> dict[str, list[str]]:
     starts = {} if label == "none" else file_names.by_start(files)
     numbers = file_names.by_first_number(starts)
-    if label is None and 1 < len(numbers or starts) <= len(files) / 2:
+    likely = numbers if len(numbers) > 1 else starts
+    if label is None and 1 < len(likely) <= len(files) / 2:
         progress.warn(
             f"{root} is read with no labels. If the names start with classes "
-            f"({some(sorted(numbers or starts), 4)}), give --label first."
+            f"({some(sorted(likely), 4)}), give --label first."
         )
     if label == "first" and numbers:
         progress.warn(
