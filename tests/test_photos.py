@@ -321,6 +321,15 @@ def test_a_number_that_starts_each_name_is_its_class(caplog):
     assert len(dsfetch.load("./doses", label="first").classes) == 3
 
 
+@pytest.mark.parametrize(("label", "right"), [("first", "1"), ("last", "1_ann")])
+def test_names_give_a_split_with_one_speaker_the_same_classes(label, right):
+    write_all("in/train", photos("0_ann_1.jpg", "0_bo_1.jpg", "1_ann_1.jpg"))
+    write_all("in/test", photos("1_ann_2.jpg"))
+
+    assert labelled(split="test", label=label) == f"1_ann_2={right}"
+    assert dsfetch.load("./in", "test", label=label).classes[-1] == right
+
+
 def test_a_list_of_train_and_val_together_agrees_with_the_list_of_each():
     lists = {"train": "a\nb\n", "val": "c\n", "trainval": "a\nb\nc\n"}
     write_all("in", photos("JPEGImages/a.jpg", "JPEGImages/b.jpg", "JPEGImages/c.jpg"))
@@ -379,14 +388,96 @@ def test_archives_that_become_classes_are_named(caplog):
     assert labelled() == "a=cat a=dog" and "a folder with its name" in caplog.text
 
 
+def pin_zips(archives, more=()):
+    files = {name: zip_bytes(photos(*inside.split())) for name, inside in archives.items()}
+    dsfetch.add("own", write_all("in", files | dict(more)))
+
+
 def test_pinned_archives_of_two_splits_are_never_mixed():
-    names = {"train.zip": ("cat/a.jpg", "dog/b.jpg"), "test.zip": ("cat/c.jpg",)}
-    dsfetch.add("own", write_all("in", {k: zip_bytes(photos(*v)) for k, v in names.items()}))
+    pin_zips({"train.zip": "cat/a.jpg dog/b.jpg", "test.zip": "cat/c.jpg"})
 
     with pytest.raises(dsfetch.UsageError, match="--no-unpack"):
         labelled("own")
     dsfetch.add("own", "in", unpack=False)
     assert labelled("own") == "a=cat b=dog" and labelled("own", "test") == "c=cat"
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        photos("cat/a.jpg", "dog/b.jpg") | {"test.zip": zip_bytes(photos("cat/c.jpg"))},
+        {name: zip_bytes(photos(f"cat/{name}.jpg")) for name in ("images.zip", "test.zip")},
+        {"val.csv": "n\n2\n"}
+        | {
+            f"{split}.zip": zip_bytes({f"part-{n}.csv": b"n\n1\n"})
+            for n, split in enumerate(["train", "test"])
+        },
+    ],
+    ids=["loose pictures", "an archive with no split", "shards"],
+)
+def test_a_pinned_test_archive_never_joins_other_data(others):
+    pin_zips({}, others)
+
+    with pytest.raises(dsfetch.UsageError, match="would be mixed"):
+        dsfetch.load("own", "train")
+
+
+@pytest.mark.parametrize(
+    ("archives", "more", "said"),
+    [
+        ({"train.zip": "train/cat/a.jpg", "extra.zip": "train/dog/b.jpg"}, {}, ""),
+        ({"train.zip": "cat/a.jpg dog/b.jpg"}, {"test_code.zip": zip_bytes({"x.py": b""})}, "x.py"),
+        ({"train.zip": "cat/a.jpg", "holdout.zip": "dog/b.jpg"}, {}, "as one split"),
+        (
+            {"train.zip": "a.jpg b.jpg", "test.zip": "c.jpg"},
+            {"train.csv": "id,label\na,cat\nb,dog\n", "test.csv": "id,label\nc,dog\n"},
+            "",
+        ),
+    ],
+)
+def test_pinned_archives_that_mix_no_splits_are_read(archives, more, said, caplog):
+    pin_zips(archives, more)
+
+    assert labelled("own") == "a=cat b=dog" and said in caplog.text
+
+
+def test_a_lone_archives_name_gives_its_split():
+    pin_zips({"test.zip": "cat/a.jpg dog/b.jpg"})
+
+    for source in ("own", "./in", "in/test.zip"):
+        written = dsfetch.convert(source, to="npy", out=f"out{len(source)}", size=4)
+        assert {path.name[:4] for path in written if path.suffix == ".npy"} == {"test"}
+    with pytest.raises(dsfetch.UsageError, match="Its splits: test"):
+        labelled("own")
+
+
+@pytest.mark.parametrize("extra", ["label_names.json", "notebook.ipynb", "classes.txt"])
+def test_other_files_do_not_stop_archives_that_a_table_names(extra, caplog):
+    train = zip_bytes({"a.bin": b""} | photos("a.jpg", "b.jpg"))
+    write_all("in", {"train.zip": train, "train.csv": "id,label\na,dog\nb,cat\n", extra: "{}"})
+
+    assert labelled() == "a=dog b=cat" and extra in caplog.text
+    write(Path("in/train.zip"), train[:-30])
+    assert dsfetch.load("./in")["id"] == ["a", "b"] and "cut off" in caplog.text
+
+
+def test_figures_in_an_archive_do_not_hide_text_files_of_data(caplog):
+    figures = {"figures.zip": zip_bytes(photos("a.jpg"))}
+    write_all("words", figures | {"train.txt": "Hello\n"})
+    write_all("cntk", figures | {"digits.txt": "|labels 0 1 |features 1 2 3 4\n"})
+
+    assert dsfetch.load("./words")["text"] == ["Hello"] and "figures.zip" in caplog.text
+    assert dsfetch.load("./cntk", shape="2x2").labels.tolist() == [1]
+
+
+def test_rows_that_fit_two_splits_get_advice_that_works():
+    both = {f"{split}.zip": zip_bytes(photos("0.jpg", "1.jpg")) for split in ("train", "test")}
+    write_all("in", both | {"labels.csv": "id,label\n0,dog\n1,cat\n"})
+
+    with pytest.raises(dsfetch.DataError, match=r"(?s)2 rows are not clear.*train\.csv"):
+        labelled()
+    Path("in/labels.csv").rename("in/train.csv")
+    assert labelled() == "0=dog 1=cat"
 
 
 @pytest.mark.parametrize(

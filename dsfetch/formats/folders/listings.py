@@ -78,7 +78,7 @@ def read(root: Path, name: str, files: Sequence[str], options: ReadOptions) -> F
         rivals = some([names[at] for at in places if at < len(names)])
         message = f"It is not clear which column of {path} names the files: {rivals}."
         problems.add(DataError(message, hint="Rename the right one to `file`."))
-    found, absent = [], []
+    found, absent, unclear = [], [], []
     for line, cells in itertools.chain(sample, rows):
         cells = [cell.strip() for cell in cells] + [""] * (max(len(names), column + 1) - len(cells))
         if cells == header:
@@ -86,11 +86,15 @@ def read(root: Path, name: str, files: Sequence[str], options: ReadOptions) -> F
         if len(cells) > len(names):
             problems.add(bad_line(path, line, f"it has {len(cells)} values, not {len(names)}"))
         elif len(matches := finder.find(cells[column])) > 1:
-            problems.add(bad_line(path, line, f"{cells[column]!r} may be {some(matches, 3)}"))
+            unclear.append(f"line {line}: {cells[column]!r} may be {some(matches, 3)}")
         elif matches:
             found.append(ListedFile(line, matches[0], cells))
         else:
             absent.append(f"{cells[column]!r} (line {line})")
+    if unclear:
+        count = f" In all, {len(unclear):,} rows are not clear." * (len(unclear) > 1)
+        hint = "Give each file's path in the table, or name the table for its split, as train.csv."
+        problems.add(DataError(f"{path}: {unclear[0]}.{count}", hint=hint))
     if absent:
         count = plural(len(absent), "row")
         doubts.append(f"Left out {count} of {path}, with no file: {some(absent, 3)}.")

@@ -25,15 +25,14 @@ from dsfetch.formats.items import Items
 from dsfetch.formats.options import ReadOptions
 from dsfetch.formats.samples import Samples
 from dsfetch.formats.sources import SplitData
-from dsfetch.formats.splits import find_split, split_in
+from dsfetch.formats.splits import find_split
 from dsfetch.formats.tables import shards
 from dsfetch.formats.tables.rows import arrow
 from dsfetch.model import Dataset, FileSpec, is_dataset_name
 from dsfetch.store import trees
-from dsfetch.text import some
 from dsfetch.workspace.cache_keys import ARRAYS_PART, LOADED_FILES, arrays_name
 from dsfetch.workspace.folders import ensure_folder
-from dsfetch.workspace.loading import published
+from dsfetch.workspace.loading import archive_splits, published
 from dsfetch.workspace.loading.arrays import ensure_arrays
 from dsfetch.workspace.loading.naming import has_arrays, no_reader, split_of
 from dsfetch.workspace.loading.packed import ARCHIVE, expanded
@@ -142,27 +141,22 @@ def _check_before_download(dataset: Dataset, names: list[str]) -> list[str]:
 def _read(
     session: Session, dataset: Dataset, files: list[FileSpec], options: ReadOptions
 ) -> tuple[dict[str, SplitData], Records]:
-    contents, records = contents_of(session, dataset, files)
+    contents, records, parts = contents_of(session, dataset, files)
     root = contents.root / dataset.within
+    origins = archive_splits.origins(parts)
     source = (
         Contents(
             root,
             [_within(dataset, name) for name in contents.names],
-            dataset.within.rpartition("/")[2],
+            dataset.within.rpartition("/")[2] or archive_splits.only_archive(origins),
         )
         if root.is_dir()
         else root
     )
     [read] = expanded(session, dataset.name, [source], options)
     found = sources.find([read], options)
-    archives = {split_in(file.name): file.name for file in files if ARCHIVE.search(file.name)}
-    archives.pop("", None)
-    if read is source and len(found) < len(archives):
-        raise UsageError(
-            f"{some(list(archives.values()))} of {dataset.label} are unpacked into the same "
-            "folders, so their splits would be mixed.",
-            hint="Add them again with --no-unpack.",
-        )
+    if read is source:
+        archive_splits.check_apart(origins, found, dataset.label)
     return found, records if read is source else {}
 
 

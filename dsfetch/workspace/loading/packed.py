@@ -5,7 +5,6 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from dsfetch.archives.safe_names import SafeNames
 from dsfetch.archives.unpack import unpack
 from dsfetch.digest import key_of
 from dsfetch.errors import DataError
+from dsfetch.formats.detect import detect
 from dsfetch.formats.folders import listings
 from dsfetch.formats.folders.as_rows import AUDIO_SUFFIXES
 from dsfetch.formats.folders.file_set import (
@@ -37,7 +37,9 @@ from dsfetch.workspace.loading import derived
 from dsfetch.workspace.session import Session
 
 ARCHIVE = re.compile(rf"(?i){ARCHIVE_SUFFIX}$")
+MEDIA = (*SUFFIXES, *AUDIO_SUFFIXES)
 _TABLES = (".csv", ".tsv", ".txt", ".jsonl")
+_NOTES = (".json", ".xml", ".ipynb", ".py", ".html", ".pdf", ".yaml", ".yml", ".toml")
 
 
 def expanded(
@@ -77,7 +79,7 @@ def _of_folder(
     if len(places) == 1:
         places = dict.fromkeys(places, "")
     packed = _Packed(session, owner, root, places)
-    if others and not packed.find() and not _are_the_data(root, places, tables, options):
+    if others and not packed.find() and not _are_the_data(root, places, others, options):
         return None
     report_left_out(root, sorted(set(others).difference(tables)), "")
     if not tables and (unnamed := [name for name in archives if not split_in(name)])[1:]:
@@ -89,30 +91,42 @@ def _of_folder(
 
 
 def _may_lie_beside(name: str) -> bool:
-    return name.lower().endswith(_TABLES) or is_about(name)
+    return name.lower().endswith(_TABLES + _NOTES) or is_about(name)
 
 
 def _are_the_data(
-    root: Path, places: Mapping[Path, str], tables: list[str], options: ReadOptions
+    root: Path, places: Mapping[Path, str], others: list[str], options: ReadOptions
 ) -> bool:
     """A backup or some figures beside a table are not."""
     archives = (path for path in places if ARCHIVE.search(path.name))
     media = [f"{places[path]}/{name}" for path in archives for name in _media_in(path)]
+    tables = listings.tables_among(others, ())
+    rivals = tables + [name for name in others if name.lower().endswith(".json")]
     return bool(media) and (
-        all(name.lower().endswith(".txt") for name in tables)
+        all(_is_a_remark(root, name) for name in rivals)
         or any(listings.read(root, name, media, options) for name in tables)
     )
 
 
+def _is_a_remark(root: Path, name: str) -> bool:
+    """As `classes.txt` is, and `train.txt` is not."""
+    is_text = name.lower().endswith(".txt") and not split_in(name)
+    return is_text and detect(root / name) not in ("ctf", "cntk_legacy")
+
+
 def _media_in(archive: Path) -> list[str]:
-    """Nothing if another kind of file comes first, since listing a tar means reading it."""
+    """Nothing for a tar that starts with another kind of file, since listing means reading it."""
     found: list[str] = []
-    with suppress(DataError), progress.warnings_heard(mute=True):  # unpacking reports these
-        for name in (posixpath.normpath(m.name) for m in _members(archive) if m.kind == "file"):
-            if name.lower().endswith((*SUFFIXES, *AUDIO_SUFFIXES)):
-                found.append(name)
-            elif not found and not _may_lie_beside(name) and without_clutter([name]):
-                break
+    is_tar = archive.suffix.lower() != ".zip"
+    try:
+        with progress.warnings_heard(mute=True):  # unpacking reports these
+            for name in (posixpath.normpath(m.name) for m in _members(archive) if m.kind == "file"):
+                if name.lower().endswith(MEDIA):
+                    found.append(name)
+                elif is_tar and not (found or _may_lie_beside(name)) and without_clutter([name]):
+                    break
+    except DataError as exc:
+        progress.warn(exc.message)
     return without_clutter(found)
 
 
@@ -144,7 +158,8 @@ class _Packed:
             derived.build(self._session, self._name, self._stamp, self._fill)
             tree = trees.Tree(self._session.cache, self._session.cache.home, self._name)
         names = (n.partition("/")[2] for manifest in tree.manifests() for n in manifest.files)
-        return Contents(tree.path / self._title, without_clutter(sorted(names)))
+        title = next(iter(self._places)).name * (len(self._places) == 1)  # as test.zip
+        return Contents(tree.path / self._title, without_clutter(sorted(names)), title)
 
     def _fill(self, tree: Path) -> dict[str, str]:
         (folder := tree / self._title).mkdir()

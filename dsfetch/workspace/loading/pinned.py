@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from dsfetch import progress
 from dsfetch.formats.folders.file_set import Contents, without_clutter
@@ -15,13 +16,17 @@ from dsfetch.workspace.session import Session
 Records = Mapping[str, Record]
 
 
-def contents_of(
-    session: Session, dataset: Dataset, files: Sequence[FileSpec]
-) -> tuple[Contents, Records]:
+class Pinned(NamedTuple):
+    contents: Contents
+    records: Records
+    parts: Mapping[str, Records]  # what each pinned file gave
+
+
+def contents_of(session: Session, dataset: Dataset, files: Sequence[FileSpec]) -> Pinned:
     with progress.warnings_apart():  # those of a download say nothing about the data
         folder = ensure_folder(session, dataset, files)
     tree = trees.Tree(session.cache, folder.parent.parent, f"{folder.parent.name}/{folder.name}")
-    parts = {file.name for file in files}
-    manifests = (manifest for manifest in tree.manifests() if manifest.part in parts)
-    records = {name: record for manifest in manifests for name, record in manifest.files.items()}
-    return Contents(folder, without_clutter(sorted(records))), records
+    wanted = {file.name for file in files}
+    parts = {one.part: one.files for one in tree.manifests() if one.part in wanted}
+    records = {name: record for given in parts.values() for name, record in given.items()}
+    return Pinned(Contents(folder, without_clutter(sorted(records))), records, parts)

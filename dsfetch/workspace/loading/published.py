@@ -55,7 +55,7 @@ def read(session: Session, dataset: Dataset, split: str) -> tuple[SplitData, Rec
         items = read_split(reader.read, folder, split, dataset.read, dataset.variant)
         _check_count(items.count, keys, dataset, split)
         return replace(items, classes=dataset.classes), {}
-    contents, records = contents_of(session, dataset, files)
+    contents, records, _ = contents_of(session, dataset, files)
     keys = {
         k: v.replace("{variant}", dataset.variant) if isinstance(v, str) else v
         for k, v in keys.items()

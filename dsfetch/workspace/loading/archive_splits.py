@@ -1,0 +1,55 @@
+"""Pinned archives are unpacked into one folder, where only their names told splits apart."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from dsfetch import progress
+from dsfetch.errors import UsageError
+from dsfetch.formats.folders.file_set import is_about, without_clutter
+from dsfetch.formats.splits import split_in
+from dsfetch.formats.tables import shards
+from dsfetch.text import some
+from dsfetch.workspace.loading.packed import ARCHIVE, MEDIA
+
+
+class Origins(NamedTuple):
+    by_path: set[str]  # the splits that the paths of data files name
+    by_pin: dict[str, str]  # for the other data: a pinned file for each split that one names
+
+
+def origins(parts: Mapping[str, Collection[str]]) -> Origins:
+    """`parts` gives the files that came from each pinned file."""
+    found = Origins(set(), {})
+    if not any(split_in(part) for part in filter(ARCHIVE.search, parts)):
+        return found
+    pins = {name: part for part, names in parts.items() for name in without_clutter(names)}
+    names = [name for name in pins if not is_about(name)]
+    media = [name for name in names if name.lower().endswith(MEDIA)]
+    for name in max(media, shards.table_files(names), key=len) or names:
+        if split := split_in(name):
+            found.by_path.add(split)
+        else:
+            found.by_pin.setdefault(split_in(pins[name]), pins[name])
+    return found
+
+
+def only_archive(found: Origins) -> str:
+    """Its name says the split, as a folder's does."""
+    return "".join(found.by_pin.values()) if len(found.by_pin) == 1 else ""
+
+
+def check_apart(found: Origins, splits: Collection[str], label: str) -> None:
+    """A table of labels may have parted them again."""
+    others = [split for split in splits if split_in(split) not in found.by_path]
+    if len(found.by_pin) <= max(1, len(others)):
+        return
+    joined = f"{some(list(found.by_pin.values()))} of {label} are unpacked into the same folders"
+    if found.by_pin.keys() != {"train", ""}:
+        hint = "Add them again with --no-unpack."
+        if "" in found.by_pin:
+            hint = "Unpack them into a folder for each split, as train and test, and add those."
+        raise UsageError(f"{joined}, so their splits would be mixed.", hint=hint)
+    if ARCHIVE.search(found.by_pin[""]):
+        progress.warn(f"{joined}, as one split. To part them, add them again with --no-unpack.")
