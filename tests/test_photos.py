@@ -461,6 +461,13 @@ def test_other_files_do_not_stop_archives_that_a_table_names(extra, caplog):
     assert dsfetch.load("./in")["id"] == ["a", "b"] and "cut off" in caplog.text
 
 
+def test_a_map_of_names_is_not_read_in_place_of_archives_of_splits(caplog):
+    train = zip_bytes(photos("cat/a.jpg", "dog/b.jpg"))
+    write_all("in", {"train.zip": train, "names.json": '{"cat": "Felis"}'})
+
+    assert labelled() == "a=cat b=dog" and "names.json" in caplog.text
+
+
 def test_figures_in_an_archive_do_not_hide_text_files_of_data(caplog):
     figures = {"figures.zip": zip_bytes(photos("a.jpg"))}
     write_all("words", figures | {"train.txt": "Hello\n"})

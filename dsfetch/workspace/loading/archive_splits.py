@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from dsfetch.workspace.loading.packed import ARCHIVE, MEDIA
 
 
 class Origins(NamedTuple):
-    by_path: set[str]  # the splits that the paths of data files name
+    by_folder: set[str]  # the splits that the folders of data files name
     by_pin: dict[str, str]  # for the other data: a pinned file for each split that one names
 
 
@@ -27,11 +28,12 @@ def origins(parts: Mapping[str, Collection[str]]) -> Origins:
     pins = {name: part for part, names in parts.items() for name in without_clutter(names)}
     names = [name for name in pins if not is_about(name)]
     media = [name for name in names if name.lower().endswith(MEDIA)]
-    for name in max(media, shards.table_files(names), key=len) or names:
-        if split := split_in(name):
-            found.by_path.add(split)
+    data = max(media, shards.table_files(names), key=len) or names
+    for pin, folder in sorted({(pins[name], posixpath.dirname(name)) for name in data}):
+        if split := split_in(folder):
+            found.by_folder.add(split)
         else:
-            found.by_pin.setdefault(split_in(pins[name]), pins[name])
+            found.by_pin.setdefault(split_in(pin), pin)
     return found
 
 
@@ -41,8 +43,8 @@ def only_archive(found: Origins) -> str:
 
 
 def check_apart(found: Origins, splits: Collection[str], label: str) -> None:
-    """A table of labels may have parted them again."""
-    others = [split for split in splits if split_in(split) not in found.by_path]
+    """Names of tables, or a table of labels, may have parted them again."""
+    others = [split for split in splits if split_in(split) not in found.by_folder]
     if len(found.by_pin) <= max(1, len(others)):
         return
     joined = f"{some(list(found.by_pin.values()))} of {label} are unpacked into the same folders"

@@ -101,7 +101,9 @@ def _are_the_data(
     archives = (path for path in places if ARCHIVE.search(path.name))
     media = [f"{places[path]}/{name}" for path in archives for name in _media_in(path)]
     tables = listings.tables_among(others, ())
-    rivals = tables + [name for name in others if name.lower().endswith(".json")]
+    is_split = any(split_in(path.name) for path in places)  # then a plain JSON file is about them
+    jsons = [name for name in others if name.lower().endswith(".json")]
+    rivals = tables + [name for name in jsons if split_in(name) or not is_split]
     return bool(media) and (
         all(_is_a_remark(root, name) for name in rivals)
         or any(listings.read(root, name, media, options) for name in tables)
