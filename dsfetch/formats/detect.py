@@ -17,7 +17,7 @@ from dsfetch.formats import foreign, not_data
 from dsfetch.formats.arrays import idx, mat, npy, safe_pickle
 from dsfetch.formats.caffe import binary
 from dsfetch.formats.folders import photos
-from dsfetch.formats.folders.as_rows import AUDIO_SUFFIXES
+from dsfetch.formats.folders.as_rows import MEDIA_SUFFIXES
 from dsfetch.formats.folders.file_set import scan
 from dsfetch.formats.images import pictures
 from dsfetch.formats.lmdb import datums, pages
@@ -83,7 +83,7 @@ def _folder(path: Path) -> FormatName:
     if (path / "leftImg8bit").is_dir():
         return "cityscapes"
     names = (entry.name.lower() for entry in fs.walk(path) if not entry.name.startswith("."))
-    media = (name for name in names if name.endswith(pictures.SUFFIXES + AUDIO_SUFFIXES))
+    media = (name for name in names if name.endswith(MEDIA_SUFFIXES))
     if first := list(itertools.islice(media, _MEDIA_SAMPLE)):  # recordings may have a cover
         return "images" if 2 * len(photos.named_so(first)) >= len(first) else "folder"
     with suppress(UsageError):  # the pictures may all be behind links

@@ -6,11 +6,13 @@ from pathlib import Path
 
 from dsfetch import progress
 from dsfetch.formats.folders.file_set import FileSet
+from dsfetch.formats.images.pictures import SUFFIXES
 from dsfetch.formats.tables.rows import PATH_COLUMN, Batches, Rows, arrow
 from dsfetch.formats.text.encodings import encoding_for, open_text
 from dsfetch.text import encoding_of, plural
 
 AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".aiff", ".au", ".sph")
+MEDIA_SUFFIXES = (*SUFFIXES, *AUDIO_SUFFIXES)
 _FILES_A_BATCH = 2000
 
 

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from dsfetch import progress
 from dsfetch.errors import UsageError
+from dsfetch.formats.folders.as_rows import MEDIA_SUFFIXES
 from dsfetch.formats.folders.file_set import is_about, without_clutter
 from dsfetch.formats.splits import split_in
 from dsfetch.formats.tables import shards
 from dsfetch.text import some
-from dsfetch.workspace.loading.packed import ARCHIVE, MEDIA
+from dsfetch.workspace.loading.packed import ARCHIVE
 
 
 class Origins(NamedTuple):
@@ -25,9 +26,9 @@ def origins(parts: Mapping[str, Collection[str]]) -> Origins:
     found = Origins(set(), {})
     if not any(split_in(part) for part in filter(ARCHIVE.search, parts)):
         return found
-    pins = {name: part for part, names in parts.items() for name in without_clutter(names)}
-    names = [name for name in pins if not is_about(name)]
-    media = [name for name in names if name.lower().endswith(MEDIA)]
+    pins = {name: part for part, names in parts.items() for name in names}
+    names = [name for name in without_clutter(pins) if not is_about(name)]
+    media = [name for name in names if name.lower().endswith(MEDIA_SUFFIXES)]
     data = max(media, shards.table_files(names), key=len) or names
     for pin, folder in sorted({(pins[name], posixpath.dirname(name)) for name in data}):
         if split := split_in(folder):

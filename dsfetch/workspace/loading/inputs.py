@@ -155,9 +155,10 @@ def _read(
     )
     [read] = expanded(session, dataset.name, [source], options)
     found = sources.find([read], options)
-    if read is source:
-        archive_splits.check_apart(origins, found, dataset.label)
-    return found, records if read is source else {}
+    if read is not source:
+        return found, {}
+    archive_splits.check_apart(origins, found, dataset.label)
+    return found, records
 
 
 def _published(session: Session, dataset: Dataset, wanted: Sequence[str]) -> dict[str, SplitData]:

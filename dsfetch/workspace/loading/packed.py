@@ -20,7 +20,7 @@ from dsfetch.digest import key_of
 from dsfetch.errors import DataError
 from dsfetch.formats.detect import detect
 from dsfetch.formats.folders import listings
-from dsfetch.formats.folders.as_rows import AUDIO_SUFFIXES
+from dsfetch.formats.folders.as_rows import MEDIA_SUFFIXES
 from dsfetch.formats.folders.file_set import (
     Contents,
     is_about,
@@ -28,7 +28,6 @@ from dsfetch.formats.folders.file_set import (
     scan,
     without_clutter,
 )
-from dsfetch.formats.images.pictures import SUFFIXES
 from dsfetch.formats.options import ReadOptions
 from dsfetch.formats.splits import split_in
 from dsfetch.store import trees
@@ -37,7 +36,6 @@ from dsfetch.workspace.loading import derived
 from dsfetch.workspace.session import Session
 
 ARCHIVE = re.compile(rf"(?i){ARCHIVE_SUFFIX}$")
-MEDIA = (*SUFFIXES, *AUDIO_SUFFIXES)
 _TABLES = (".csv", ".tsv", ".txt", ".jsonl")
 _NOTES = (".json", ".xml", ".ipynb", ".py", ".html", ".pdf", ".yaml", ".yml", ".toml")
 
@@ -123,7 +121,7 @@ def _media_in(archive: Path) -> list[str]:
     try:
         with progress.warnings_heard(mute=True):  # unpacking reports these
             for name in (posixpath.normpath(m.name) for m in _members(archive) if m.kind == "file"):
-                if name.lower().endswith(MEDIA):
+                if name.lower().endswith(MEDIA_SUFFIXES):
                     found.append(name)
                 elif is_tar and not (found or _may_lie_beside(name)) and without_clutter([name]):
                     break
