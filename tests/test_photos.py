@@ -441,6 +441,16 @@ def test_pinned_archives_that_mix_no_splits_are_read(archives, more, said, caplo
     assert labelled("own") == "a=cat b=dog" and said in caplog.text
 
 
+def test_a_pinned_archive_whose_split_is_lost_among_several_tables_is_named(caplog):
+    train = zip_bytes({"part-0.csv": b"n\n1\n", "shops.csv": b"shop\nx\n"})
+    pin_zips({}, {"train.zip": train, "test.zip": zip_bytes({"part-1.csv": b"n\n2\n"})})
+
+    assert dsfetch.load("own", "train")["n"] == [1, 2]
+    assert "test.zip" in caplog.text and "--no-unpack" in caplog.text
+    dsfetch.add("own", "in", unpack=False)
+    assert dsfetch.load("own", "train")["n"] == [1] and dsfetch.load("own", "test")["n"] == [2]
+
+
 def test_a_lone_archives_name_gives_its_split():
     pin_zips({"test.zip": "cat/a.jpg dog/b.jpg"})
 

@@ -45,14 +45,19 @@ def only_archive(found: Origins) -> str:
 
 def check_apart(found: Origins, splits: Collection[str], label: str) -> None:
     """Names of tables, or a table of labels, may have parted them again."""
-    others = [split for split in splits if split_in(split) not in found.by_folder]
-    if len(found.by_pin) <= max(1, len(others)):
+    if len(found.by_pin) < 2:
         return
-    joined = f"{some(list(found.by_pin.values()))} of {label} are unpacked into the same folders"
-    if found.by_pin.keys() != {"train", ""}:
+    others = [split for split in splits if split_in(split) not in found.by_folder]
+    is_joined = len(others) < len(found.by_pin)
+    shared = f"{some(list(found.by_pin.values()))} of {label} are unpacked into the same folders"
+    if is_joined and found.by_pin.keys() != {"train", ""}:
         hint = "Add them again with --no-unpack."
         if "" in found.by_pin:
             hint = "Unpack them into a folder for each split, as train and test, and add those."
-        raise UsageError(f"{joined}, so their splits would be mixed.", hint=hint)
-    if ARCHIVE.search(found.by_pin[""]):
-        progress.warn(f"{joined}, as one split. To part them, add them again with --no-unpack.")
+        raise UsageError(f"{shared}, so their splits would be mixed.", hint=hint)
+    is_lost = found.by_pin.keys() - {"", *map(split_in, splits)}
+    if is_lost or (is_joined and ARCHIVE.search(found.by_pin[""])):
+        progress.warn(
+            f"{shared}, and may be read as one split. To part them, add them again with "
+            "--no-unpack."
+        )
