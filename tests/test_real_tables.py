@@ -35,6 +35,16 @@ def test_text_above_numbers_is_not_enough_to_make_a_header(caplog, text, rows, s
     assert bool(said) == bool(caplog.text)
 
 
+def test_spaces_after_separators_are_ignored_though_quoted_cells_have_none():
+    text = 'id, name, sex\n1,"Allen, E.", female\n2," Hudson, T.", male\n'
+
+    assert read(text) == {
+        "id": [1, 2],
+        "name": ["Allen, E.", " Hudson, T."],
+        "sex": ["female", "male"],
+    }
+
+
 def test_a_corpus_of_tokens_keeps_its_quotes_and_names_its_sentence_breaks(caplog):
     sentence = ["He", '"', "Paris", '"', "."]
     text = "".join(f"{token} O\n" for token in sentence) + "\n"

@@ -158,7 +158,8 @@ def _is_spaced(lines: list[str], is_named_csv: bool) -> bool:
 
 def _is_padded(lines: list[str], separator: str) -> bool:
     outside_quotes = re.sub(r'"[^"]*"', '""', "".join(lines))
-    return 10 * outside_quotes.count(separator + " ") > 9 * outside_quotes.count(separator) > 0
+    bare = outside_quotes.replace(f'{separator}""', "")  # a writer may leave a quoted cell unpadded
+    return 10 * bare.count(separator + " ") > 9 * bare.count(separator) > 0
 
 
 def _with_header(
