@@ -330,6 +330,14 @@ def test_names_give_a_split_with_one_speaker_the_same_classes(label, right):
     assert dsfetch.load("./in", "test", label=label).classes[-1] == right
 
 
+@pytest.mark.parametrize("twin", ["cafe\u0301", "café.", "\uff43afé"])
+def test_classes_that_only_look_the_same_are_named(twin, caplog):
+    table = f"file,label\na.jpg,café\nb.jpg,{twin}\n".encode()
+    write_all("in", photos("a.jpg", "b.jpg") | {"labels.csv": table})
+
+    assert labelled() == f"a=café b={twin}" and "read as different classes" in caplog.text
+
+
 def test_a_list_of_train_and_val_together_agrees_with_the_list_of_each():
     lists = {"train": "a\nb\n", "val": "c\n", "trainval": "a\nb\nc\n"}
     write_all("in", photos("JPEGImages/a.jpg", "JPEGImages/b.jpg", "JPEGImages/c.jpg"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -176,7 +177,8 @@ def _report_odd_classes(
             progress.warn(f"{root}: {split} has classes that train has not: {some(new)}.")
     spellings = defaultdict(list)
     for name in classes:
-        spellings[name.casefold().strip(" \0\xa0\u200b")].append(name)
+        plain = unicodedata.normalize("NFKC", name).casefold()
+        spellings[plain.strip(" \0\u200b").rstrip(".。")].append(name)
     if twins := next((names for names in spellings.values() if len(names) > 1), None):
         progress.warn(
             f"{root}: these are read as different classes: {', '.join(map(repr, twins))}."
