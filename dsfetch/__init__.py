@@ -12,12 +12,13 @@ from dsfetch.version import __version__
 
 # Each is imported on first use, so a warm `load` pays for no HTTP or archive code.
 _HOMES = {
-    "PhotoSplit": "operations.loaded.photos",
-    "Split": "operations.split",
-    "TableSplit": "operations.loaded.table",
+    "PhotoSplit": "reading.photo_split",
+    "Split": "reading.array_split",
+    "TableSplit": "reading.table_split",
     "add": "operations.add",
     "convert": "operations.convert",
     "datasets": "operations.list",
+    "enable": "proxy.enable",
     "fetch": "operations.fetch",
     "get": "operations.get",
     "import_files": "operations.importing.import_files",
@@ -26,13 +27,13 @@ _HOMES = {
     "load": "operations.load",
     "read_caffe_blob": "formats.caffe.binary",
     "read_caffe_net": "formats.caffe.net",
-    "read_cityscapes": "formats.cityscapes.scenes",
+    "read_cityscapes": "formats.cityscapes",
     "read_cntk": "formats.cntk.ctf",
     "read_idx": "formats.arrays.idx",
     "read_lmdb": "formats.lmdb.datums",
     "read_tfrecord": "formats.tfrecord.examples",
     "repair": "operations.repair",
-    "sync": "mirror.sync",
+    "sync": "operations.sync",
     "verify": "operations.verify",
 }
 
@@ -49,6 +50,7 @@ __all__ = [
     "add",
     "convert",
     "datasets",
+    "enable",
     "fetch",
     "get",
     "import_files",
@@ -71,11 +73,10 @@ if TYPE_CHECKING:
     from dsfetch.formats.arrays.idx import read_idx
     from dsfetch.formats.caffe.binary import read_caffe_blob
     from dsfetch.formats.caffe.net import read_caffe_net
-    from dsfetch.formats.cityscapes.scenes import read_cityscapes
+    from dsfetch.formats.cityscapes import read_cityscapes
     from dsfetch.formats.cntk.ctf import read_cntk
     from dsfetch.formats.lmdb.datums import read_lmdb
     from dsfetch.formats.tfrecord.examples import read_tfrecord
-    from dsfetch.mirror.sync import sync
     from dsfetch.operations.add import add
     from dsfetch.operations.convert import convert
     from dsfetch.operations.fetch import fetch
@@ -85,11 +86,13 @@ if TYPE_CHECKING:
     from dsfetch.operations.inspect import inspect
     from dsfetch.operations.list import datasets
     from dsfetch.operations.load import load
-    from dsfetch.operations.loaded.photos import PhotoSplit
-    from dsfetch.operations.loaded.table import TableSplit
     from dsfetch.operations.repair import repair
-    from dsfetch.operations.split import Split
+    from dsfetch.operations.sync import sync
     from dsfetch.operations.verify import verify
+    from dsfetch.proxy.enable import enable
+    from dsfetch.reading.array_split import Split
+    from dsfetch.reading.photo_split import PhotoSplit
+    from dsfetch.reading.table_split import TableSplit
 else:
 
     def __getattr__(name: str) -> object:

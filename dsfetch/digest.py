@@ -25,6 +25,11 @@ class Pin(NamedTuple):
     def __str__(self) -> str:
         return f"{self.algorithm}:{self.hex}"
 
+    @property
+    def key(self) -> str:
+        """As holds and aliases name it."""
+        return self.hex if self.algorithm == "sha256" else f"{self.algorithm}-{self.hex}"
+
 
 class Digest(NamedTuple):
     """The size and hashes of some bytes. It always has a sha256."""
@@ -91,3 +96,8 @@ def is_hex(text: str, algorithm: str) -> bool:
 def key_of(*inputs: object) -> str:
     """A short, stable name for whatever is made from `inputs`."""
     return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def is_key(text: str) -> bool:
+    """Whether `key_of` could have given it."""
+    return len(text) == 16 and not text.strip("0123456789abcdef")

@@ -93,6 +93,12 @@ def _hint_for(exc: OSError) -> str:
             "Free some space (`dsfetch gc`, `dsfetch rm NAME`) or choose another disk with "
             "--cache, then run the same command: downloads resume."
         )
+    if exc.errno in (errno.EMFILE, errno.ENFILE):
+        return "Raise the limit with `ulimit -n 1024`, then run the same command."
+    if exc.errno == errno.EFBIG:
+        return (
+            "This disk, or `ulimit -f`, limits a file's size. Raise that, or choose another disk."
+        )
     if getattr(exc, "winerror", None) in _IN_USE:
         return "Close the program that has this file open, then run the same command."
     if sys.platform == "win32" and len(str(exc.filename)) >= LONGEST_PATH:

@@ -12,9 +12,9 @@ from dsfetch.text import quoted
 
 # A hint names the packages, since `dsfetch[extra]` can be installed only from dsfetch's source.
 PACKAGES = {
-    "archives": "inflate64" if sys.version_info >= (3, 14) else "backports.zstd inflate64",
+    "archives": "inflate64 libarchive-c"
+    + ("" if sys.version_info >= (3, 14) else " backports.zstd"),
     "dask": "distributed",
-    "http2": "httpx h2 socksio",
     "images": "pillow tifffile",
     "pandas": "pyarrow pandas",
     "records": "pillow tifffile google-crc32c lmdb",

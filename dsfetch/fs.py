@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import io
 import os
 import stat
 import sys
@@ -10,7 +11,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, BinaryIO
+from typing import IO, Any, BinaryIO
 
 from dsfetch import owner
 from dsfetch.digest import CHUNK, Digest, Hasher
@@ -19,6 +20,7 @@ from dsfetch.windows import long_path
 
 StrPath = str | os.PathLike[str]
 BINARY = getattr(os, "O_BINARY", 0)
+NO_LINK = getattr(os, "O_NOFOLLOW", 0)
 _FICLONE = 0x40049409
 _FEW_FILES = 16
 _PAUSES = (0, 0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6)  # seconds
@@ -99,6 +101,11 @@ def _patiently(change: Callable[[], None], target: StrPath) -> None:
             os.chmod(long_path(target), stat.S_IWRITE)
         time.sleep(pause)
     return change()
+
+
+def may(path: StrPath, mode: int) -> bool:
+    """Whether this process may read or write there, with all the rights that it runs with."""
+    return os.access(path, mode, effective_ids=os.access in os.supports_effective_ids)
 
 
 def is_shortage(error: OSError) -> bool:
@@ -184,22 +191,10 @@ def clone(source: StrPath, target: StrPath) -> None:
         shutil.copyfile(long_path(source), long_path(target))
 
 
-@contextmanager
-def marked_in_use(folder: Path) -> Iterator[bool]:
-    """Lock a folder, so that another container can tell it is in use. False if another has it."""
-    if sys.platform == "win32":
-        yield False
-        return
-    import fcntl
-
-    descriptor, is_ours = os.open(folder, os.O_RDONLY), False
-    try:
-        with suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            is_ours = True
-        yield is_ours
-    finally:
-        os.close(descriptor)
+def open_data(data: Path | bytearray) -> io.BufferedReader:
+    """For bytes that are in a file or in memory."""
+    raw: Any = io.FileIO(data) if isinstance(data, Path) else io.BytesIO(data)
+    return io.BufferedReader(raw)
 
 
 def chunks_of(stream: IO[bytes]) -> Iterator[bytes]:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from enum import IntEnum
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -15,7 +16,29 @@ from dsfetch.errors import UsageError
 from dsfetch.text import nearest, some
 
 UNREGISTERED = "url"  # the dataset name under which `fetch` keeps its files
+WHO_LISTED = "Its pins are from the listing by"  # how the `notes` of a hub's entry start
 _BY_STRENGTH = (*ALGORITHMS, FIRST_DOWNLOAD)
+
+
+class Provenance(IntEnum):
+    """Who named an entry or a mirror. Of two entries with one name, the earlier here wins."""
+
+    PROJECT = 0
+    USER = 1  # by a flag, a variable, or her own or her machine's settings
+    MAIN = 2
+    HUB = 3  # what a hub listed for an address
+    BUNDLE = 4
+    WIDER = 5
+
+
+class HashStart(NamedTuple):
+    """The first digits of a sha256, as in the names of PyTorch's weights.
+
+    They find damage, and show which file was meant. They can be forged, so they are no pin.
+    """
+
+    hex: str
+    may_be_false: bool = False  # no library checks it, so other bytes may be the real file
 
 
 class FileSpec(NamedTuple):
@@ -31,11 +54,26 @@ class FileSpec(NamedTuple):
     contents: tuple[FileSpec, ...] = ()  # what it unpacks to, where those hashes are known
     headers: tuple[tuple[str, str], ...] = ()  # of a recorded reply, for `run` to send again
     names_encoding: str = ""  # of an archive's names, where it does not say
+    vary: tuple[tuple[str, str], ...] = ()  # a recorded reply is for requests with these headers
+    sha256_start: HashStart | None = None  # only where its first download pins it
 
     @property
     def pin(self) -> Pin:
         """The strongest hash, which alone decides whether bytes are this file."""
-        return next(Pin(name, self.hashes[name]) for name in _BY_STRENGTH if name in self.hashes)
+        name = next(filter(self.hashes.__contains__, _BY_STRENGTH))
+        return Pin(name, self.hashes[name])
+
+    def is_ruled_out(self, sha256: str) -> bool:
+        """Whether the start of its hash shows that these bytes are not the file."""
+        start = self.sha256_start
+        return start is not None and not start.may_be_false and not sha256.startswith(start.hex)
+
+    @property
+    def shows_damage(self) -> bool:
+        """Whether a hash, or the start of one, will show that the bytes are wrong."""
+        if self.sha256_start and not self.sha256_start.may_be_false:
+            return True
+        return bool(self.hashes) and self.pin.algorithm != FIRST_DOWNLOAD
 
 
 class LongList(Sequence[FileSpec]):
@@ -70,7 +108,9 @@ class Variant(NamedTuple):
     read: Mapping[str, Any]
 
 
-class Dataset(NamedTuple):
+class Entry(NamedTuple):
+    """What a TOML table, an index or a hub's listing says: every file, of every variant."""
+
     name: str
     files: Sequence[FileSpec]  # a tuple, or a long list that is read on first use
     description: str = ""
@@ -84,44 +124,72 @@ class Dataset(NamedTuple):
     keep_first: tuple[str, ...] = ()  # paths that several archives may hold in different versions
     read: Mapping[str, Any] = {}
     variants: Mapping[str, Variant] = {}  # the first is the default
-    variant: str = ""  # set once one is chosen
     version: str = ""
     kind: str = ""  # such as image or text
     addresses: tuple[str, ...] = ()  # on a hub; the first is the most exact
     is_part: bool = False  # it has only some of the files that are at its address
-    asked: str = ""  # set where it was named by an address
-    within: str = ""  # the path in that address
+    rest: Sequence[FileSpec] = ()  # the others, if they are known. They are listed, but not pinned
+    gated: bool = False  # it is private, though it has no page for access
+    provenance: Provenance = Provenance.USER
+    listed_by: str = ""  # of a hub's entry: `origin`, or the endpoint that stood in its place
+
+    @property
+    def is_marked_gated(self) -> bool:
+        """The cache may know more: see `gating`."""
+        return self.gated or bool(self.manual)
 
     @property
     def full_name(self) -> str:
         return f"{self.name}@{self.version}" if self.version else self.name
+
+    def whole(self) -> Dataset:
+        """All of its files, whichever variant has them."""
+        return Dataset(self, self.files, self.splits, self.classes, self.read)
+
+    def choose(self, variant: str = "") -> Dataset:
+        """One variant; by default, its first."""
+        if not variant and not self.variants:
+            return self.whole()
+        wanted = variant or next(iter(self.variants))
+        name = _match(self.full_name, wanted, list(self.variants), "variant")
+        chosen = self.variants[name]
+        return Dataset(
+            entry=self,
+            files=tuple(file for file in self.files if not file.variants or name in file.variants),
+            splits=tuple(dict.fromkeys((*self.splits, *chosen.read.get("splits", ())))),
+            classes=self.classes if chosen.classes is None else chosen.classes,
+            read={**self.read, **chosen.read},
+            variant=name,
+        )
+
+
+class Dataset(NamedTuple):
+    """A choice of an entry's files: one variant, the whole entry, or a path in an address."""
+
+    entry: Entry
+    files: Sequence[FileSpec]  # those of the variant. `select` and `inside` also apply `within`
+    splits: tuple[str, ...]
+    classes: tuple[str, ...]
+    read: Mapping[str, Any]
+    variant: str = ""
+    asked: str = ""  # the address, if it was named by one
+    within: str = ""  # the path in that address
+
+    @property
+    def name(self) -> str:
+        return self.entry.name
 
     @property
     def label(self) -> str:
         """The shortest name that gives this dataset and variant on the command line."""
         if self.asked:
             return f"{self.asked}/{self.within}" if self.within else self.asked
-        is_default = self.variant in ("", next(iter(self.variants), ""))
-        return self.full_name if is_default else f"{self.full_name}:{self.variant}"
-
-    def choose(self, variant: str = "") -> Dataset:
-        """This dataset narrowed to one variant; by default, its first."""
-        if not variant and not self.variants:
-            return self
-        wanted = variant or next(iter(self.variants))
-        name = self._match(wanted, list(self.variants), "variant")
-        chosen = self.variants[name]
-        return self._replace(
-            variant=name,
-            files=tuple(file for file in self.files if not file.variants or name in file.variants),
-            classes=self.classes if chosen.classes is None else chosen.classes,
-            splits=tuple(dict.fromkeys((*self.splits, *chosen.read.get("splits", ())))),
-            read={**self.read, **chosen.read},
-        )
+        is_default = self.variant in ("", next(iter(self.entry.variants), ""))
+        return self.entry.full_name if is_default else f"{self.entry.full_name}:{self.variant}"
 
     def split(self, name: str) -> str:
         """The registry's spelling of a split's name."""
-        return self._match(name, self.splits, "split")
+        return _match(self.label, name, self.splits, "split")
 
     def select(self, splits: Sequence[str] = (), only: Sequence[str] = ()) -> Sequence[FileSpec]:
         """The files for some splits plus those named; by default, all that are not optional."""
@@ -139,7 +207,7 @@ class Dataset(NamedTuple):
             return [file for file in self.files if not file.optional]
         wanted = {self.split(name) for name in splits}
         names = [file.name for file in self.files]
-        named = {self._match(name, names, "file") for name in only}
+        named = {_match(self.label, name, names, "file") for name in only}
         required = {split for file in self.files if not file.optional for split in file.splits}
 
         def serves(file: FileSpec) -> bool:
@@ -149,16 +217,22 @@ class Dataset(NamedTuple):
 
         return [file for file in self.files if file.name in named or serves(file)]
 
-    def _match(self, wanted: str, choices: Sequence[str], kind: str) -> str:
-        if wanted in choices:
-            return wanted
-        for choice in choices:
-            if loose(choice) == loose(str(wanted)):
-                return choice
-        listing = f"Its {kind}s: {some(choices, 24)}." if choices else f"It has no {kind}s."
-        raise UsageError(
-            f"{self.label} has no {kind} {wanted!r}.", hint=nearest(str(wanted), choices) + listing
-        )
+
+def _match(label: str, wanted: str, choices: Sequence[str], kind: str) -> str:
+    if wanted in choices:
+        return wanted
+    for choice in choices:
+        if loose(choice) == loose(str(wanted)):
+            return choice
+    listing = f"Its {kind}s: {some(choices, 24)}." if choices else f"It has no {kind}s."
+    raise UsageError(
+        f"{label} has no {kind} {wanted!r}.", hint=nearest(str(wanted), choices) + listing
+    )
+
+
+def unregistered(file: FileSpec) -> Dataset:
+    """A file that is known only by its URL or its hash."""
+    return Entry(UNREGISTERED, (file,)).whole()
 
 
 class Route(NamedTuple):
@@ -167,6 +241,8 @@ class Route(NamedTuple):
     url: str
     token: str = ""
     by_hash: str = ""  # for a dsfetch mirror, the URL that files named by their hash are under
+    gets_callers_login: bool = True  # that of the caller's own HTTP client
+    headers: tuple[tuple[str, str], ...] = ()  # a program's own. With these, none of our logins go
 
     def __repr__(self) -> str:
         return "Route(...)"  # keeps credentials out of tracebacks and logs

@@ -6,7 +6,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
 from typing import TYPE_CHECKING, TextIO
 
 from dsfetch import windows
@@ -18,7 +17,6 @@ if TYPE_CHECKING:
 Advance = Callable[[int], object]
 LINE_EVERY = 30.0  # seconds
 _FEW = 20
-_listeners: ContextVar[tuple[tuple[list[str], bool], ...]] = ContextVar("listeners", default=())
 
 
 # The command line replaces this, to ask before a large download. The library never prompts.
@@ -40,34 +38,7 @@ def note(message: str) -> None:
 
 
 def warn(message: str) -> None:
-    for heard, is_muted in reversed(_listeners.get()):
-        if message in heard[-100:]:  # two splits may give the same one
-            return
-        heard.append(message)
-        if is_muted:
-            return
     logger().warning("%s", printable(message))
-
-
-@contextmanager
-def warnings_heard(*, mute: bool) -> Iterator[list[str]]:
-    """Collect the warnings that this thread gives in the block."""
-    heard: list[str] = []
-    token = _listeners.set((*_listeners.get(), (heard, mute)))
-    try:
-        yield heard
-    finally:
-        _listeners.reset(token)
-
-
-@contextmanager
-def warnings_apart() -> Iterator[None]:
-    """Give the block's warnings, but keep them from those who collect."""
-    token = _listeners.set(())
-    try:
-        yield
-    finally:
-        _listeners.reset(token)
 
 
 def is_terminal(stream: TextIO | None) -> bool:

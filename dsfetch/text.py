@@ -7,12 +7,22 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 
 from dsfetch.errors import UsageError
 
 # Control characters and the marks that reorder text; a line feed is left to the caller.
 _UNPRINTABLE = "[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+_MOST_JUDGED = 1 << 14
+# With exact ties alone, French, Portuguese and Turkish are often read in a wrong code page.
+_NEARLY_TIED = 0.05
+# English with curly quotes or dashes ties with Chinese, where such a byte and a letter make a pair.
+_ONLY_MARKS = re.compile(rb"[\x00-\x7f\x85\x91-\x97]+")
+# A few Chinese words tie with Korean. These are GB 2312's marks and common letters, of which one
+# must lie past the rows that Korean uses.
+_COMMON_CHINESE = re.compile(
+    rb"(?:[\x00-\x7f]|[\xa1-\xa3\xb0-\xc8][\xa1-\xfe])*+[\xc9-\xd7][\xa1-\xfe]"
+    rb"(?:[\x00-\x7f]|[\xa1-\xa3\xb0-\xd7][\xa1-\xfe])*+"
+)
 
 
 def encoding_of(head: bytes) -> str:
@@ -24,18 +34,42 @@ def encoding_of(head: bytes) -> str:
     return "utf-8-sig"
 
 
-def likely_encoding(texts: Iterable[bytes], western: str) -> str:
-    """Guess from the bytes alone, never the locale, so that every machine reads the same."""
-    joined = b"\n".join(text for text in texts if not text.isascii())
-    for encoding in ("utf-8", "gb2312", "cp932", "gbk", "gb18030"):
-        with suppress(UnicodeError):
-            text = joined.decode(encoding)
-            has_kana = any("\u3041" <= letter <= "\u30ff" for letter in text)
-            # Accented Latin letters can pass for GBK, but they seldom come in runs.
-            is_dense = sum(byte > 0x7F for byte in joined) > 1.5 * (len(joined) - len(text))
-            if {"cp932": has_kana, "gbk": is_dense, "gb18030": is_dense}.get(encoding, True):
-                return encoding
-    return western
+def encodings_of(data: bytes, candidates: Sequence[str]) -> list[str]:
+    """The candidates that fit `data` best, in their order. Each gives a different text.
+
+    More than one is a tie, and none means that none fits. `data` is not UTF-8 or UTF-16.
+    """
+    import charset_normalizer
+
+    # Only lines that differ between encodings say anything, and each says it once. Without the
+    # spaces, the currency sign in a short line would count as garbled text.
+    lines = dict.fromkeys(line for line in data.splitlines() if not line.isascii())
+    sample = b"".join(line + b" " * 8 for line in lines)
+    matches = charset_normalizer.from_bytes(
+        sample,
+        steps=1,
+        chunk_size=min(len(sample), _MOST_JUDGED),
+        threshold=1,
+        cp_isolation=list(candidates),
+        preemptive_behaviour=False,
+        enable_fallback=False,
+    )
+    lowest = min((match.chaos for match in matches), default=0)
+    best = {
+        codecs.lookup(name).name: str(match)
+        for match in matches
+        if match.chaos <= lowest + _NEARLY_TIED
+        for name in match.could_be_from_charset
+    }
+    if _COMMON_CHINESE.fullmatch(sample):
+        best = {name: text for name, text in best.items() if name.startswith("gb")} or best
+    if _ONLY_MARKS.fullmatch(sample):
+        best = {name: text for name, text in best.items() if name.startswith("cp125")} or best
+    by_text: dict[str, str] = {}
+    for name in candidates:
+        if (text := best.get(codecs.lookup(name).name)) is not None:
+            by_text.setdefault(text, name)
+    return list(by_text.values())
 
 
 def is_encoding(name: str) -> bool:
@@ -124,6 +158,10 @@ def quoted(argument: str | os.PathLike[str]) -> str:
     if sys.platform == "win32":  # cmd.exe knows only double quotes, and PowerShell takes them too
         return text if re.fullmatch(r"[\w+:./\\-]+", text) else f'"{text}"'
     return shlex.quote(text)
+
+
+def is_web(text: object) -> bool:
+    return isinstance(text, str) and text.lower().startswith(("http://", "https://"))
 
 
 def without_login(url: str) -> str:

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 import registry_index
+from dsfetch.catalog.cache_keys import variants_of
 from dsfetch.catalog.registry import MAIN_FOLDER
+from dsfetch.session import Session
 from dsfetch.text import total_size
-from dsfetch.workspace.cache_keys import variants_of
-from dsfetch.workspace.session import Session
 
 PAGE = Path(__file__).parents[1] / "docs/datasets.md"
 INTRODUCTION = """\
@@ -21,12 +21,15 @@ The size is that of a plain `get`: the first variant, without optional parts. Th
 among the dataset's files; an md5 catches damage, but not a deliberate change. `dsfetch info NAME`
 gives the homepage and the citation. Check a licence at its source before you rely on it.
 
+"Reader" marks the entries that say how `load` reads them. For the others, and for the wider
+registry, `load` reads the files [as it would a folder](loading.md), if they have a common layout.
+
 ## The wider registry
 
-There are 547 more datasets, from the hashes that libraries such as TFDS, torchvision, PaddleNLP and
+There are 549 more datasets, from the hashes that libraries such as TFDS, torchvision, PaddleNLP and
 NLTK publish. Find them with `dsfetch list WORD`, where WORD may be a kind such as `audio`.
 
-- An entry lists only the files that some library pins, so it may be incomplete. `load` reads none.
+- An entry lists only the files that some library pins, so it may be incomplete.
 - Where there are several sizes, versions or languages, a plain `get` takes one. That choice is
   model-labelled. `info` lists the others, for `NAME:VARIANT` or `--only FILE`.
 - Where there are several archives, each is unpacked in a folder of its own.
@@ -34,9 +37,35 @@ NLTK publish. Find them with `dsfetch list WORD`, where WORD may be a kind such 
 - Other forms of a main dataset, such as `imdb:keras` or `bloodmnist:224`, are in an entry called
   `NAME-more`. They are cached under that name.
 
+## Weights
+
+The wider registry also has about 1,150 files of pretrained models, from torchvision, timm, CLIP,
+OpenCLIP, Whisper, Keras, spaCy, Gluon, EasyOCR and rembg. `dsfetch list weights` shows them, and
+`dsfetch list resnet` searches them. The grouping is model-labelled. Each model is a variant,
+as in `dsfetch get torchvision-resnet:resnet50`. `run` answers for their URLs.
+
+| What is known | Of | dsfetch then |
+| --- | --- | --- |
+| A full hash | CLIP, Whisper, Keras, spaCy, rembg | Verifies the file, as for any dataset |
+| The sha256's start | torchvision, OpenCLIP | Refuses a download that differs |
+| A start that may be false | timm, older torchvision, others | Warns of a download that differs |
+| The hash of the file inside the zip | Gluon, EasyOCR | Uses it to recognise the zip in `import` |
+
+Only the first is a pin. Eight digits can be forged, and most weights are pickles, which can run
+code. So for the others:
+
+- They come only from their own URL, or from a mirror that
+  [you have named](security.md#whom-dsfetch-believes).
+- `import` takes one only under its own name, such as `resnet18-f37072fd.pth` or
+  `resnet18-f37072fd (1).pth`, and not from inside an archive. Import such a file only if you
+  trust where it came from.
+- A bundle's copy gets [a name of its own](mirroring.md#bundle).
+
 ## The main datasets
 
-| Name | What it is | Size | Pin | `load` | Mirrors in China | Licence |
+The table leaves out [GitHub's mirrors](configuration.md#github-from-china).
+
+| Name | What it is | Size | Pin | Reader | Mirrors in China | Licence |
 | --- | --- | --- | --- | --- | --- | --- |
 """
 
@@ -51,9 +80,11 @@ def page():
 
 def row(session, entry):
     mirrors = session.mirrors
-    in_china = [mirror for mirror in mirrors.known if mirror.region == "cn"]
+    in_china = [
+        mirror for mirror in mirrors.known if mirror.region == "cn" and not mirror.pinned_only
+    ]
     holders = [
-        {m.id for m in in_china if any(map(m.claims, mirrors.urls(entry.name, file)))}
+        {m.id for m in in_china if any(map(m.claims, mirrors.urls(entry, file)))}
         for file in entry.files
     ]
     china = ", ".join(sorted(set().union(*holders)))

@@ -1,4 +1,4 @@
-"""Writes registry/index.json from the shipped entries. Run it after changing an entry."""
+"""Writes index.json and sites.txt in registry/. Run it after changing an entry."""
 
 from dsfetch.catalog.entry import parse_entry
 from dsfetch.catalog.lookup import prebuilt
@@ -11,12 +11,17 @@ def entries_in(folder):
     return [parse_entry(path.stem, read_table(path)) for path in paths]
 
 
-def text():
-    return prebuilt.build(entries_in(MAIN_FOLDER), entries_in(WIDER_FOLDER))
+def texts():
+    main, wider = entries_in(MAIN_FOLDER), entries_in(WIDER_FOLDER)
+    return {
+        prebuilt.PATH: prebuilt.build(main, wider),
+        prebuilt.SITES_PATH: prebuilt.build_sites(main + wider),
+    }
 
 
 def write():
-    prebuilt.PATH.write_text(text(), encoding="utf-8", newline="\n")
+    for path, text in texts().items():
+        path.write_text(text, encoding="utf-8", newline="\n")
 
 
 if __name__ == "__main__":

@@ -1,186 +1,186 @@
-"""Writes registry/wider/ from tables of the files that libraries pin, and adds their new URLs to
-the main entries. It then writes the index.
+"""Adds to, updates and checks the entries in registry/wider/, and then writes the index.
 
-Usage: python scripts/wider_registry.py FOLDER   (with about.tsv, files.tsv and urls.tsv)
+Those entries are their own source: edit one by hand or with `set`, and finish with `check`.
+In the first entries, the grouping, the default variant, the optional files and the kind are
+model-labelled, from file names, sizes and descriptions.
+
+examples:
+  python scripts/wider_registry.py set birds --kind audio --description "Bird calls" \\
+      --file ~/Downloads/birds.zip URL [URL ...]
+  python scripts/wider_registry.py set birds --variant large --pin large.zip md5:HEX URL
+  python scripts/wider_registry.py set nets --variant tiny --pin tiny-HEX.pth sha256_start:HEX URL
+  python scripts/wider_registry.py check
 """
 
-import csv
-import posixpath
+import argparse
 import re
 import sys
-import tomllib
-from collections import defaultdict
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 import registry_index
-from dsfetch.catalog import editing
-from dsfetch.catalog.entry import dump_entry
+from dsfetch.archives.kinds import ARCHIVE_SUFFIX
+from dsfetch.catalog.cache_keys import folder_name, variants_of
+from dsfetch.catalog.editing import as_toml
+from dsfetch.catalog.entry import dump_entry, parse_entry
+from dsfetch.catalog.file_spec import parse_file
 from dsfetch.catalog.registry import MAIN_FOLDER, MORE, WIDER_FOLDER
-from dsfetch.digest import HEX_LENGTHS
-from dsfetch.model import Dataset, FileSpec, Variant
+from dsfetch.catalog.tables import Table, read_table
+from dsfetch.digest import FIRST_DOWNLOAD, digest_file
+from dsfetch.errors import DsfetchError, UsageError, local_errors
+from dsfetch.model import Entry, FileSpec, Variant, loose
+from dsfetch.redaction import has_a_secret
 
-CHOICES = tomllib.loads(Path(__file__).with_name("wider_choices.toml").read_text("utf-8"))
-ARCHIVE = re.compile(r"\.(zip|tar|tgz|tbz2?|txz|tar\.(gz|bz2|xz|zst))$", re.IGNORECASE)
-PART = re.compile(r"(\.z\d\d|\.gz[._]\d\d|\.gza[a-z]|_parta[a-z])$")
-HUB = re.compile(r"^https://(huggingface\.co|hf\.co)/")
-ALWAYS = "It lists only the files that some library pins, so it may be incomplete."
-
-
-def read(path):
-    with open(path, encoding="utf-8") as stream:
-        return list(csv.DictReader(stream, delimiter="\t", quoting=csv.QUOTE_NONE))
+FACTS = ("kind", "description", "homepage", "licence", "citation", "notes")
+INCOMPLETE = "It lists only the files that some library pins, so it may be incomplete."
+ARCHIVE = re.compile(f"{ARCHIVE_SUFFIX}$", re.IGNORECASE)
+FIRST_VARIANT = "main"  # what an entry's files are called once it gains a variant
 
 
-def usable_urls(rows):
-    """By dataset and file, checked ones first. A rewrite in mirrors.toml gives hf-mirror's."""
-    urls = defaultdict(list)
-    for row in sorted(rows, key=lambda row: row["identical"] != "yes"):
-        if row["identical"] != "NO":
-            urls[row["dataset"], row["file"]].append(row["url"])
-    for key, own in urls.items():
-        rewritten = {HUB.sub("https://hf-mirror.com/", url) for url in own if HUB.match(url)}
-        urls[key] = [url for url in own if url not in rewritten]
-    return urls
+def text_of(entry: Entry) -> str:
+    return as_toml({"kind": entry.kind} | dump_entry(entry))
 
 
-def hashes_in(row):
-    return {name: row[name] for name in HEX_LENGTHS if row[name]}
-
-
-def make_entry(name, rows, urls, **facts):
-    files = [file_from(name, row, urls[row["dataset"], row["file"]]) for row in rows]
-    files = with_optional(name, files, rows)
-    names = sorted({variant for file in files for variant in file.variants})
-    first = CHOICES["default_variant"].get(name, "main" if "main" in names else names[0])
-    variants = {variant: Variant(None, {}) for variant in dict.fromkeys([first, *names])}
-    assert first in names, f"{name} has no variant {first}"
-    notes = [facts.pop("notes", ""), CHOICES["incomplete"].get(name, ""), ALWAYS]
-    if any(PART.search(file.name) for file in files):
-        notes.append("An archive in parts is left as it is: join the parts yourself.")
-    if any(file.optional for file in files):
-        notes.append("Some files are optional: `info` lists them, and --only gets them.")
-    files = kept_apart(files)
-    if len(names) == 1 and not name.endswith(MORE):
-        files, variants = [file._replace(variants=()) for file in files], {}
-    notes = " ".join(filter(None, notes))
-    return Dataset(name, tuple(files), variants=variants, notes=notes, **facts)
-
-
-def file_from(name, row, urls):
-    variants = (row["variant"] or ("extras" if name.endswith(MORE) else "main")).split("|")
-    if CHOICES["variant_for_each_file"].get(name) in variants:
-        variants = [ARCHIVE.sub("", row["file"])]
-    size = int(row["size"]) if row["size"] else None
-    return FileSpec(row["file"], hashes_in(row), size, tuple(urls), variants=tuple(variants))
-
-
-def with_optional(name, files, rows):
-    """Mark what a plain `get` leaves: second copies of a file, and what the choices leave out."""
-
-    def matches(file, table):
-        return any(fnmatchcase(file.name, glob) for glob in CHOICES[table].get(name, ()))
-
-    def preference(file):
-        return "/" in file.name, list(HEX_LENGTHS).index(file.pin.algorithm), file.name
-
-    for table in ("only", "without"):
-        for glob in CHOICES[table].get(name, ()):
-            assert any(fnmatchcase(file.name, glob) for file in files), f"{name} has no {glob}"
-    narrowed = {variant for file in files if matches(file, "only") for variant in file.variants}
-    left_out = {
-        file.name
-        for file in files
-        if matches(file, "without")
-        or (not matches(file, "only") and narrowed.issuperset(file.variants))
-    }
-    by_name = {file.name: file for file in files}
-    for file, row in zip(files, rows, strict=True):
-        twins = [by_name[other] for other in row["maybe_same_as"].split("|") if other in by_name]
-        rivals = [t for t in twins if t.variants == file.variants and t.name not in left_out]
-        if any(preference(rival) < preference(file) for rival in rivals):
-            left_out.add(file.name)
-    return [file._replace(optional=file.name in left_out) for file in files]
-
-
-def kept_apart(files):
-    """What archives hold is not known, so where there are several each gets a folder."""
-    split_zips = {PART.sub(".zip", file.name) for file in files if PART.search(file.name)}
-    placed = []
-    for file in files:
-        has_company = any(o is not file and set(o.variants) & set(file.variants) for o in files)
-        if PART.search(file.name) or file.name in split_zips:
-            file = file._replace(unpack=False)
-        elif has_company and ARCHIVE.search(file.name):
-            file = file._replace(subfolder=ARCHIVE.sub("", file.name))
-        elif has_company and posixpath.basename(file.name).startswith("drive-"):
-            file = file._replace(subfolder=file.name)
-        placed.append(file)
-    return placed
-
-
-def notes_for(about):
-    notes = []
-    if about["manual"].startswith("yes"):
-        notes.append("Some files must be downloaded by hand, and are not listed: see its homepage.")
-    if about["also_needs"]:
-        notes.append(f"It also needs {about['also_needs'].replace('|', ' and ')}.")
-    return " ".join(notes)
-
-
-def kind_of_main(name):
-    return next((kind for kind, names in CHOICES["kinds"].items() if name in names), "image")
-
-
-def wider_entries(folder, main):
-    urls, rows = usable_urls(read(folder / "urls.tsv")), defaultdict(list)
-    for row in read(folder / "files.tsv"):
-        is_new = not {"wrong-pin", "adds-to-existing"}.intersection(row["flags"].split("|"))
-        if is_new and urls[row["dataset"], row["file"]]:  # one with no URL left is a stale pin
-            rows[row["dataset"]].append(row)
-    for about in read(folder / "about.tsv"):
-        name = about["dataset"]
-        facts = {key: about[key] for key in ("kind", "description", "homepage", "licence")}
-        yield make_entry(name, rows[name], urls, notes=notes_for(about), **facts)
-    for entry in (entry for entry in main if rows[entry.name]):
-        yield make_entry(
-            entry.name + MORE,
-            rows[entry.name],
-            urls,
-            description=f"Other sizes, versions and forms of {entry.name}",
-            kind=kind_of_main(entry.name),
-            homepage=entry.homepage,
-            citation=entry.citation,
-        )
-
-
-def extend_main(folder, entry):
-    """Add URLs, and hashes weaker than the pin. Neither changes a folder's name."""
-    urls = usable_urls(read(folder / "urls.tsv"))
-    rows = {(row["dataset"], row["file"]): row for row in read(folder / "files.tsv")}
-    files = []
+def problems_of(entry: Entry, main_names: set[str]) -> list[str]:
+    """What a wider entry must have, beyond what any entry must."""
+    problems = [f"it has no {key}" for key in ("kind", "description") if not getattr(entry, key)]
+    if loose(entry.name) in main_names:
+        problems.append(f"a main entry has that name. Put its other files in {entry.name}{MORE}")
+    if entry.name.endswith(MORE) and not entry.variants:
+        problems.append("its files need a variant")
     for file in entry.files:
-        key = entry.name, file.name
-        added = file._replace(hashes=(hashes_in(rows[key]) if key in rows else {}) | file.hashes)
-        file = added if added.pin == file.pin else file
-        files.append(file._replace(urls=tuple(dict.fromkeys([*file.urls, *urls[key]]))))
-    with editing.editing(MAIN_FOLDER / f"{entry.name}.toml") as document:
-        document["kind"] = kind_of_main(entry.name)
-        editing.update_files(document["files"], dump_entry(entry._replace(files=files))["files"])
+        if not file.urls:
+            problems.append(f"{file.name} has no URL")
+        if FIRST_DOWNLOAD in file.hashes and len(file.urls) > 1:
+            problems.append(f"{file.name} has no pin, so only its first URL would be used")
+        if any(map(has_a_secret, file.urls)):
+            problems.append(f"a URL of {file.name} has a secret")
+    for dataset in variants_of(entry):
+        if not dataset.select():
+            problems.append(f"`get {dataset.label}` would take no file")
+    return [f"{entry.name}: {problem}." for problem in problems]
 
 
-def write(folder):
-    main = registry_index.entries_in(MAIN_FOLDER)
-    for entry in main:
-        extend_main(folder, entry)
-    WIDER_FOLDER.mkdir(exist_ok=True)
-    for path in WIDER_FOLDER.iterdir():
-        path.unlink()
-    for entry in wider_entries(folder, main):
-        text = editing.as_toml({"kind": entry.kind} | dump_entry(entry))
-        (WIDER_FOLDER / f"{entry.name}.toml").write_text(text, encoding="utf-8", newline="\n")
-    registry_index.write()
+def check(entries: list[Entry]) -> None:
+    main_names = {loose(path.stem) for path in MAIN_FOLDER.glob("*.toml")}
+    problems = [problem for entry in entries for problem in problems_of(entry, main_names)]
+    first_names: dict[str, str] = {}
+    for entry in entries:
+        if (first := first_names.setdefault(loose(entry.name), entry.name)) != entry.name:
+            problems.append(f"{entry.name} and {first} are the same name.")
+    if problems:
+        raise UsageError("\n".join(problems), hint="Nothing was written.")
+
+
+def given_files(args: argparse.Namespace) -> list[FileSpec]:
+    files = []
+    for path, *urls in args.file:
+        digest = digest_file(Path(path), ("sha256", "sha1", "md5"))
+        files.append(FileSpec(Path(path).name, digest.hashes, digest.size, tuple(urls)))
+    for words in args.pin:
+        if len(words) < 2 or ":" not in words[1]:
+            raise UsageError("--pin takes NAME ALGORITHM:HEX [URL ...].")
+        name, pin, *urls = words
+        algorithm, _, value = pin.partition(":")
+        table = {"name": name, algorithm: value, "urls": urls}
+        if algorithm == "sha256_start":
+            table[FIRST_DOWNLOAD] = True
+        files.append(parse_file(Table(table, "--pin", ""), ()))
+    if unknown := set(args.optional) - {file.name for file in files}:
+        raise UsageError(f"--optional names {min(unknown)}, which no --file or --pin gives.")
+    return [file._replace(optional=file.name in args.optional) for file in files]
+
+
+def updated(old: FileSpec, new: FileSpec) -> FileSpec:
+    """With more URLs, a size and weaker hashes. A stronger hash would rename the folder."""
+    shared = old.hashes.keys() & new.hashes.keys()
+    if not shared or any(old.hashes[name] != new.hashes[name] for name in shared):
+        raise UsageError(f"{old.name} is pinned as {old.pin}, and what you gave is not that file.")
+    weaker = {
+        name: value
+        for name, value in new.hashes.items()
+        if old._replace(hashes={**old.hashes, name: value}).pin == old.pin
+    }
+    return old._replace(
+        hashes={**weaker, **old.hashes},
+        size=new.size if old.size is None else old.size,
+        urls=tuple(dict.fromkeys(old.urls + new.urls)),
+        optional=old.optional or new.optional,
+    )
+
+
+def with_files(entry: Entry, given: list[FileSpec], variant: str) -> Entry:
+    files, variants = {file.name: file for file in entry.files}, dict(entry.variants)
+    if variant and variant not in variants:
+        if files and not variants:
+            variants[FIRST_VARIANT] = Variant(None, {})
+        # A file with no variant belongs to all, and must not join the new one.
+        files = {n: f._replace(variants=f.variants or tuple(variants)) for n, f in files.items()}
+        variants[variant] = Variant(None, {})
+    for file in given:
+        if file.name in files:
+            file = updated(files[file.name], file)
+            is_member = not variant or not file.variants or variant in file.variants
+            files[file.name] = (
+                file if is_member else file._replace(variants=(*file.variants, variant))
+            )
+            continue
+        # What archives hold is not known, so where there are several files each gets a folder.
+        if len(given) > 1 and ARCHIVE.search(file.name):
+            file = file._replace(subfolder=ARCHIVE.sub("", file.name))
+        files[file.name] = file._replace(variants=(variant,) if variant else ())
+    return entry._replace(files=tuple(files.values()), variants=variants)
+
+
+def set_entry(args: argparse.Namespace) -> None:
+    path = WIDER_FOLDER / f"{args.name}.toml"
+    old = parse_entry(args.name, read_table(path)) if path.exists() else None
+    facts = {key: value for key in FACTS if (value := getattr(args, key)) is not None}
+    entry = (old or Entry(args.name, (), notes=INCOMPLETE))._replace(**facts)
+    entry = with_files(entry, given_files(args), args.variant)
+    entry = parse_entry(args.name, Table(dump_entry(entry), str(path), ""))
+    folders = set(map(folder_name, variants_of(entry)))
+    for dataset in variants_of(old) if old else ():
+        if folder_name(dataset) not in folders:
+            raise UsageError(
+                f"That would rename the folder of {dataset.label} in every cache.",
+                hint="Give new files a --variant of their own. If the entry was never released, "
+                f"delete {path} and set it again.",
+            )
+    others = [one for one in registry_index.entries_in(WIDER_FOLDER) if one.name != entry.name]
+    check([*others, entry])
+    path.write_text(text_of(entry), encoding="utf-8", newline="\n")
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    actions = top.add_subparsers(dest="action", required=True)
+    actions.add_parser("check", help="check every entry")
+    add = actions.add_parser("set", help="add an entry, or add to one").add_argument
+    add("name")
+    for key in FACTS:
+        add(f"--{key}")
+    add("--variant", default="", help="the variant that has these files; it may be new")
+    repeated = {"action": "append", "default": []}
+    add("--file", nargs="+", metavar=("PATH", "URL"), help="a copy to hash", **repeated)
+    add("--pin", nargs="+", metavar="WORD", help="NAME ALGORITHM:HEX [URL ...]", **repeated)
+    add("--optional", metavar="NAME", help="a plain `get` leaves this file", **repeated)
+    return top
+
+
+def main() -> None:
+    args = parser().parse_args()
+    try:
+        with local_errors():
+            if args.action == "set":
+                set_entry(args)
+            else:
+                check(registry_index.entries_in(WIDER_FOLDER))
+            registry_index.write()
+    except DsfetchError as error:
+        sys.exit(f"{error.message}\n{error.hint}".strip())
 
 
 if __name__ == "__main__":
-    write(Path(sys.argv[1]))
+    main()

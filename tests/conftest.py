@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import hashlib
 import json
 import os
@@ -6,6 +7,7 @@ import runpy
 import subprocess
 import sys
 import textwrap
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -13,8 +15,10 @@ import tomlkit
 import trustme
 from hypothesis import HealthCheck, settings
 
+from support import in_process
 from support.child import SCRIPT_START
-from support.files import MNIST_FILES
+from support.files import MNIST_FILES, noise
+from support.fork_server import ForkServer
 from support.hubs import Hubs
 from support.mirror import Mirror, Refusing
 from support.proxy import Proxy
@@ -22,7 +26,12 @@ from support.proxy import Proxy
 pytest.register_assert_rewrite("promises")
 
 GUARD = Path(__file__).parent / "guard"
-runpy.run_path(str(GUARD / "sitecustomize.py"))
+guard = runpy.run_path(str(GUARD / "sitecustomize.py"))
+GUARDED_PATH = os.pathsep.join([str(GUARD), *filter(None, [os.environ.get("PYTHONPATH")])])
+
+# With no cached bytecode, each of some hundred processes would compile dsfetch again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 settings.register_profile(
     "seeded",
@@ -36,6 +45,31 @@ settings.load_profile("seeded")
 DATA = os.environ.get("DSFETCH_TEST_DATA") and Path(os.environ["DSFETCH_TEST_DATA"]).resolve()
 HUBS = ("HF_", "HUGGING", "KAGGLE", "MODELSCOPE_")
 OUTER_ENVIRONMENT = dict(os.environ)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What collection imports lives to the end, so no worker need search it for garbage."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of a test that is marked `quick_cases(n)`, all but n evenly spread cases are slow."""
+    cases = defaultdict(list)
+    for item in items:
+        if (mark := item.get_closest_marker("quick_cases")) and not item.get_closest_marker("slow"):
+            cases[item.nodeid.partition("[")[0], *mark.args].append(item)
+    for (_, count), own in cases.items():
+        quick = own[:: -(-len(own) // count)]
+        for item in own:
+            if item not in quick:
+                item.add_marker("slow")
 
 
 @pytest.fixture(autouse=True)
@@ -54,18 +88,29 @@ def isolation(tmp_path_factory, tmp_path, monkeypatch):
         "DSFETCH_REGISTRY": private / "registry",
         "AWS_EC2_METADATA_DISABLED": "true",
         "GUARD_LOG": private / "refused",
-        "PYTHONPATH": os.pathsep.join([str(GUARD), *filter(None, [os.environ.get("PYTHONPATH")])]),
+        "PYTHONPATH": GUARDED_PATH,
     }
     for name, value in variables.items():
         monkeypatch.setenv(name, str(value))
     monkeypatch.chdir(tmp_path)
     yield
+    in_process.end_leases_of_the_test()
     assert not (private / "refused").exists(), (private / "refused").read_text()
 
 
 @pytest.fixture
 def cache():
     return Path(os.environ["DSFETCH_HOME"])
+
+
+@pytest.fixture
+def fast_clock(monkeypatch):
+    """Time passes four times as fast: for the test, its servers, and the processes it starts.
+
+    It is for tests that mostly wait. Work seems four times as slow, and sockets keep real time.
+    """
+    monkeypatch.setenv("GUARD_FAST_CLOCK", "4")
+    guard["speed_up_clock"](4, monkeypatch.setattr)
 
 
 @pytest.fixture
@@ -92,25 +137,31 @@ def mnist(shared):
 
 
 class Command:
-    """The real `dsfetch`, in a process of its own."""
+    """The real `dsfetch`, or another program, in a process of its own."""
 
-    def __init__(self, program=(sys.executable, "-m", "dsfetch")):
+    def __init__(self, program=(sys.executable, "-m", "dsfetch"), fork_server=None):
         self.program = list(program)
         self.started = []
+        self._fork_server = fork_server
 
     def start(self, *arguments, env=(), **keywords):
+        words = list(map(str, arguments))
+        env = os.environ | {name: str(value) for name, value in dict(env).items()}
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        process = subprocess.Popen(
-            [*self.program, *map(str, arguments)],
-            env=os.environ | {name: str(value) for name, value in dict(env).items()},
-            text=True,
-            **pipes | keywords,
-        )
+        if self._fork_server and self._fork_server.can_start(env, keywords):
+            process = self._fork_server.start(words, env, **pipes | keywords)
+        else:
+            process = subprocess.Popen(
+                [*self.program, *words], env=env, text=True, **pipes | keywords
+            )
         self.started.append(process)
         return process
 
     def finish(self, process, exit=0):
         process.out, process.err = process.communicate(timeout=170)
+        return self.checked(process, exit)
+
+    def checked(self, process, exit):
         assert process.returncode == exit, f"exit {process.returncode}\n{process.out}{process.err}"
         assert "Traceback" not in (process.err or ""), process.err
         return process
@@ -125,9 +176,29 @@ class Command:
         return json.loads(self(*arguments, "--json", **keywords).out)
 
 
+class QuickCommand(Command):
+    """A call runs in the test's own process, if that makes no difference. `start` never does."""
+
+    def __call__(self, *arguments, exit=0, env=(), **keywords):
+        words = list(map(str, arguments))
+        variables = {name: str(value) for name, value in dict(env).items()}
+        if in_process.can_call(words, variables, keywords):
+            return self.checked(in_process.call(words, variables, **keywords), exit)
+        return super().__call__(*words, exit=exit, env=variables, **keywords)
+
+
+@pytest.fixture(scope="session")
+def fork_server():
+    with contextlib.closing(ForkServer(os.environ | {"PYTHONPATH": GUARDED_PATH})) as server:
+        yield server
+
+
 @pytest.fixture
-def cli():
-    command = Command()
+def cli(request, fork_server):
+    """`dsfetch`, by the cheapest way that is true to life. `Command()` always starts Python."""
+    wants_processes = any(map(request.node.get_closest_marker, ("processes", "system")))
+    kind = Command if wants_processes else QuickCommand
+    command = kind(fork_server=fork_server)
     yield command
     for process in command.started:
         process.kill()
@@ -190,6 +261,19 @@ def proxy(closing, ca, monkeypatch):
         for name in ("HTTP_PROXY", "HTTPS_PROXY"):
             monkeypatch.setenv(name, started.url)
         return started
+
+    return start
+
+
+@pytest.fixture
+def web(mirror, proxy):
+    """web(files, **faults) is behind every host. By default it has a.bin, and an ETag."""
+
+    def start(files=None, blocked=(), **faults):
+        files = {"a.bin": noise(3_000_000)} if files is None else files
+        server = mirror(files, **{"etag": '"1"'} | faults)
+        server.proxy = proxy(server, blocked=blocked)
+        return server
 
     return start
 

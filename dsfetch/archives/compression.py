@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, TYPE_CHECKING, Any, Literal
 
-from dsfetch import progress
+from dsfetch import notes
 from dsfetch.digest import CHUNK
 from dsfetch.errors import DataError
 from dsfetch.extras import require
 from dsfetch.fs import StrPath
+from dsfetch.notes import Code
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -111,25 +112,24 @@ def _each_stream(
             data = (data + more).lstrip(_PADDING)
         if data and codec_of(data) != codec and data.isascii() and len(data) < _BUFFER // 2:
             if not stream.read(1):
-                progress.warn(f"{label}: left out the text after its end: {data[:40].decode()}")
+                text = f"{label}: left out the text after its end: {data[:40].decode()}"
+                notes.add(Code.LEFT_OUT_LINES, text)
                 return
             raise ValueError("other data follows it")
 
 
-def inflate(
-    chunks: Iterable[bytes], wbits: int, *, joined: bool = False, library: Any = zlib
-) -> Iterator[bytes]:
+def inflate(chunks: Iterable[bytes], wbits: int, *, joined: bool = False) -> Iterator[bytes]:
     """Deflate data, in pieces of bounded size. With `joined`, more streams may follow the first.
 
-    Raises EOFError if the data is cut off, and the library's own error if it is damaged.
+    Raises EOFError if the data is cut off, and zlib.error if it is damaged.
     """
-    inflater = library.decompressobj(wbits)
+    inflater = zlib.decompressobj(wbits)
     for data in chunks:
         while data:
             if inflater.eof:
                 if not (data := data.lstrip(_PADDING)):
                     break
-                inflater = library.decompressobj(wbits)
+                inflater = zlib.decompressobj(wbits)
             while not inflater.eof and (output := inflater.decompress(data, CHUNK)):
                 yield output
                 data = inflater.unconsumed_tail

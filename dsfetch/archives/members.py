@@ -1,4 +1,4 @@
-"""What tar and zip members have in common."""
+"""What the members of all kinds of archive have in common."""
 
 from __future__ import annotations
 
@@ -6,7 +6,12 @@ import io
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
-from dsfetch.archives.compression import buffered
+from dsfetch import notes
+from dsfetch.archives.compression import COPY_AGAIN, CutOffError, buffered
+from dsfetch.errors import DataError
+from dsfetch.notes import Code
+
+BY_HAND = "If you trust it, get it with --no-unpack and unpack it by hand."
 
 
 class Member(NamedTuple):
@@ -19,6 +24,19 @@ class Member(NamedTuple):
 
     def open(self) -> io.BufferedReader:
         return buffered(self.chunks())
+
+
+def needs_password(label: object) -> DataError:
+    return DataError(f"{label} needs a password.", hint=BY_HAND)
+
+
+def no_end_mark(label: object, needs_end: bool) -> None:
+    """Some tools write none. So a file that matches its pin is taken as it is, with a note."""
+    problem = f"{label} has no mark at its end, so it may be cut off between two members."
+    if needs_end:
+        hint = f"{COPY_AGAIN} If it was published so, unpack it by hand and give the folder."
+        raise CutOffError(problem, hint=hint)
+    notes.add(Code.LEFT_OUT_FILES, problem)
 
 
 def is_tar(head: bytes) -> bool:

@@ -14,12 +14,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
-_ARCHIVE = r"(.+\.(?:zip|tar|tgz|tbz2?|txz|tzst|gz|bz2|xz|zst))"
+_ARCHIVE = r"(.+\.(?:zip|7z|rar|tar|tgz|tbz2?|txz|tzst|gz|bz2|xz|zst))"
 # As `split`, 7-Zip and HJSplit name them. Bare letters start at aa, and `.gz` or `.md` is no part.
 _PART = re.compile(
     _ARCHIVE + r"(?:[._-]?part[._-]?([a-z]{2,4}|\d+)|[._-]?(\d+|[a-f][a-z]|aa[a-z]))"
 )
 _SPAN = re.compile(r"(.+)\.z(\d{2,})")
+_RAR_PART = re.compile(r"(.+)\.part(\d+)\.rar")
+_OLD_RAR_PART = re.compile(r"(.+)\.r(\d{2,})")  # these come after the .rar
 
 
 def parts_by_archive(names: Iterable[str]) -> dict[str, list[str]]:
@@ -29,20 +31,26 @@ def parts_by_archive(names: Iterable[str]) -> dict[str, list[str]]:
     for lower, name in spelled.items():
         if (span := _SPAN.fullmatch(lower)) and (last := spelled.get(f"{span[1]}.zip")):
             found[last].append((int(span[2]), "", name))
+        elif (old := _OLD_RAR_PART.fullmatch(lower)) and (first := spelled.get(f"{old[1]}.rar")):
+            found[first].append((int(old[2]), "", name))
+        elif (rar := _RAR_PART.fullmatch(lower)) and f"{rar[1]}.rar" not in spelled:
+            found[f"{name[: len(rar[1])]}.rar"].append((int(rar[2]), "", name))
         elif (part := _PART.fullmatch(lower)) and part[1] not in spelled:
             mark = part[2] or part[3]
             found[name[: len(part[1])]].append((int(mark) if mark.isdecimal() else 0, mark, name))
-    return {
-        whole: [name for *_, name in sorted(parts)] + [whole] * (whole.lower() in spelled)
-        for whole, parts in found.items()
-    }
+    ordered = {whole: [name for *_, name in sorted(parts)] for whole, parts in found.items()}
+    for whole, parts in ordered.items():
+        if whole.lower() in spelled:  # a .rar is the first of its parts, and a .zip is the last
+            parts.insert(0 if whole.lower().endswith(".rar") else len(parts), whole)
+    return ordered
 
 
 def parts_beside(path: Path) -> list[Path]:
     """All the parts of the archive that a file is a part of; otherwise, the file alone."""
     name = path.name.lower()
-    is_last = name.endswith(".zip") and any(path.with_suffix(s).exists() for s in (".z01", ".Z01"))
-    if is_last or _PART.fullmatch(name) or _SPAN.fullmatch(name):
+    others = {".zip": (".z01", ".Z01"), ".rar": (".r00", ".R00")}.get(name[-4:], ())
+    is_part = any(form.fullmatch(name) for form in (_PART, _SPAN, _RAR_PART, _OLD_RAR_PART))
+    if is_part or any(path.with_suffix(suffix).exists() for suffix in others):
         for names in parts_by_archive(other.name for other in path.parent.iterdir()).values():
             if path.name in names:
                 return [path.with_name(name) for name in names]

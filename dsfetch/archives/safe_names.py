@@ -9,7 +9,8 @@ import re
 import unicodedata
 from pathlib import Path
 
-from dsfetch import progress
+from dsfetch import notes
+from dsfetch.notes import Code
 from dsfetch.text import plural, some
 
 _FORBIDDEN = re.compile(r'[\x00-\x1f<>:"|?*]|[. ]$')
@@ -44,7 +45,8 @@ class SafeNames:
     def report(self, label: str) -> None:
         if self._changes:
             count, listing = plural(len(self._changes), "name"), some(self._changes, 5)
-            progress.warn(f"{label}: changed {count} that this disk cannot hold: {listing}.")
+            text = f"{label}: changed {count} that this disk cannot hold: {listing}."
+            notes.add(Code.RENAMED, text)
             self._changes.clear()
 
     def _free_name(self, parent: str, name: str) -> str:

@@ -8,30 +8,37 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from dsfetch import progress
+from dsfetch import notes
 from dsfetch.archives.compression import COPY_AGAIN, CutOffError
-from dsfetch.archives.members import Member, is_tar
+from dsfetch.archives.members import Member, is_tar, no_end_mark
 from dsfetch.digest import CHUNK
 from dsfetch.errors import DataError
+from dsfetch.notes import Code
 
 _BLOCK = 512
 _LARGEST_HEADER = 1 << 22
 
 
-def members(stream: io.BufferedReader, label: object, encoding: str = "") -> Iterator[Member]:
-    """Those of each tar in the stream, since people join tars with `cat`."""
+def members(
+    stream: io.BufferedReader, label: object, encoding: str = "", *, needs_end: bool = False
+) -> Iterator[Member]:
+    """Those of each tar in the stream, since people join tars with `cat`.
+
+    With `needs_end`, a tar that has no mark at its end is cut off.
+    """
     source: Any = _Forward(stream, label)
-    yield from _one_tar(source, label, encoding)
+    yield from _one_tar(source, label, encoding, needs_end)
     while source.skip_padding():
         if is_tar(source.next_block()):
-            yield from _one_tar(source, label, encoding)
+            yield from _one_tar(source, label, encoding, needs_end)
         else:
             source.skip_other_data()
     if source.skipped:
-        progress.warn(f"{label}: left out {source.skipped:,} bytes that follow the tar's end.")
+        text = f"{label}: left out {source.skipped:,} bytes that follow the tar's end."
+        notes.add(Code.LEFT_OUT_FILES, text)
 
 
-def _one_tar(source: Any, label: object, encoding: str) -> Iterator[Member]:
+def _one_tar(source: Any, label: object, encoding: str, needs_end: bool) -> Iterator[Member]:
     try:
         archive = tarfile.TarFile(fileobj=source, encoding=encoding or "utf-8")
         while info := archive.next():
@@ -47,7 +54,7 @@ def _one_tar(source: Any, label: object, encoding: str) -> Iterator[Member]:
             raise source.cut_off()
         raise source.no_header(source.tell() - _BLOCK)
     if not source.last_block:
-        progress.warn(f"{label} has no mark at its end, so it may be cut off between two members.")
+        no_end_mark(label, needs_end)
 
 
 def _member(archive: tarfile.TarFile, info: tarfile.TarInfo, source: _Forward) -> Member:

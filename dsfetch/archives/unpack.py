@@ -10,19 +10,19 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from dsfetch import fs, progress
-from dsfetch.archives import tar_members, zip_members
+from dsfetch import fs, notes, progress
+from dsfetch.archives import libarchive_members, tar_members, zip_members
 from dsfetch.archives.compression import codec_of, decompress, head_of
-from dsfetch.archives.kinds import holds_a_tar, unpacked_name
-from dsfetch.archives.members import Member, is_tar, is_zip
+from dsfetch.archives.kinds import holds_a_tar, libarchive_kind, unpacked_name
+from dsfetch.archives.members import BY_HAND, Member, is_tar, is_zip
 from dsfetch.archives.parts import open_joined, starts_of
 from dsfetch.errors import DataError
 from dsfetch.model import inner_path
+from dsfetch.notes import Code
 from dsfetch.text import human_size
 from dsfetch.windows import long_path
 
 MOST_MEMBERS = 5_000_000
-_BY_HAND = "If you trust it, get it with --no-unpack and unpack it by hand."
 
 
 def size_limit(packed: int) -> int:
@@ -31,11 +31,18 @@ def size_limit(packed: int) -> int:
 
 
 def unpack(
-    paths: Sequence[Path], name: str, folder: Path, place: Callable[[str], str], encoding: str = ""
+    paths: Sequence[Path],
+    name: str,
+    folder: Path,
+    place: Callable[[str], str],
+    encoding: str = "",
+    *,
+    needs_end: bool = False,
 ) -> dict[str, str]:
     """Unpack the file called `name`, whose parts are `paths`. Return each sha256 by its path.
 
     `place` gives each member's path under `folder`. `encoding` is that of the members' names.
+    `needs_end` refuses a tar or RAR file with no mark at its end: for files that no pin checks.
     """
     writer = _Writer(folder, place, name, size_limit(starts_of(paths)[-1]))
     with open_joined(paths) as stream:
@@ -43,10 +50,14 @@ def unpack(
         if is_zip(head) or (len(paths) > 1 and name.lower().endswith(".zip")):
             writer.check_size(zip_members.declared_size(paths, name))
             return writer.write_all(zip_members.members(paths, name, encoding))
+        if libarchive_kind(head):
+            return writer.write_all(libarchive_members.members(paths, name, needs_end=needs_end))
         codec = None if is_tar(head) else codec_of(head)
         content = decompress(stream, codec, name) if codec else stream
         if holds_a_tar(name, head_of(content)):
-            return writer.write_all(tar_members.members(content, name, encoding))
+            return writer.write_all(
+                tar_members.members(content, name, encoding, needs_end=needs_end)
+            )
         lone = Member(unpacked_name(name), "file", 0, lambda: fs.chunks_of(content))
         return writer.write_all([lone])
 
@@ -88,7 +99,7 @@ class _Writer:
         return long_path(self._base + self._place(name))
 
     def _refusal(self, reason: str) -> DataError:
-        return DataError(f"Refusing to unpack {self._archive}: {reason}.", hint=_BY_HAND)
+        return DataError(f"Refusing to unpack {self._archive}: {reason}.", hint=BY_HAND)
 
     def _write(self, member: Member) -> None:
         if member.kind == "folder" and not member.name.strip("/"):  # Dropbox lists the root
@@ -156,7 +167,8 @@ class _Writer:
                         chunks = fs.chunks_of(source)
                         self._write(Member(link + name[len(target) :], "file", 0, chunks.__iter__))
         for link in self._links:
-            progress.warn(f"{self._archive}: left out the link {link}, which leads to no file.")
+            text = f"{self._archive}: left out the link {link}, which leads to no file."
+            notes.add(Code.LEFT_OUT_FILES, text)
 
     def _ready_links(self) -> list[str]:
         """The links whose targets exist, and hold no link that is still to be copied."""

@@ -14,22 +14,23 @@ from dsfetch.archives.parts import open_joined, starts_of
 from dsfetch.errors import DataError
 
 WRAP = 1 << 32  # with no zip64, Finder writes larger sizes and offsets modulo this
-_END = struct.Struct("<4sHH4xII2x")  # this part, the directory's part, its size and its offset
-_END64 = struct.Struct("<4sQ4xII16xQQ")  # after its own size, the same
+_END = struct.Struct("<4sHH2xHII2x")  # the fields of _Ending
+_END64 = struct.Struct("<4sQ4xII8xQQQ")  # after its own size, the same
 _LOCATOR = struct.Struct("<4sIQI")  # the part and the offset of _END64, and the count of parts
 
 
 class _Ending(NamedTuple):
     last_part: int
     directory_part: int
+    members: int
     size: int
     offset: int
     is_zip64: bool
 
 
 @contextmanager
-def open_zip(paths: Sequence[Path], label: object) -> Iterator[tuple[zipfile.ZipFile, IO[bytes]]]:
-    """The archive and its stream, with each member's true offset in that stream."""
+def open_zip(paths: Sequence[Path], label: object) -> Iterator[zipfile.ZipFile]:
+    """The archive, with each member's true offset in the joined parts."""
     starts = starts_of(paths)
     with open_joined(paths) as stream:
         ending = _ending(stream, starts[-1], label)
@@ -43,11 +44,15 @@ def open_zip(paths: Sequence[Path], label: object) -> Iterator[tuple[zipfile.Zip
         offset = starts[ending.directory_part] + ending.offset
         stop = min(offset + ending.size, starts[-1])
         end = (
-            _END64.pack(b"PK\6\6", _END64.size - 12, 0, 0, ending.size, min(offset, stop))
+            _END64.pack(b"PK\6\6", _END64.size - 12, 0, 0, 0, ending.size, min(offset, stop))
             + _LOCATOR.pack(b"PK\6\7", 0, stop, 1)
-            + _END.pack(b"PK\5\6", 0, 0, WRAP - 1, WRAP - 1)
+            + _END.pack(b"PK\5\6", 0, 0, 0, WRAP - 1, WRAP - 1)
         )
     with open_joined(paths, stop, end) as stream, _open(stream, label) as archive:
+        # Tools with no zip64 let the count wrap, so it may be less than the truth, but never more.
+        if (listed := len(archive.infolist())) < ending.members:
+            message = f"{label} is damaged: it lists {listed:,} of its {ending.members:,} members."
+            raise DataError(message, hint="Get the file again.")
         for info in archive.infolist() if ending.last_part else ():
             info.header_offset += starts[min(info.volume, ending.last_part)]
         if not ending.is_zip64 and not ending.last_part and starts[-1] >= WRAP:
@@ -55,7 +60,7 @@ def open_zip(paths: Sequence[Path], label: object) -> Iterator[tuple[zipfile.Zip
         if paths[1:] and min((i.header_offset for i in archive.infolist()), default=0) >= starts[1]:
             message = f"{label}: its parts are not those of one zip."
             raise DataError(message, hint="If each is a whole zip, name each NAME.zip.")
-        yield archive, stream
+        yield archive
 
 
 def _ending(stream: IO[bytes], size: int, label: object) -> _Ending:

@@ -1,4 +1,4 @@
-"""Lists of checksums: Pooch registries, and what sha256sum, md5sum and their BSD twins write."""
+"""Lists of checksums: Pooch registries, and what sha256sum, md5sum and their BSD versions write."""
 
 from __future__ import annotations
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,36 +14,40 @@ import tomlkit
 import tomlkit.items
 
 from dsfetch import fs
-from dsfetch.catalog.entry import dump_entry
+from dsfetch.catalog.entry import dump_entry, rest_of
 from dsfetch.catalog.file_list import dump_list, is_long, pending_name
+from dsfetch.catalog.file_spec import UNPINNED_KEYS
 from dsfetch.catalog.tables import FORMAT, read_table, read_text
-from dsfetch.digest import ALGORITHMS, FIRST_DOWNLOAD, digest_file, key_of
+from dsfetch.digest import ALGORITHMS, digest_file, key_of
 from dsfetch.errors import UsageError
-from dsfetch.model import Dataset, inner_path
+from dsfetch.model import WHO_LISTED, Entry, inner_path
 
 LIST_FOLDER = "dsfetch.lists"
+_INLINE = ("headers", "vary")
+# The header of a dataset's table, with the comments above it.
+_HEADER = re.compile(r"""(?m)^(?:#.*\n)*[ \t]*\[+\s*datasets\s*\.\s*["']?([^"'@\]\s.]+)""")
 
 
 @contextmanager
-def editing(path: Path) -> Iterator[tomlkit.TOMLDocument]:
+def editing(path: Path, new: Mapping[str, Any] = {}) -> Iterator[tomlkit.TOMLDocument]:
+    """The block may fill `new` with the entries that the file does not have yet, by name."""
     path = path.resolve()  # a file linked from a dotfiles folder stays linked
-    if not path.exists():
-        document = tomlkit.parse(f"format = {FORMAT}\n")
-        yield document
-        fs.write_atomically(path, tomlkit.dumps(document).encode())
-        return
-    read_table(path)  # for its clear errors
-    document = tomlkit.parse(read_text(path))
+    if exists := path.exists():
+        read_table(path)  # for its clear errors
+    document = tomlkit.parse(read_text(path) if exists else f"format = {FORMAT}\n")
     yield document
     text = tomlkit.dumps(document)
+    for name, entry in new.items():
+        text = _with_entry(text, name, entry)
     try:
         tomllib.loads(text)
     except tomllib.TOMLDecodeError as exc:
         hint = "Write its inline tables as [sections], then run the command again."
         raise UsageError(f"{path} has a layout that dsfetch cannot edit.", hint=hint) from exc
-    line_end = "\r\n" if b"\r\n" in path.read_bytes() else "\n"
+    line_end = "\r\n" if exists and b"\r\n" in path.read_bytes() else "\n"
     with fs.atomic_file(path) as stream:
-        shutil.copymode(path, stream.name)
+        if exists:
+            shutil.copymode(path, stream.name)
         stream.write(text.replace("\n", line_end).encode())
 
 
@@ -54,26 +59,30 @@ def save_preference(path: Path, names: list[str]) -> None:
             document.pop("prefer", None)
 
 
-def save_datasets(path: Path, datasets: Sequence[Dataset], mirror_url: str = "") -> None:
+def save_datasets(path: Path, entries: Sequence[Entry], mirror_url: str = "") -> None:
     """Add datasets to a project's file, or bring them up to date. The last of a name is current."""
     path = path.resolve()
-    with ExitStack() as after_the_entry, editing(path) as document:
-        tables = document.setdefault("datasets", tomlkit.table(is_super_table=True))
-        for dataset in datasets:
-            list_path = f"{LIST_FOLDER}/{dataset.full_name}.txt"
-            entry = after_the_entry.enter_context(_entry_of(dataset, path.parent, list_path))
-            _update(tables, dataset.full_name, entry)
-            if dataset.version:
-                _update(tables, dataset.name, {"version": dataset.version})
+    new: dict[str, Any] = {}
+    with ExitStack() as after_the_entry, editing(path, new) as document:
+        tables = document.get("datasets", {})
+        for entry in entries:
+            list_path = f"{LIST_FOLDER}/{entry.full_name}.txt"
+            written = after_the_entry.enter_context(_entry_of(entry, path.parent, list_path))
+            pointer = {entry.name: {"version": entry.version}} if entry.version else {}
+            for name, table in ({entry.full_name: written} | pointer).items():
+                if name in tables:
+                    _update(tables, name, table)
+                else:
+                    new[name] = table
         if mirror_url:
             mirrors = document.setdefault("mirrors", tomlkit.table(is_super_table=True))
             mirrors[f"from-{key_of(mirror_url)[:6]}"] = _item("mirror", {"url": mirror_url})
 
 
-def save_entry(path: Path, dataset: Dataset) -> None:
+def save_entry(path: Path, entry: Entry) -> None:
     """Write a dataset as a registry file."""
-    with _entry_of(dataset, path.parent, f"{path.stem}.txt") as entry:
-        fs.write_atomically(path, as_toml(entry).encode())
+    with _entry_of(entry, path.parent, f"{path.stem}.txt") as table:
+        fs.write_atomically(path, as_toml(table).encode())
 
 
 def as_toml(entry: Mapping[str, Any]) -> str:
@@ -83,20 +92,42 @@ def as_toml(entry: Mapping[str, Any]) -> str:
     return tomlkit.dumps(document)
 
 
+def _with_entry(text: str, name: str, entry: Mapping[str, Any]) -> str:
+    """In name order. So two git branches seldom add at the same place, and they merge."""
+    document, datasets = tomlkit.document(), tomlkit.table(is_super_table=True)
+    datasets[name] = _item("entry", entry)
+    document["datasets"] = datasets
+    block, bare = tomlkit.dumps(document).strip("\n") + "\n", name.partition("@")[0].casefold()
+    for found in _HEADER.finditer(text):
+        if found[1].casefold() > bare:
+            longer = f"{text[: found.start()]}{block}\n{text[found.start() :]}"
+            with suppress(tomllib.TOMLDecodeError):  # the header may be inside a long string
+                if name in tomllib.loads(longer).get("datasets", ()):
+                    return longer
+            break
+    return f"{text.rstrip()}\n\n{block}".lstrip("\n")
+
+
 @contextmanager
-def _entry_of(dataset: Dataset, folder: Path, list_path: str) -> Iterator[dict[str, Any]]:
+def _entry_of(entry: Entry, folder: Path, list_path: str) -> Iterator[dict[str, Any]]:
     """The entry's table. A long list of files takes its place once the table is saved."""
-    path = folder / list_path
-    if not is_long(dataset.files):
-        yield dump_entry(dataset)
+    path, rest_path = folder / list_path, list_path.removesuffix(".txt") + "+rest.txt"
+    more, rest, entry = {}, rest_of(entry), entry._replace(rest=())
+    if rest and entry.is_part and entry.addresses:
+        data, more["rest_list"] = dump_list(rest, rest_path)
+        fs.write_atomically(folder / rest_path, data)
+    else:
+        fs.remove(folder / rest_path)
+    if not is_long(entry.files):
+        yield dump_entry(entry) | more
         fs.remove(path)
         return
-    data, table = dump_list(dataset.files, list_path)
+    data, table = dump_list(entry.files, list_path)
     if pending_name(path).exists():  # from a run that was killed, and perhaps the only good list
         with suppress(UsageError, OSError):
             _settle_pending(path, folder)
     fs.write_atomically(pending_name(path), data)
-    yield dump_entry(dataset._replace(files=())) | {"file_list": table}
+    yield dump_entry(entry._replace(files=())) | {"file_list": table} | more
     fs.replace(pending_name(path), path)
 
 
@@ -108,31 +139,30 @@ def _settle_pending(path: Path, folder: Path) -> None:
 
 def _update(tables: Any, name: str, entry: dict[str, Any]) -> None:
     """Change only what differs, so that comments stay."""
-    old = tables.get(name)
-    if old is None or ("files" in old, "file_list" in old) != (
-        "files" in entry,
-        "file_list" in entry,
-    ):
+    old = tables[name]
+    if any((key in old) != (key in entry) for key in ("files", "file_list")):
         tables[name] = _item("entry", entry)
         return
     if "files" in entry:
-        update_files(old["files"], entry["files"])
-    for key in ("version", "file_list", "manual", "addresses", "part"):
+        _update_files(old["files"], entry["files"])
+    for key in ("version", "file_list", "manual", "gated", "addresses", "part", "rest_list"):
         if key in entry and old.get(key) != entry[key]:
             old[key] = _item(key, entry[key])
-    for key in {"addresses", "part"} - entry.keys():
+    for key in {"addresses", "part", "rest_list"} - entry.keys():
         old.pop(key, None)
     if "addresses" in entry and "splits" in entry:
         old["splits"] = entry["splits"]
+    if all(str(table.get("notes")).startswith(WHO_LISTED) for table in (old, entry)):
+        old["notes"] = entry["notes"]
 
 
-def update_files(tables: Any, files: list[dict[str, Any]]) -> None:
+def _update_files(tables: Any, files: list[dict[str, Any]]) -> None:
     wanted = {file["name"]: file for file in files}
     for index in reversed(range(len(tables))):
         if (file := wanted.pop(inner_path(tables[index]["name"]), None)) is None:
             del tables[index]
             continue
-        for key in ("size", *ALGORITHMS, FIRST_DOWNLOAD, "urls", "contents", "unpack", "headers"):
+        for key in ("size", *ALGORITHMS, *UNPINNED_KEYS, "urls", "contents", "unpack", *_INLINE):
             if key not in file:
                 tables[index].pop(key, None)
             elif tables[index].get(key) != file[key]:
@@ -144,7 +174,7 @@ def update_files(tables: Any, files: list[dict[str, Any]]) -> None:
 
 def _item(key: str, value: Any) -> Any:
     """A value laid out for reading: one URL a line, and long lists of words wrapped."""
-    if key == "headers":
+    if key in _INLINE:
         return _inline(value)
     if isinstance(value, Mapping):
         table = tomlkit.table(is_super_table=None if value else False)

@@ -1,28 +1,20 @@
-"""A registry entry: from a table to a checked Dataset, and back."""
+"""A registry entry: from a table to a checked Entry, and back."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from dsfetch.catalog.file_spec import checked_encoding, checked_path, dump_file, parse_file
 from dsfetch.catalog.tables import Table
-from dsfetch.digest import HEX_LENGTHS
-from dsfetch.model import Dataset, FileSpec, Variant, is_dataset_name, is_version
+from dsfetch.errors import UsageError
+from dsfetch.model import Entry, FileSpec, Provenance, Variant, is_dataset_name, is_version
 
-_TEXTS = ("description", "homepage", "licence", "citation", "notes", "manual")
+_TEXTS = ("description", "kind", "homepage", "licence", "citation", "notes", "manual")
 _LISTS = ("addresses", "splits", "classes", "keep_first")
+_WRITTEN_KEYS = ("file_list", "part", "rest", "rest_list", "listed_by")  # not by hand
 ARRAY_READERS = ("idx", "npz", "cifar-python", "cifar-binary", "stl10", "svhn", "usps")
-_FIRST_READ_KEYS = {
-    "reader",
-    "label_key",
-    "label_column",
-    "label_offset",
-    "transpose",
-    "splits",
-    "images",
-    "labels",
-}
 _READ_KEYS: dict[str, type] = {
     **dict.fromkeys(("reader", "default_split", "label_key", "root", "unpack", "folder"), str),
     **dict.fromkeys(("class_folder", "path", "filter", "filter_value", "label"), str),
@@ -35,14 +27,12 @@ _READ_KEYS: dict[str, type] = {
 NAME_RULE = "Use up to 64 letters, digits, `-`, `_` and `.`."
 
 
-def parse_entry(name: str, table: Table) -> Dataset:
+def parse_entry(name: str, table: Table, provenance: Provenance = Provenance.USER) -> Entry:
     """`name` may be NAME@VERSION."""
     bare, at, version = name.partition("@")
     if not is_dataset_name(bare) or (at and not is_version(version)):
         raise table.error(name, "is not a valid dataset name", NAME_RULE)
-    table.allow(
-        "format", "kind", "part", *_TEXTS, *_LISTS, "read", "variants", "files", "file_list"
-    )
+    table.allow("format", *_TEXTS, *_LISTS, "gated", "read", "variants", "files", *_WRITTEN_KEYS)
     variants = {key: _parse_variant(inner) for key, inner in table.named_tables("variants")}
     read = _parse_read(table.table("read"))
     named = [*table.texts("splits"), *read.get("splits", ())]
@@ -50,16 +40,19 @@ def parse_entry(name: str, table: Table) -> Dataset:
     if isinstance(files, tuple):  # an entry need not list the splits that its files name
         named += (split for file in files for split in file.splits)
     texts: dict[str, Any] = {key: table.text(key) for key in _TEXTS}
-    return Dataset(
+    return Entry(
         name=bare,
         version=version,
         files=files,
-        kind=table.text("kind"),
         splits=tuple(dict.fromkeys(named)),
         classes=table.texts("classes"),
         keep_first=table.texts("keep_first"),
         addresses=table.texts("addresses"),
         is_part=table.get("part", bool, False),
+        rest=_parse_rest(table),
+        gated=table.get("gated", bool, False),
+        provenance=provenance,
+        listed_by=table.text("listed_by"),
         read=read,
         variants=variants,
         **texts,
@@ -79,6 +72,21 @@ def _parse_files(table: Table, variants: dict[str, Variant]) -> Sequence[FileSpe
     files = [parse_file(inner, variants) for inner in file_tables]
     _check_distinct(files, file_tables)
     return tuple(files)
+
+
+def _parse_rest(table: Table) -> Sequence[FileSpec]:
+    if "rest_list" in table.values:
+        from dsfetch.catalog.file_list import open_list
+
+        return open_list(table.table("rest_list"))
+    return tuple(parse_file(inner, {}) for inner in table.tables("rest"))
+
+
+def rest_of(entry: Entry) -> list[FileSpec]:
+    """Nothing if their list is lost. The entry's own files do not depend on it."""
+    with suppress(UsageError, OSError):
+        return list(entry.rest)
+    return []
 
 
 def _parse_variant(table: Table) -> Variant:
@@ -117,31 +125,18 @@ def _check_distinct(files: list[FileSpec], tables: list[Table]) -> None:
         seen.add(file.name)
 
 
-def dump_entry(dataset: Dataset) -> dict[str, Any]:
-    """The table that `parse_entry` reads back as `dataset`, less any logins in its URLs.
-
-    Its `kind` is left out too, since older releases would refuse the key.
-    """
-    table: dict[str, Any] = {key: getattr(dataset, key) for key in _TEXTS}
-    table |= {key: list(getattr(dataset, key)) for key in _LISTS}
-    table["part"] = dataset.is_part and bool(dataset.addresses)
-    table["read"] = dict(dataset.read)
-    table["variants"] = {name: _dump_variant(value) for name, value in dataset.variants.items()}
-    table["files"] = [dump_file(file) for file in dataset.files]
+def dump_entry(entry: Entry) -> dict[str, Any]:
+    """The table that `parse_entry` reads back as `entry`, less any logins in its URLs."""
+    table: dict[str, Any] = {key: getattr(entry, key) for key in _TEXTS}
+    table |= {key: list(getattr(entry, key)) for key in _LISTS}
+    table["part"] = entry.is_part and bool(entry.addresses)
+    table["gated"] = entry.gated
+    table["listed_by"] = entry.listed_by
+    table["read"] = dict(entry.read)
+    table["variants"] = {name: _dump_variant(value) for name, value in entry.variants.items()}
+    table["files"] = [dump_file(file) for file in entry.files]
+    table["rest"] = table["part"] and [dump_file(file) for file in rest_of(entry)]
     return {key: value for key, value in table.items() if value}
-
-
-def has_later_keys(dataset: Dataset) -> bool:
-    """Whether the first release would refuse its table."""
-    reads = [dataset.read, *(variant.read for variant in dataset.variants.values())]
-    reads += [split for read in reads for split in read.get("splits", {}).values()]
-    return (
-        bool(dataset.addresses)
-        or any(read.keys() - _FIRST_READ_KEYS for read in reads)
-        or any(
-            f.headers or f.names_encoding or f.hashes.keys() - HEX_LENGTHS for f in dataset.files
-        )
-    )
 
 
 def _dump_variant(variant: Variant) -> dict[str, Any]:

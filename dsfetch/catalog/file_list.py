@@ -17,10 +17,10 @@ from typing import Any
 from urllib.parse import quote
 
 from dsfetch.catalog.file_spec import dump_file, parse_file
-from dsfetch.catalog.tables import Table, read_text
+from dsfetch.catalog.tables import Table, check_merged, read_text
 from dsfetch.digest import HEX_LENGTHS, is_hex
 from dsfetch.errors import UsageError
-from dsfetch.model import Dataset, FileSpec, LongList, inner_path
+from dsfetch.model import Entry, FileSpec, LongList, inner_path
 
 LONG_FROM = 100  # files
 _HEADER = "# dsfetch file list 1: hash, size, name. `dsfetch add` writes it."
@@ -57,18 +57,18 @@ def dump_list(files: Sequence[FileSpec], path: str) -> tuple[bytes, dict[str, An
     return data, table | ({"base_url": base} if base else {})
 
 
-def as_saved(dataset: Dataset) -> Dataset:
+def as_saved(entry: Entry) -> Entry:
     """The dataset as it will be read back, with a long list known by its hash."""
-    files = list(dataset.files)
+    files = list(entry.files)
     if not is_long(files):
-        return dataset._replace(files=tuple(files))
+        return entry._replace(files=tuple(files))
     table = dump_list(files, "")[1]
 
     def urls() -> list[str]:
         return [url for file in files for url in file.urls]
 
     listed = LongList(table["sha256"], len(files), table.get("size"), lambda: files, urls)
-    return dataset._replace(files=listed)
+    return entry._replace(files=listed)
 
 
 def open_list(table: Table) -> LongList:
@@ -107,7 +107,8 @@ def _pinned_lines(path: Path, sha256: str, entry: str) -> list[str]:
                 return data.decode().split("\n")[1:-1]
     if not path.exists():
         raise UsageError(f"{entry} lists its files in {path}, which is missing.", hint=_HINT)
-    lines = list(_tidied(read_text(path), path))
+    check_merged(text := read_text(path), path)
+    lines = list(_tidied(text, path))
     if _sha256(_joined(lines)) != sha256:
         raise UsageError(f"{path} is not the list that {entry} pins.", hint=_HINT)
     return lines
@@ -124,19 +125,22 @@ def _tidied(text: str, path: Path) -> Iterator[str]:
 
 
 def _line(file: FileSpec, base: str) -> str:
-    usual = FileSpec(
-        file.name, {file.pin.algorithm: file.pin.hex}, file.size, _urls(base, file.name)
-    )
-    others: dict[str, Any] = {}
+    pin = file.pin
+    is_plain = file.name.isprintable() and file.name == file.name.strip('" ')
+    fields = [
+        pin.hex if pin.algorithm in HEX_LENGTHS else str(pin),
+        "-" if file.size is None else str(file.size),
+        file.name if is_plain else json.dumps(file.name),
+    ]
+    usual = FileSpec(file.name, {pin.algorithm: pin.hex}, file.size, _urls(base, file.name))
     if file != usual:
         plain = dump_file(usual)
         others = {key: value for key, value in dump_file(file).items() if plain.get(key) != value}
-        others |= {"urls": []} if base and not file.urls else {}
-    is_plain = file.name.isprintable() and file.name == file.name.strip('" ')
-    pin = file.pin.hex if file.pin.algorithm in HEX_LENGTHS else str(file.pin)
-    fields = [pin, "-" if file.size is None else str(file.size)]
-    fields.append(file.name if is_plain else json.dumps(file.name))
-    return "\t".join(fields + [json.dumps(others, sort_keys=True)] * bool(others))
+        if base and not file.urls:
+            others["urls"] = []
+        if others:
+            fields.append(json.dumps(others, sort_keys=True))
+    return "\t".join(fields)
 
 
 def _parse(line: str, base: str, path: Path) -> FileSpec:

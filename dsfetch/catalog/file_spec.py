@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from typing import Any
 from urllib.parse import urlsplit
 
 from dsfetch.catalog.tables import Table
 from dsfetch.digest import ALGORITHMS, FIRST_DOWNLOAD, digest_of, is_hex
-from dsfetch.model import FileSpec, inner_path
+from dsfetch.model import FileSpec, HashStart, inner_path
 from dsfetch.text import is_encoding, without_login
 
 _PIN_KEYS = ("name", "size", *ALGORITHMS)
 _FILE_KEYS = ("urls", "unpack", "subfolder", "splits", "variants", "optional", "contents")
+UNPINNED_KEYS = (FIRST_DOWNLOAD, "sha256_start", "start_may_be_false")
 # No others, since an entry may be a stranger's: it must not set a cookie or redirect.
 REPLAYED_HEADERS = ("content-disposition", "content-encoding", "content-type", "link")
 
 
 def parse_file(table: Table, variants: Iterable[str]) -> FileSpec:
-    table.allow(*_PIN_KEYS, *_FILE_KEYS, "headers", "names_encoding", FIRST_DOWNLOAD)
+    table.allow(*_PIN_KEYS, *_FILE_KEYS, "headers", "vary", "names_encoding", *UNPINNED_KEYS)
     subfolder = table.text("subfolder")
     for inner in (contents := table.tables("contents")):
         inner.allow(*_PIN_KEYS)
@@ -32,6 +34,7 @@ def parse_file(table: Table, variants: Iterable[str]) -> FileSpec:
         contents=tuple(map(_parse_pin, contents)),
         headers=_parse_headers(table.table("headers")) if "headers" in table.values else (),
         names_encoding=checked_encoding(table, "names_encoding"),
+        vary=_parse_vary(table.table("vary")) if "vary" in table.values else (),
     )
 
 
@@ -47,6 +50,10 @@ def _parse_headers(table: Table) -> tuple[tuple[str, str], ...]:
         if not is_header_value(table.text(name)):
             raise table.error(name, "must be one line of ASCII text")
     return tuple((name, table.text(name)) for name in sorted(table.values))
+
+
+def _parse_vary(table: Table) -> tuple[tuple[str, str], ...]:
+    return tuple(sorted((name.lower(), table.text(name)) for name in table.values))
 
 
 def is_header_value(text: str) -> bool:
@@ -66,18 +73,32 @@ def _parse_pin(table: Table) -> FileSpec:
     size = table.get("size", int, 0) if "size" in table.values else None
     if (size or 0) < 0:
         raise table.error("size", "must not be negative")
+    start = None
     if not hashes and table.get(FIRST_DOWNLOAD, bool, False) and table.texts("urls"):
-        hashes = first_download_pin(table.texts("urls")[0], size)
+        start = _parse_start(table)
+        hashes = first_download_pin(table.texts("urls")[0], size, start)
     if not hashes:
         raise table.error("sha256", "is missing", f"Give {name} a sha256, a sha1 or an md5.")
     if "git_sha1" in hashes and size is None:
         raise table.error("size", "is missing", "A git_sha1 cannot be checked without it.")
-    return FileSpec(name, hashes, size)
+    return FileSpec(name, hashes, size, sha256_start=start)
 
 
-def first_download_pin(url: str, size: int | None) -> dict[str, str]:
-    """It is made from the URL, so that no entry can put other bytes under another's pin."""
-    return {FIRST_DOWNLOAD: digest_of(f"{url} {size}".encode(errors="replace")).sha256[:32]}
+def _parse_start(table: Table) -> HashStart | None:
+    if "sha256_start" not in table.values:
+        return None
+    if not re.fullmatch(r"[0-9a-f]{8,63}", digits := table.text("sha256_start").lower()):
+        raise table.error("sha256_start", "must be 8 to 63 hex digits")
+    return HashStart(digits, table.get("start_may_be_false", bool, False))
+
+
+def first_download_pin(
+    url: str, size: int | None, start: HashStart | None = None
+) -> dict[str, str]:
+    """It is made from the URL and the checks, so no entry can put other bytes under another's."""
+    checks = f" start:{start.hex}" if start and not start.may_be_false else ""
+    text = f"{url} {size}{checks}"
+    return {FIRST_DOWNLOAD: digest_of(text.encode(errors="replace")).sha256[:32]}
 
 
 def checked_path(table: Table, key: str, name: str) -> str:
@@ -97,7 +118,9 @@ def is_url(text: str) -> bool:
         _ = parts.port
     except ValueError:
         return False
-    if parts.scheme in ("file", "package"):
+    if parts.scheme == "package":  # a file that is shipped in the registry's folder
+        return bool(inner_path(text.partition(":")[2]))
+    if parts.scheme == "file":
         return bool(parts.path)
     return len(parts.scheme) > 1 and bool(parts.hostname)
 
@@ -117,6 +140,9 @@ def dump_file(file: FileSpec) -> dict[str, Any]:
     if file.size is not None:
         table["size"] = file.size
     table |= {name: name == FIRST_DOWNLOAD or value for name, value in file.hashes.items()}
+    if start := file.sha256_start:
+        table["sha256_start"] = start.hex
+        table |= {"start_may_be_false": True} if start.may_be_false else {}
     if not file.unpack:
         table["unpack"] = False
     rest = {
@@ -127,6 +153,7 @@ def dump_file(file: FileSpec) -> dict[str, Any]:
         "urls": [without_login(url) for url in file.urls],
         "contents": [dump_file(inner) for inner in file.contents],
         "headers": dict(file.headers),
+        "vary": dict(file.vary),
         "names_encoding": file.names_encoding,
     }
     return table | {key: value for key, value in rest.items() if value}

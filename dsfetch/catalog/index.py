@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from dsfetch.catalog.entry import dump_entry, has_later_keys, parse_entry
+from dsfetch.catalog.entry import dump_entry, parse_entry
 from dsfetch.catalog.tables import Table
-from dsfetch.digest import HEX_LENGTHS, is_hex
+from dsfetch.digest import HEX_LENGTHS, is_hex, key_of
 from dsfetch.errors import DataError, UsageError
-from dsfetch.model import Dataset, inner_path
+from dsfetch.model import Entry, Provenance, inner_path
 
 INDEX_FILE = "index.json"
 SUMS_FILE = "SHA256SUMS"
-FORMAT = 1
+FORMAT = 2
 _KEY = "dsfetch_index"
 
 
@@ -32,18 +33,19 @@ class Listed(NamedTuple):
 
 @dataclass
 class Index:
-    datasets: dict[str, Dataset] = field(default_factory=dict)
+    datasets: dict[str, Entry] = field(default_factory=dict)
     files: dict[str, Listed] = field(default_factory=dict)  # by path
-    # These have keys of their own in the file, which older clients pass over.
-    versions: dict[str, Dataset] = field(default_factory=dict)  # the others, by NAME@VERSION
+    versions: dict[str, Entry] = field(default_factory=dict)  # the others, by NAME@VERSION
     packs: dict[str, Listed] = field(default_factory=dict)
+    # By name: the states of a dataset with no version that have given way to others.
+    replaced: dict[str, list[str]] = field(default_factory=dict)
 
     @property
-    def entries(self) -> list[Dataset]:
+    def entries(self) -> list[Entry]:
         """Each name's current version comes after its others."""
         return [*self.versions.values(), *self.datasets.values()]
 
-    def add_entry(self, entry: Dataset, *, is_current: bool) -> None:
+    def add_entry(self, entry: Entry, *, is_current: bool) -> None:
         for table in (self.datasets, self.versions) if entry.addresses else ():
             for key, old in table.items():  # a branch that has moved leaves its old commit
                 if old.name == entry.name and old.addresses[:1] and old.version != entry.version:
@@ -55,27 +57,33 @@ class Index:
             return
         if current and current.version:
             self.versions[current.full_name] = current
+        elif current and (earlier := state_of(current)) != (now := state_of(entry)):
+            states = [*self.replaced.get(entry.name, ()), earlier]
+            self.replaced[entry.name] = [state for state in states if state != now]
         self.versions.pop(entry.full_name, None)
         self.datasets[entry.name] = entry
 
     def to_json(self) -> bytes:
         current = dict(sorted(self.datasets.items()))
-        later = {entry.full_name: entry for entry in current.values() if has_later_keys(entry)}
         body: dict[str, Any] = {
-            "datasets": {n: dump_entry(e) for n, e in current.items() if e.full_name not in later},
+            "datasets": {name: dump_entry(entry) for name, entry in current.items()},
             "files": {path: self.files[path]._asdict() for path in sorted(self.files)},
         }
         added = {
             "current": {name: entry.version for name, entry in current.items() if entry.version},
             "versions": {name: dump_entry(entry) for name, entry in self.versions.items()},
-            "later": {name: dump_entry(entry) for name, entry in later.items()},
             "packs": {path: self.packs[path]._asdict() for path in sorted(self.packs)},
+            "replaced": {name: states for name, states in self.replaced.items() if name in current},
         }
         body |= {key: value for key, value in added.items() if value}
         return json.dumps({_KEY: FORMAT, "checksum": _checksum(body), **body}, indent=1).encode()
 
     def to_sums(self) -> bytes:
         return "".join(f"{self.files[p].sha256}  {p}\n" for p in sorted(self.files)).encode()
+
+
+def state_of(entry: Entry) -> str:
+    return key_of(sorted((file.name, file.pin) for file in entry.files))
 
 
 def is_index(head: bytes) -> bool:
@@ -101,16 +109,17 @@ def parse_index(data: bytes, source: str) -> Index:
             if not path or inner_path(path) != path or not is_sound:
                 raise ValueError(f"it lists {path!r} wrongly")
         whole, current = Table(body, source), body.get("current", {})
-        datasets = {
-            name: parse_entry(f"{name}@{current[name]}" if name in current else name, table)
-            for name, table in whole.named_tables("datasets")
-        }
-        versions = {
-            name: parse_entry(name, table) for name, table in whole.named_tables("versions")
-        }
-        later = (parse_entry(name, table) for name, table in whole.named_tables("later"))
-        datasets |= {entry.name: entry for entry in later}
-        return Index(datasets, files, versions, packs)
+
+        def entries_in(key: str, current: Mapping[str, str] = {}) -> Iterator[Entry]:
+            for name, table in whole.named_tables(key):
+                full_name = f"{name}@{current[name]}" if name in current else name
+                yield parse_entry(full_name, table, Provenance.BUNDLE)
+
+        # Format 1 has some of the current entries under `later`.
+        datasets = {e.name: e for e in (*entries_in("datasets", current), *entries_in("later"))}
+        versions = {entry.full_name: entry for entry in entries_in("versions")}
+        replaced = {name: list(states) for name, states in body.get("replaced", {}).items()}
+        return Index(datasets, files, versions, packs, replaced)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as exc:
         raise DataError(f"{source} is damaged: {exc}.", hint="Write it again.") from exc
 

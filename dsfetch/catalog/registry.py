@@ -5,40 +5,32 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from enum import IntEnum
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from dsfetch import fs
 from dsfetch.catalog.entry import parse_entry
 from dsfetch.catalog.settings import PROJECT_FILE, SHIPPED, Settings
 from dsfetch.catalog.tables import Table, read_table
 from dsfetch.errors import UsageError
-from dsfetch.model import Dataset, addresses_like, loose, split_name
+from dsfetch.model import Dataset, Entry, Provenance, addresses_like, loose, split_name
 from dsfetch.text import nearest, some
 
 MAIN_FOLDER = SHIPPED / "registry"
 WIDER_FOLDER = MAIN_FOLDER / "wider"
 # A main entry cannot gain files, since they name its folder. Its later variants are in NAME-more.
 MORE = "-more"
-HUBS_FOLDER = "hubs"  # in a cache
+HUBS_FOLDER, BUNDLED_FOLDER = "hubs", "bundled"  # in a cache
+# All of a cache's folders of entries, strongest first. `entries` is only read.
+ENTRY_FOLDERS = (HUBS_FOLDER, BUNDLED_FOLDER, "entries")
 _Key = tuple[str, str]  # the loose name, and the version
-
-
-class Provenance(IntEnum):
-    """Where an entry is from. Of two with one name, the earlier in this list wins."""
-
-    PROJECT = 0
-    USER = 1
-    MAIN = 2
-    HUB = 3  # what a hub listed for an address
-    BUNDLE = 4
-    WIDER = 5
 
 
 class _Definition(NamedTuple):
     spelling: str  # NAME or NAME@VERSION
     where: Table | Path
+    provenance: Provenance
 
     @property
     def path(self) -> Path:
@@ -51,7 +43,7 @@ class Registry:
     def __init__(self, settings: Settings, last_folders: Sequence[Path] = ()) -> None:
         self._settings = settings
         self._last_folders = last_folders
-        self._parsed: dict[_Key, Dataset] = {}
+        self._parsed: dict[_Key, Entry] = {}
         self._complaints: set[str] = set()
 
     @cached_property
@@ -60,16 +52,18 @@ class Registry:
         found: dict[_Key, _Definition] = {}
         if project := self._settings.project:
             for name, table in project.named_tables("datasets"):
-                first = found.setdefault(_key(name), _Definition(name, table)).spelling
-                if first != name:
-                    raise table.error("", f"has the same name as {first}")
-        for folder in (
-            *self._settings.registry_folders,
-            *filter(os.path.isdir, self._last_folders),
-        ):
-            for file in sorted(os.listdir(folder)):
-                if _is_entry(file):
-                    found.setdefault(_key(file[:-5]), _Definition(file[:-5], folder / file))
+                first = found.setdefault(_key(name), _Definition(name, table, Provenance.PROJECT))
+                if first.spelling != name:
+                    raise table.error("", f"has the same name as {first.spelling}")
+        cached = {
+            folder: Provenance.HUB if folder.name == HUBS_FOLDER else Provenance.BUNDLE
+            for folder in self._last_folders
+            if fs.may(folder, os.R_OK) and os.path.isdir(folder)
+        }
+        for folder, source in (self._settings.registry_folders | cached).items():
+            for file in sorted(filter(_is_entry, os.listdir(folder))):
+                if (key := _key(file[:-5])) not in found:
+                    found[key] = _Definition(file[:-5], folder / file, source)
         return found
 
     @cached_property
@@ -91,17 +85,17 @@ class Registry:
     def knows(self, text: str) -> bool:
         return text in self or _key(text) in self._wider
 
-    def __iter__(self) -> Iterator[Dataset]:
+    def __iter__(self) -> Iterator[Entry]:
         return self.entries([*self.names(), *self.wider_names()])
 
-    def entries(self, names: Iterable[str], *, with_files: bool = True) -> Iterator[Dataset]:
+    def entries(self, names: Iterable[str], *, with_files: bool = True) -> Iterator[Entry]:
         """Those that can be read, with each of their versions. The current one comes first."""
         for name in names:
             forms = [name, *(f"{name}@{version}" for version in self.versions(name))]
             entries = (self.readable(form, with_files=with_files) for form in forms)
             yield from {entry.version: entry for entry in entries if entry}.values()
 
-    def readable(self, name: str, *, with_files: bool = True) -> Dataset | None:
+    def readable(self, name: str, *, with_files: bool = True) -> Entry | None:
         """An entry, or None with a warning: one damaged entry must not stop work on others."""
         try:
             entry = self.entry(name)
@@ -136,7 +130,7 @@ class Registry:
         own = (found for key, found in self._definitions.items() if key[0] == name and key[1])
         return [found.spelling.partition("@")[2] for found in own]
 
-    def other_names(self, entry: Dataset) -> list[str]:
+    def other_names(self, entry: Entry) -> list[str]:
         """How to name the other versions, and the bundles that pinned the same name differently."""
         versions = [f"{entry.name}@{v}" for v in self.versions(entry.name) if v != entry.version]
         renamed = re.compile(re.escape(entry.name[:50]) + "-[0-9a-f]{6}")
@@ -156,22 +150,10 @@ class Registry:
         return self._definition(self._find(text)).path
 
     def provenance(self, text: str) -> Provenance:
-        source = self.source(text)
-        if source == self._settings.project_file:
-            return Provenance.PROJECT
-        if source.parent in self._last_folders:
-            return Provenance.HUB if source.parent.name == HUBS_FOLDER else Provenance.BUNDLE
-        shipped = {MAIN_FOLDER: Provenance.MAIN, WIDER_FOLDER: Provenance.WIDER}
-        return shipped.get(source.parent, Provenance.USER)
+        return self._definition(self._find(text)).provenance
 
     def hides(self, shipped_name: str) -> bool:
         return self.provenance(shipped_name) not in (Provenance.MAIN, Provenance.WIDER)
-
-    def shipped(self, name: str) -> tuple[Dataset, Provenance]:
-        """A shipped entry, even if another has taken its name."""
-        if _key(name) in self._wider:
-            return parse_entry(name, read_table(WIDER_FOLDER / f"{name}.toml")), Provenance.WIDER
-        return parse_entry(name, read_table(MAIN_FOLDER / f"{name}.toml")), Provenance.MAIN
 
     def more_variants(self, name: str) -> list[str]:
         more = name + MORE
@@ -187,11 +169,11 @@ class Registry:
                 return f"{name}{MORE}:{variant}"
         return text
 
-    def entry(self, text: str) -> Dataset:
-        """A dataset with all of its variants."""
+    def entry(self, text: str) -> Entry:
+        """The entry that NAME[@VERSION] means. A variant in `text` may lead to NAME-more."""
         key = self._find(text)
         if (entry := self._parsed.get(key)) is None:
-            spelling, where = self._definition(key)
+            spelling, where, provenance = self._definition(key)
             table = read_table(where) if isinstance(where, Path) else where
             if "version" in table.values and not key[1]:
                 table.allow("format", "version")
@@ -201,7 +183,7 @@ class Registry:
                     )
                 entry = self.entry(f"{spelling}@{table.text('version')}")
             else:
-                entry = parse_entry(spelling, table)
+                entry = parse_entry(spelling, table, provenance)
             self._parsed[key] = entry
         return entry
 
@@ -214,7 +196,8 @@ class Registry:
     def _definition(self, key: _Key) -> _Definition:
         if key in self._definitions:
             return self._definitions[key]
-        return _Definition(self._wider[key], WIDER_FOLDER / f"{self._wider[key]}.toml")
+        name = self._wider[key]
+        return _Definition(name, WIDER_FOLDER / f"{name}.toml", Provenance.WIDER)
 
     def _find(self, text: str) -> _Key:
         if (key := _key(self.spelt_out(text))) in self._definitions:
@@ -238,12 +221,21 @@ class Registry:
         )
 
 
+@cache
+def shipped_entry(name: str) -> Entry | None:
+    """The one with exactly this name, even if another entry has taken its place."""
+    for folder, source in ((MAIN_FOLDER, Provenance.MAIN), (WIDER_FOLDER, Provenance.WIDER)):
+        if (path := folder / f"{name}.toml").is_file():
+            return parse_entry(name, read_table(path), source)
+    return None
+
+
 def _key(text: str) -> _Key:
     name, version, _ = split_name(text)
     return loose(name), version.casefold()
 
 
 def _is_entry(file: str) -> bool:
-    # Editors and macOS leave hidden twins, and people keep their settings beside their entries.
+    # Editors and macOS leave hidden copies, and people keep their settings beside their entries.
     is_other = file.startswith(".") or file in (PROJECT_FILE, "mirrors.toml", "pyproject.toml")
     return file.lower().endswith(".toml") and not is_other

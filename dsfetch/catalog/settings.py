@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
-from dsfetch.catalog.system_folders import system_folder
 from dsfetch.catalog.tables import Table, read_table
 from dsfetch.errors import UsageError
 from dsfetch.fs import StrPath
+from dsfetch.model import Provenance
 from dsfetch.text import nearest
+
+if TYPE_CHECKING:
+    from platformdirs.api import PlatformDirsABC
 
 PROJECT_FILE = "dsfetch.toml"
 _KEYS = ("format", "prefer", "registry", "mirrors")
@@ -47,6 +50,14 @@ def check_keywords(given: Iterable[str], others: Iterable[str] = ()) -> None:
             raise TypeError(f"Unexpected keyword argument {key!r}. {nearest(key, allowed)}".strip())
 
 
+class Preference(NamedTuple):
+    """A mirror that is to be tried first."""
+
+    name: str
+    base: Path  # where a relative path starts
+    named_by: Provenance
+
+
 class Settings:
     def __init__(self, options: Options) -> None:
         check_keywords(options)
@@ -54,13 +65,19 @@ class Settings:
 
     def reload(self) -> None:
         """Read the project's file again, which another process may have changed."""
-        for name in ("project_file", "project", "local_tables", "tables"):
+        for name in ("project_file", "project", "local_tables"):
             self.__dict__.pop(name, None)
 
     @cached_property
     def cache(self) -> Path:
         chosen = self.options.get("cache") or os.environ.get("DSFETCH_HOME")
-        return _absolute(chosen or system_folder("user_cache"))
+        return _absolute(chosen or _system_folders().user_cache_path)
+
+    @property
+    def has_default_cache(self) -> bool:
+        return self.cache.name.lower() in ("dsfetch", "cache") and self.cache == _absolute(
+            _system_folders().user_cache_path
+        )
 
     @property
     def shared_caches(self) -> list[Path]:
@@ -77,17 +94,21 @@ class Settings:
 
     @property
     def user_file(self) -> Path:
-        return system_folder("user_config") / "mirrors.toml"
+        return _system_folders().user_config_path / "mirrors.toml"
 
     @property
     def site_file(self) -> Path:
-        return system_folder("site_config") / "mirrors.toml"
+        return _system_folders().site_config_path / "mirrors.toml"
 
     @cached_property
     def project_file(self) -> Path | None:
         here = Path.cwd()
         candidates = (folder / PROJECT_FILE for folder in (here, *here.parents))
-        return next(filter(os.path.isfile, candidates), None)
+        if found := next(filter(os.path.isfile, candidates), None):
+            from dsfetch.catalog.trust import check_project_file
+
+            check_project_file(found)
+        return found
 
     @cached_property
     def project(self) -> Table | None:
@@ -108,26 +129,31 @@ class Settings:
         return [self.project, *tables] if self.project else tables
 
     @cached_property
-    def tables(self) -> list[Table]:
-        return [*self.local_tables, read_table(SHIPPED / "mirrors.toml")]
+    def shipped_table(self) -> Table:
+        return read_table(SHIPPED / "mirrors.toml")
+
+    def provenance_of(self, table: Table) -> Provenance:
+        if table is self.project:
+            return Provenance.PROJECT
+        return Provenance.USER if table in self.local_tables else Provenance.MAIN
 
     @property
-    def preferred(self) -> list[tuple[str, Path]]:
-        """The mirrors named, each with the folder that a relative path starts from."""
-        flag = self.options.get("mirror")
-        if flag:
+    def preferences(self) -> Iterator[list[Preference]]:
+        """The mirrors that each place names to be tried first. The strongest place comes first."""
+        here, user = Path.cwd(), Provenance.USER
+        if flag := self.options.get("mirror"):
             names = [flag] if isinstance(flag, str | os.PathLike) else flag
-            return [(os.fspath(name), Path.cwd()) for name in names]
+            yield [Preference(os.fspath(name), here, user) for name in names]
         if variable := os.environ.get("DSFETCH_MIRROR", "").strip():
-            return [(name.strip(), Path.cwd()) for name in variable.split(",") if name.strip()]
-        for table in self.tables:
-            if "prefer" in table.values:
-                return [(name, Path(table.source).parent) for name in table.texts("prefer")]
-        return []
+            yield [Preference(n.strip(), here, user) for n in variable.split(",") if n.strip()]
+        for table in (table for table in self.local_tables if "prefer" in table.values):
+            base, source = Path(table.source).parent, self.provenance_of(table)
+            yield [Preference(name, base, source) for name in table.texts("prefer")]
 
     @property
-    def registry_folders(self) -> list[Path]:
-        folders = _paths_in("DSFETCH_REGISTRY")
+    def registry_folders(self) -> dict[Path, Provenance]:
+        """Strongest first, each with who named it."""
+        folders = dict.fromkeys(_paths_in("DSFETCH_REGISTRY"), Provenance.USER)
         for folder in folders:
             if not folder.is_dir():
                 raise UsageError(
@@ -136,10 +162,16 @@ class Settings:
                 )
         for table in self.local_tables:
             for name in table.texts("registry"):
-                folders.append(Path(table.source).parent / os.path.expanduser(name))
-                if not folders[-1].is_dir():
-                    raise table.error("registry", f"names {folders[-1]}, which is not a folder")
-        return [*folders, SHIPPED / "registry"]
+                if not (folder := Path(table.source).parent / os.path.expanduser(name)).is_dir():
+                    raise table.error("registry", f"names {folder}, which is not a folder")
+                folders.setdefault(folder, self.provenance_of(table))
+        return folders | {SHIPPED / "registry": Provenance.MAIN}
+
+
+def _system_folders() -> PlatformDirsABC:
+    from platformdirs import PlatformDirs  # slow to import, and not every call needs it
+
+    return PlatformDirs("dsfetch", appauthor=False)
 
 
 def _absolute(path: StrPath) -> Path:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import tomllib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -28,10 +29,21 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def check_merged(text: str, path: Path) -> None:
+    if found := re.search(r"(?ms)^<{7}( [^\n]*)?$.*^>{7}( |$)", text):
+        line = text.count("\n", 0, found.start()) + 1
+        raise UsageError(
+            f"{path} has git's conflict markers, from line {line}.",
+            hint="Finish the merge. To keep the datasets of both sides, delete only the lines "
+            "that start with <<<<<<<, ======= and >>>>>>>.",
+        )
+
+
 def read_table(path: Path) -> Table:
     try:
-        return Table(tomllib.loads(read_text(path)), str(path))
+        return Table(tomllib.loads(text := read_text(path)), str(path))
     except (tomllib.TOMLDecodeError, RecursionError) as exc:
+        check_merged(text, path)
         raise UsageError(
             f"{path} is not valid TOML: {exc}.",
             hint="Correct that line. Text needs straight quotes; a Windows path, single ones.",

@@ -14,7 +14,7 @@ from dsfetch.errors import UsageError
 
 if TYPE_CHECKING:
     from dsfetch.catalog.settings import Options
-    from dsfetch.workspace.session import Session
+    from dsfetch.session import Session
 
 
 class Parser(argparse.ArgumentParser):
@@ -83,7 +83,7 @@ def add_reading(parser: argparse.ArgumentParser, *, only_layout: bool = False) -
     add("--shape", metavar="HxW[xC]", help="the shape of one image, or none for a table")
     if not only_layout:
         add("--dtype", metavar="T", help="the type of its values, such as uint8 or float32")
-        help = "how an LMDB's raw Datums store colour (default: bgr)"
+        help = "how an LMDB's raw Datums store colour"
         add("--channel-order", choices=["bgr", "rgb"], help=help)
     help = "whether a table's first row has the names of its columns"
     add("--header", action=argparse.BooleanOptionalAction, help=help)
@@ -109,12 +109,21 @@ def add_patterns(parser: argparse.ArgumentParser) -> None:
 
 def add_gated(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--include-gated", action="store_true", help="also share datasets that need a login"
+        "--include-gated",
+        action="store_true",
+        help="also share private data, and data that needs a login",
     )
 
 
-def add_download(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("download options").add_argument
+def add_download(parser: argparse.ArgumentParser, *, show_all: bool = False) -> None:
+    """Every command that may download accepts all of these. Most list only the two usual ones."""
+    pointer = "`dsfetch get --help` lists the others, such as --retries. They work here too."
+    group = parser.add_argument_group("download options", None if show_all else pointer)
+
+    def add(flag: str, help: str, **keywords: Any) -> None:
+        is_shown = show_all or flag in ("--mirror", "--offline")
+        group.add_argument(flag, help=help if is_shown else argparse.SUPPRESS, **keywords)
+
     add(
         "--mirror",
         action="append",
@@ -130,7 +139,10 @@ def add_download(parser: argparse.ArgumentParser) -> None:
     add("--offline", action="store_true", default=None, help="do not use the network")
     add("--update", action="store_true", help="ask a hub again what an address means")
     add(
-        "--connections", type=int, metavar="N", help="the most connections to one host (default: 8)"
+        "--connections",
+        type=int,
+        metavar="N",
+        help="the most connections to one host (default: 16)",
     )
     add("--limit-rate", metavar="RATE", help="limit the total speed, such as 500k or 2M")
     add("--retries", type=count, metavar="N", help="how many times to retry a mirror")
@@ -175,11 +187,11 @@ def options(args: argparse.Namespace) -> Options:
 
 
 def session(args: argparse.Namespace) -> Session:
-    from dsfetch.workspace.session import Session
+    from dsfetch.session import Session
 
     return Session(options(args))
 
 
 def add_sources(parser: argparse.ArgumentParser) -> None:
-    text = "a dataset, an address, a folder, or files"
+    text = "a dataset, an address, a folder, files or URLs"
     parser.add_argument("sources", nargs="+", action=Paths, metavar="SOURCE", help=text)

@@ -7,14 +7,17 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from dsfetch import progress
 from dsfetch.errors import DsfetchError, UsageError
 from dsfetch.progress import is_terminal
-from dsfetch.text import human_size, printable
+from dsfetch.text import human_size, plural, printable
 
 _ASK_ABOVE = 5e9
+if TYPE_CHECKING:
+    from dsfetch.retention.deletion import Cleanup
 
 
 class _LogPrinter(logging.Handler):
@@ -73,15 +76,47 @@ def show_table(rows: Iterable[Sequence[object]], *, right: Sequence[int] = ()) -
         print(line[: room - 3] + "..." if may_cut and len(line) > room else line)
 
 
+def can_ask() -> bool:
+    return is_terminal(sys.stdin) and is_terminal(sys.stderr)
+
+
+def confirm(question: str) -> bool:
+    sys.stderr.write(printable(f"{question} [y/N] "))
+    sys.stderr.flush()
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
 def confirm_download(label: str, size: int) -> None:
-    if size > _ASK_ABOVE and is_terminal(sys.stdin) and is_terminal(sys.stderr):
-        sys.stderr.write(printable(f"Download {human_size(size)} for {label}? [y/N] "))
-        sys.stderr.flush()
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            hint = "--dry-run lists the files; --split and --only get fewer; --yes does not ask."
-            raise UsageError(f"{label} was not downloaded.", hint=hint)
+    if size > _ASK_ABOVE and can_ask() and not confirm(f"Download {human_size(size)} for {label}?"):
+        hint = "--dry-run lists the files; --split and --only get fewer; --yes does not ask."
+        raise UsageError(f"{label} was not downloaded.", hint=hint)
 
 
 def _coloured(text: str, colour: int) -> str:
     is_plain = os.environ.get("NO_COLOR") or os.environ.get("TERM", "dumb") == "dumb"
     return text if is_plain or not is_terminal(sys.stderr) else f"\033[1;{colour}m{text}\033[0m"
+
+
+def cleanup_json(cleanup: Cleanup, *, dry_run: bool) -> dict[str, Any]:
+    return {
+        "freed": cleanup.freed,
+        "dry_run": dry_run,
+        "removed": [removal._asdict() for removal in cleanup.removed],
+        "kept": [kept._asdict() for kept in cleanup.kept],
+        "only_copies": len(cleanup.only_copies),
+    }
+
+
+def show_kept(cleanup: Cleanup) -> None:
+    show_some(
+        [
+            f"Kept {plural(k.files, 'file')} ({human_size(k.size)}): {k.reason}."
+            for k in cleanup.kept
+        ]
+    )
+
+
+def show_changes(changes: Mapping[str, Sequence[str]]) -> None:
+    for kind, names in changes.items():
+        show_some([f"  {kind:<8} {name}" for name in names], 10)
+    show(", ".join(f"{len(names):,} {kind}" for kind, names in changes.items()) + ".")

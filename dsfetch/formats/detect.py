@@ -2,56 +2,61 @@
 
 from __future__ import annotations
 
-import itertools
 import re
+from collections import deque
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from dsfetch import fs
 from dsfetch.archives.compression import HEAD, Codec, codec_of, head_of, open_content
+from dsfetch.archives.kinds import libarchive_kind
 from dsfetch.archives.members import is_tar, is_zip
 from dsfetch.archives.parts import parts_beside
 from dsfetch.errors import DataError, LocalError, UsageError
-from dsfetch.formats import foreign, not_data
-from dsfetch.formats.arrays import idx, mat, npy, safe_pickle
-from dsfetch.formats.caffe import binary
-from dsfetch.formats.folders import photos
-from dsfetch.formats.folders.as_rows import MEDIA_SUFFIXES
-from dsfetch.formats.folders.file_set import scan
-from dsfetch.formats.images import pictures
-from dsfetch.formats.lmdb import datums, pages
+from dsfetch.formats import foreign
 from dsfetch.formats.options import ReadOptions
-from dsfetch.formats.tables import parquet
 from dsfetch.formats.tables.dialect import SPACE, sniff
 from dsfetch.formats.tables.header import is_number
-from dsfetch.formats.tfrecord import framing, recovery
 from dsfetch.text import encoding_of
 
 FormatName = Literal[
     Codec,
-    pictures.PictureKind,
-    not_data.WrongKind,
+    "png", "jpeg", "webp", "gif", "bmp", "tiff",
+    foreign.WrongKind,
     "idx", "npy", "npz", "ctf", "cntk_legacy", "csv", "tfrecord", "tfrecord_index", "lmdb",
     "images", "cityscapes", "prototxt", "caffemodel", "binaryproto", "tar", "zip", "text",
-    "part", "folder", "unknown", "pickle", "mat", "json", "parquet",
+    "part", "folder", "unknown", "pickle", "mat", "json", "parquet", "7z", "rar",
 ]  # fmt: skip
-_MEDIA_SAMPLE = 100
+_NAMED_TEXT = re.compile(r"(?i)\.(csv|tsv|txt|jsonl|ndjson)(\.(gz|bz2|xz|zst))?$")
 _CTF_STREAM = re.compile(r"(?i)#.*|[a-z_]\S*(\s+([-+.\d]\S*|nan|inf))*\s*")
 
 
 def detect(path: Path) -> FormatName:
-    """The order of the rules matters: a plain TFRecord file can start like a gzip file."""
     if path.is_dir():
         return _folder(path)
     if len(parts_beside(path)) > 1:
         return "part"
     with open(path, "rb") as stream:
         raw = stream.read(HEAD)
+    is_plain_text = raw[:4].isascii() and b"\0" not in raw and foreign.is_text(raw)
+    if path.suffix.lower() in (".csv", ".tsv") and is_plain_text and not foreign.wrong_file(raw):
+        return "csv"  # the commonest case, which needs no other format's code
+    return _by_content(path, raw)
+
+
+def _by_content(path: Path, raw: bytes) -> FormatName:
+    """The order of the rules matters: a plain TFRecord file can start like a gzip file."""
+    from dsfetch.formats.arrays import mat
+    from dsfetch.formats.images import pictures
+    from dsfetch.formats.lmdb import pages
+    from dsfetch.formats.tables import parquet
+    from dsfetch.formats.tfrecord import framing
+
     is_named_tfrecord = "tfrecord" in path.name.lower()
     if framing.is_header(raw) or (is_named_tfrecord and len(raw) < framing.HEADER.size):
         return "tfrecord"
-    if wrong := not_data.identify(raw):
+    if wrong := foreign.wrong_file(raw):
         return wrong.format
     if pages.matches(raw):
         return "lmdb"
@@ -59,6 +64,8 @@ def detect(path: Path) -> FormatName:
         return "parquet"
     if mat.matches(raw):
         return "mat"
+    if archive := libarchive_kind(raw):
+        return archive
     if is_zip(raw):
         name_size = int.from_bytes(raw[26:28], "little")
         return "npz" if raw[30 : 30 + name_size].endswith(b".npy") else "zip"
@@ -78,20 +85,38 @@ def detect(path: Path) -> FormatName:
 
 
 def _folder(path: Path) -> FormatName:
+    from dsfetch.formats.lmdb import datums
+
     if datums.databases_in(path):
         return "lmdb"
-    if (path / "leftImg8bit").is_dir():
-        return "cityscapes"
-    names = (entry.name.lower() for entry in fs.walk(path) if not entry.name.startswith("."))
-    media = (name for name in names if name.endswith(MEDIA_SUFFIXES))
-    if first := list(itertools.islice(media, _MEDIA_SAMPLE)):  # recordings may have a cover
-        return "images" if 2 * len(photos.named_so(first)) >= len(first) else "folder"
-    with suppress(UsageError):  # the pictures may all be behind links
-        return "images" if photos.among(scan(path)) else "folder"
-    return "folder"
+    return "cityscapes" if (path / "leftImg8bit").is_dir() else "folder"
+
+
+def not_a_source(path: Path, name: FormatName | None) -> DataError:
+    """The error for a file that holds neither images nor rows."""
+    name = name or detect(path)
+    if name in ("unknown", *get_args(foreign.WrongKind)) or foreign.identify(path):
+        return foreign.unknown(path)
+    if name in get_args(Codec):
+        with open_content(path) as stream:  # it may be cut off
+            deque(fs.chunks_of(stream), maxlen=0)
+    if name in ("text", "csv", "json"):
+        message = f"It is not clear from its name whether {path} is data."
+        return DataError(message, hint="Give that file by itself.")
+    hints = {
+        "mat": "Its axes have no fixed order. Read it with scipy.io, and save it with numpy.savez.",
+        **dict.fromkeys(
+            ("tar", "zip", "7z", "rar"), "Unpack it, or give its name the usual suffix."
+        ),
+        **dict.fromkeys(("png", "jpeg", "webp", "gif", "bmp", "tiff"), "Give its folder."),
+    }
+    hint = hints.get(name, "`dsfetch inspect` shows what it is.")
+    return DataError(f"{path} ({name}) is not a source of labelled images, or of rows.", hint=hint)
 
 
 def _content(path: Path, head: bytes, start: bytes) -> FormatName | None:
+    from dsfetch.formats.arrays import idx, npy, safe_pickle
+
     if is_tar(head):
         return "tar"
     if idx.matches(head):
@@ -100,8 +125,8 @@ def _content(path: Path, head: bytes, start: bytes) -> FormatName | None:
         return "npy"
     if safe_pickle.matches(head):
         return "pickle"
-    named = re.search(r"(?i)\.(csv|tsv|txt|jsonl|ndjson)(\.(gz|bz2|xz|zst))?$", path.name)
-    if not not_data.is_text(head, is_named_so=bool(named and head)) or head.startswith(b"%PDF"):
+    named = _NAMED_TEXT.search(path.name)
+    if not foreign.is_text(head, is_named_so=bool(named and head)) or head.startswith(b"%PDF"):
         return None
     if named and named[1].lower() != "txt":
         return "json" if "json" in named[1].lower() else "csv"
@@ -137,12 +162,10 @@ def _is_ctf(line: str, path: Path) -> bool:
 
 
 def _is_a_numbered_list(lines: list[str], path: Path) -> bool:
-    """`1|Apollo 13` could be CNTK text, but there the word after the bar comes again and again."""
-    rows = [re.fullmatch(r"(\d+)\|([^|\s]+)[^|]*", line) for line in lines]
-    ids, words = ({row[at] for row in rows if row} for at in (1, 2))
-    return (
-        len(ids) == len(lines) and 2 * len(words) > len(lines) > 1 and ".ctf" not in path.suffixes
-    )
+    """`1|Room 100` could be CNTK text, but there an input has several values, or company."""
+    is_a_list = all(re.fullmatch(r"\d+\|[^|]*", line) for line in lines)
+    has_vectors = all(re.fullmatch(r"\d+\|\S+(\s+[-+.\d]\S*){2,}", line) for line in lines)
+    return is_a_list and not has_vectors and ".ctf" not in path.suffixes
 
 
 def _is_an_index(lines: list[str], path: Path) -> bool:
@@ -159,9 +182,11 @@ def _has_columns(path: Path, head: bytes) -> bool:
     """Prose has commas too. A table has tabs in each row, or a column of numbers."""
     encoding = encoding_of(head).replace("utf-8-sig", "latin-1")
     try:
-        dialect, rows, is_regular, _ = sniff(path, ReadOptions(encoding=encoding))
-    except DataError:
+        dialect, rows, is_regular, _ = sniff(path, ReadOptions(encoding=encoding, header=False))
+    except (DataError, UsageError):
         return False
+    if rows[1:] and not any(map(is_number, rows[0][:2000])):  # it may be a header
+        rows = rows[1:]
     if len(dialect.names) < 2 or not rows:
         return False
     numbers = [sum(map(is_number, row[:2000])) for row in rows]
@@ -176,6 +201,9 @@ def _has_columns(path: Path, head: bytes) -> bool:
 
 def _by_elimination(path: Path, raw: bytes, is_named_tfrecord: bool) -> FormatName:
     """Formats with no magic number, and a TFRecord whose first header is damaged."""
+    from dsfetch.formats.caffe import binary
+    from dsfetch.formats.tfrecord import recovery
+
     with suppress(LocalError):
         if is_named_tfrecord or recovery.holds_a_record(path):
             return "tfrecord"

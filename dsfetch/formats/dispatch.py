@@ -1,41 +1,30 @@
-"""What each format can do: a line for each writer, file format and dataset reader."""
+"""What each format can do: a line for each writer, and for each check of a file."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import IO, Any, NamedTuple, TypeVar, get_args
+from typing import IO, NamedTuple, TypeVar, get_args
 
 from dsfetch.archives.compression import Codec
 from dsfetch.errors import UsageError
-from dsfetch.formats import archive_check, text_check
-from dsfetch.formats.arrays import idx, mat, npy, published, safe_pickle
+from dsfetch.formats import archive_check, cityscapes
+from dsfetch.formats.arrays import idx, mat, npy, safe_pickle
 from dsfetch.formats.caffe import binary, net
-from dsfetch.formats.cityscapes import scenes
 from dsfetch.formats.cntk import read as cntk_read
 from dsfetch.formats.cntk import write as cntk_write
 from dsfetch.formats.detect import FormatName
-from dsfetch.formats.entries import listed
-from dsfetch.formats.entries import tables as published_tables
-from dsfetch.formats.folders import photos
-from dsfetch.formats.folders.file_set import scan
 from dsfetch.formats.images import pictures, png
-from dsfetch.formats.items import Items, Splits
+from dsfetch.formats.items import Splits
 from dsfetch.formats.lmdb import datums
 from dsfetch.formats.lmdb import write as lmdb_write
-from dsfetch.formats.options import ReadOptions
 from dsfetch.formats.samples import Facts, Samples
 from dsfetch.formats.tables import (
-    csv_images,
-    delimited,
-    json_rows,
     parquet,
     parquet_images,
     pixel_rows,
-    plain,
 )
-from dsfetch.formats.tables.rows import Rows, arrow
-from dsfetch.formats.tfrecord import examples, index_file
+from dsfetch.formats.tfrecord import examples, framing
 from dsfetch.formats.tfrecord import images as tfrecord_images
 from dsfetch.text import nearest
 
@@ -55,7 +44,7 @@ WRITERS: dict[str, Output] = {
     "cntk": Output(cntk_write.write_text),
     "cntk-legacy": Output(cntk_write.write_legacy),
     "idx": Output(idx.write_idx),
-    "csv": Output(csv_images.write_csv, table=parquet.write_csv),
+    "csv": Output(pixel_rows.write_csv, table=parquet.write_csv),
     "png": Output(png.write_png),
     "tfrecord": Output(tfrecord_images.write_tfrecord, tfrecord_images.write_encoded),
     "lmdb": Output(lmdb_write.write_lmdb, lmdb_write.write_encoded),
@@ -66,87 +55,31 @@ WRITERS: dict[str, Output] = {
 
 
 class Format(NamedTuple):
-    inspect: Callable[[Path, ReadOptions], Facts]
-    samples: Callable[[Path, ReadOptions], list[Samples]] | None = None  # labelled images
-    arrays: Callable[[Path], dict[str, Items]] | None = None  # each may be images or labels
-    rows: Callable[[list[Path], ReadOptions], Rows] | None = None  # takes one table's shards
+    inspect: Callable[[Path], Facts]
     repair: Callable[[Path, IO[bytes], str], Facts] | None = None  # takes the output and its name
 
 
-def _fixed(inspect: Callable[[Path], Facts]) -> Callable[[Path, ReadOptions], Facts]:
-    """For a format whose check no flag can change."""
-    return lambda path, _: inspect(path)
-
-
-_DELIMITED = Format(text_check.inspect_delimited, pixel_rows.samples, rows=delimited.rows)
+# Tables and folders are not here. They are checked by reading them as `load` does.
 FORMATS: dict[FormatName, Format] = {
-    "idx": Format(_fixed(idx.inspect), arrays=idx.arrays, repair=idx.repair),
-    "npy": Format(_fixed(npy.inspect_npy), arrays=npy.arrays),
-    "npz": Format(_fixed(npy.inspect_npz), arrays=npy.open_arrays),
-    "pickle": Format(_fixed(safe_pickle.inspect), arrays=safe_pickle.arrays),
-    "mat": Format(_fixed(mat.inspect)),
-    "ctf": Format(_fixed(cntk_read.inspect_text), cntk_read.text_samples),
-    "cntk_legacy": _DELIMITED,
-    "csv": _DELIMITED,
-    "json": Format(text_check.inspect_json, rows=json_rows.rows),
-    "parquet": Format(text_check.inspect_parquet, rows=parquet.rows),
-    "text": Format(text_check.inspect_text, rows=plain.lines),
-    "tfrecord": Format(_fixed(examples.inspect), tfrecord_images.samples, repair=examples.repair),
-    "tfrecord_index": Format(_fixed(index_file.inspect), rows=delimited.rows),
-    "lmdb": Format(_fixed(datums.inspect), datums.samples),
-    "images": Format(lambda path, options: photos.inspect(scan(path), options)),
-    "cityscapes": Format(_fixed(scenes.inspect)),
-    "prototxt": Format(_fixed(net.inspect)),
-    "caffemodel": Format(_fixed(net.inspect)),
-    "binaryproto": Format(_fixed(binary.inspect_blob)),
-    "tar": Format(_fixed(archive_check.inspect_tar)),
-    "zip": Format(_fixed(archive_check.inspect_zip)),
-    "part": Format(_fixed(archive_check.inspect_part)),
-    **dict.fromkeys(get_args(pictures.PictureKind), Format(_fixed(pictures.inspect_file))),
-    **dict.fromkeys(get_args(Codec), Format(_fixed(archive_check.inspect_stream))),
-}
-
-
-class ArrayReader(NamedTuple):
-    """Reads a split once. `load` then maps its arrays from the cache."""
-
-    read: Callable[[published.SplitFiles], Items]
-
-
-class ListReader(NamedTuple):
-    """Reads a split once. `load` then maps its table, or the list of its pictures."""
-
-    read: Callable[[listed.Published], Rows | Samples]
-    check_packages: Callable[[], object] = arrow
-
-
-class FolderReader(NamedTuple):
-    """Reads each item from the dataset's folder when it is asked for."""
-
-    open: Callable[..., Any]  # takes the folder, the split, and `keywords`
-    keywords: Sequence[str]
-    optional_files: Callable[[Mapping[str, Any]], list[str]]  # those that the keywords need
-    check_packages: Callable[[], object] = pictures.pillow
-
-
-# The values of an entry's `read.reader`.
-READERS: dict[str, ArrayReader | ListReader | FolderReader] = {
-    "idx": ArrayReader(published.read_idx_split),
-    "npz": ArrayReader(published.read_npz),
-    "cifar-python": ArrayReader(published.read_cifar_python),
-    "cifar-binary": ArrayReader(published.read_cifar_binary),
-    "stl10": ArrayReader(published.read_stl10),
-    "svhn": ArrayReader(published.read_svhn),
-    "usps": ArrayReader(published.read_usps),
-    "photos": ListReader(listed.read_photos, pictures.pillow),
-    "flowers102": ListReader(listed.read_flowers102, pictures.pillow),
-    "table": ListReader(published_tables.read_table),
-    "lines": ListReader(published_tables.read_lines),
-    "texts": ListReader(published_tables.read_texts),
-    "audio": ListReader(published_tables.read_audio),
-    "vectors": ListReader(published_tables.read_vectors),
-    "squad": ListReader(published_tables.read_squad),
-    "cityscapes": FolderReader(scenes.read_cityscapes, scenes.KEYWORDS, scenes.optional_files),
+    "idx": Format(idx.inspect, idx.repair),
+    "npy": Format(npy.inspect_npy),
+    "npz": Format(npy.inspect_npz),
+    "pickle": Format(safe_pickle.inspect),
+    "mat": Format(mat.inspect),
+    "ctf": Format(cntk_read.inspect_text),
+    "tfrecord": Format(examples.inspect, examples.repair),
+    "tfrecord_index": Format(framing.inspect),
+    "lmdb": Format(datums.inspect),
+    "cityscapes": Format(cityscapes.inspect),
+    "prototxt": Format(net.inspect),
+    "caffemodel": Format(net.inspect),
+    "binaryproto": Format(binary.inspect_blob),
+    "tar": Format(archive_check.inspect_tar),
+    "zip": Format(archive_check.inspect_zip),
+    **dict.fromkeys(("7z", "rar"), Format(archive_check.inspect_libarchive)),
+    "part": Format(archive_check.inspect_part),
+    **dict.fromkeys(get_args(pictures.PictureKind), Format(pictures.inspect_file)),
+    **dict.fromkeys(get_args(Codec), Format(archive_check.inspect_stream)),
 }
 
 

@@ -27,7 +27,7 @@ class Items:
     shape: tuple[int, ...]  # of one image: H x W, or H x W x C in RGB
     dtype: np.dtype[Any]
     read: Callable[[], Iterator[Array]]
-    labels: Array | None = None  # int64; N, or N x K
+    labels: Array | None = None  # int64, N or N x K. Amounts, as for regression, are float64
     classes: tuple[str, ...] = ()
 
     def batches(self) -> Iterator[tuple[Array, Array | None]]:
@@ -125,7 +125,7 @@ def check_shape(shape: tuple[int, ...], label: object) -> None:
 
 def compact_labels(labels: Array) -> Array:
     """Labels as uint8 where they fit, as the MNIST family and Keras store them."""
-    for dtype in (np.uint8, np.int32):
+    for dtype in (np.uint8, np.int32) if labels.dtype.kind == "i" else ():
         if np.array_equal(narrow := labels.astype(dtype), labels):
             return narrow
     return labels

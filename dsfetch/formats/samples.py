@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import itertools
-import math
 import os
 import tempfile
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsfetch import progress
 from dsfetch.errors import DataError, UsageError
 from dsfetch.formats.items import Array, Items, batch_size
 
@@ -23,12 +22,11 @@ _MOST_LABELS_COUNTED = 1000
 
 
 class Samples(NamedTuple):
-    split: str  # empty if the source does not say
     read: Callable[[], Iterator[Sample]]
     classes: tuple[str, ...] = ()
     encoded: Callable[[], Iterator[tuple[bytes, Any]]] | None = None  # the pictures' own files
     opened: Any = None  # what `load` can index as it is: a FileSet or an ImageSequence
-    has_own_classes: bool = False  # they are the labels that occur, so other files may have more
+    has_targets: bool = False  # its labels are amounts, and not classes
 
 
 class MixedSizesError(DataError):
@@ -40,13 +38,13 @@ def each(items: Items) -> Iterator[Sample]:
         yield from zip(images, [None] * len(images) if labels is None else labels, strict=True)
 
 
-def gather(samples: Iterable[Sample], classes: tuple[str, ...], source: object) -> Items:
+def gather(data: Samples, source: object) -> Items:
     """Count and check the images, keeping them in a temporary file rather than in memory."""
     spool = tempfile.TemporaryFile()  # noqa: SIM115
     labels: list[Any] = []
     shape: tuple[int, ...] = ()
     dtype = None
-    pending = iter(samples)
+    pending = data.read()
     for first in pending:
         shape = shape if labels else first[0].shape
         batch = [first, *itertools.islice(pending, batch_size(shape, first[0].dtype) - 1)]
@@ -67,12 +65,12 @@ def gather(samples: Iterable[Sample], classes: tuple[str, ...], source: object) 
             yield _filling(shape, np.load(spool).astype(dtype, copy=False))
 
     weakref.finalize(read, spool.close)
-    items = Items(len(labels), shape, dtype, read, classes=classes)
-    return (
-        items
-        if (found := label_array(labels, source)) is None
-        else items.with_labels(found, source)
-    )
+    items = Items(len(labels), shape, dtype, read, classes=data.classes)
+    if (found := label_array(labels, source)) is None:
+        return items
+    if data.has_targets:
+        return replace(items, labels=found.astype(np.float64))
+    return items.with_labels(found, source)
 
 
 def label_array(labels: list[Any], source: object) -> Array | None:
@@ -112,23 +110,6 @@ def narrowed(values: Array) -> Array:
             return small
         single = values.astype(np.float32)
     return values if ((single != values) & (abs(values) > 1 << 24)).any() else single
-
-
-def square_shape(size: int) -> tuple[int, ...] | None:
-    """The shape of a square image, grey or RGB, with this many values."""
-    for channels in (1, 3):
-        if size >= 4 and channels * (side := math.isqrt(size // channels)) ** 2 == size:
-            return (side, side) if channels == 1 else (side, side, 3)
-    return None
-
-
-def assumed_square(size: int, label: object, more: str = "") -> tuple[int, ...]:
-    """The shape for a file that does not say it. The guess is reported."""
-    if (shape := square_shape(size)) is None:
-        return (size,)
-    sides = "x".join(map(str, shape))
-    progress.warn(f"{label} does not say its images' shape. It is read as --shape {sides}.{more}")
-    return shape
 
 
 def label_counts(labels: Iterable[Any]) -> Facts:

@@ -3,31 +3,25 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from dsfetch.errors import UsageError
-from dsfetch.formats.images.pictures import presented
 from dsfetch.formats.items import Array, Items
 from dsfetch.formats.options import ReadOptions
 from dsfetch.formats.samples import Sample, Samples
-
-
-def shape_in_name(path: Path, size: int) -> tuple[int, ...] | None:
-    """From a name like Train-28x28. CNTK's CIFAR files have no shape in their names."""
-    named = re.search(r"\d{1,9}(x\d{1,9}){1,2}", path.name)
-    shape = tuple(map(int, named[0].split("x"))) if named else ()
-    if re.fullmatch(r"[A-Z][a-z]+(_cntk_text)?\.txt", path.name):
-        shape = (32, 32, 3)
-    return shape if shape and math.prod(shape) == size else None
+from dsfetch.formats.unclear import UnclearError, Way, as_planes
 
 
 def is_colour(shape: tuple[int, ...]) -> bool:
     return len(shape) == 3 and shape[2] in (3, 4)
+
+
+def is_planes(shape: tuple[int, ...]) -> bool:
+    """C x H x W: each colour is a whole picture."""
+    return len(shape) == 3 and shape[0] in (1, 3, 4) and shape[2] not in (1, 3, 4)
 
 
 def from_planes(values: Array, shape: tuple[int, ...]) -> Array:
@@ -51,25 +45,35 @@ def shaped(source: Items | Samples, options: ReadOptions, label: object) -> Item
     if isinstance(source, Items):
         items = replace(source, labels=None, classes=()) if drops_labels else source
         return _mapped(items, options, label) if is_changed else items
+    if not (is_changed or drops_labels):
+        return source
 
-    stored, is_picture = source.read, source.encoded is not None
+    def read() -> Iterator[Sample]:
+        for image, found in source.read():
+            image = _changed(image, options, label, is_picture=source.encoded is not None)
+            yield image, None if drops_labels else found
+
+    shown = source._replace(read=read, classes=() if drops_labels else source.classes)
+    if drops_labels and (encoded := source.encoded):
+        shown = shown._replace(encoded=lambda: ((data, None) for data, _ in encoded()))
+    return shown._replace(encoded=None, opened=None) if is_changed else shown
+
+
+def of_one_depth(source: Samples, label: object) -> Samples:
+    """In one array, the white of 8 bits would be the dark grey of 16."""
 
     def read() -> Iterator[Sample]:
         depths = set()
-        for image, found in stored():
-            depths.add(image.dtype)
-            if len(depths) > 1 and is_picture and not options.dtype:
-                raise UsageError(
-                    f"{label} mixes pictures of {' and '.join(sorted(map(str, depths)))}.",
-                    hint="Choose one depth with --dtype uint8 or --dtype uint16.",
+        for image, found in source.read():
+            depths.add(image.dtype.name)
+            if len(depths) > 1:
+                ways = [Way(f"For {name}", {"dtype": name}) for name in sorted(depths)]
+                raise UnclearError(
+                    f"{label} mixes pictures of {' and '.join(sorted(depths))}.", ways
                 )
-            image = _changed(image, options, label, is_picture)
-            yield image, None if drops_labels else found
+            yield image, found
 
-    if drops_labels and (encoded := source.encoded):
-        source = source._replace(encoded=lambda: ((data, None) for data, _ in encoded()))
-    shown = source._replace(read=read, classes=() if drops_labels else source.classes)
-    return shown._replace(encoded=None, opened=None) if is_changed else shown
+    return source._replace(read=read)
 
 
 def _mapped(items: Items, options: ReadOptions, label: object) -> Items:
@@ -88,12 +92,22 @@ def _changed(image: Array, options: ReadOptions, label: object, is_picture: bool
         if sum(side > 1 for side in image.shape) > 1 and sorted(image.shape) == sorted(
             options.shape
         ):
-            hint = "--shape does not move axes. Transpose the array with NumPy."
+            if is_planes(image.shape):
+                raise as_planes(image.shape, label)
+            hint = "--shape says how they are stored, and does not move axes. Leave it out."
             raise UsageError(f"The items of {label} have the shape {image.shape}.", hint=hint)
         image = image.reshape(options.shape)
+    if is_planes(image.shape) and options.shape:
+        image = image[0] if len(image) == 1 else image.transpose(1, 2, 0)
+    elif is_planes(image.shape) and options.size:
+        raise as_planes(image.shape, label)
     if options.dtype and image.dtype != (dtype := np.dtype(options.dtype).newbyteorder("=")):
         image = _as_type(image, dtype, label, is_picture)
-    return presented(image, options.size, pil=False) if options.size else image
+    if options.size:
+        from dsfetch.formats.images.pictures import presented
+
+        image = presented(image, options.size, pil=False)
+    return image
 
 
 def _as_type(image: Array, dtype: np.dtype[np.generic], label: object, is_picture: bool) -> Array:
@@ -101,11 +115,15 @@ def _as_type(image: Array, dtype: np.dtype[np.generic], label: object, is_pictur
         return (image >> 8 if dtype == np.uint8 else image * np.uint16(257)).astype(dtype)
     with np.errstate(all="ignore"):
         cast = image.astype(dtype)
-    if not np.array_equal(
-        *((np.isinf(cast), np.isinf(image)) if dtype.kind == "f" else (cast, image))
-    ):
-        raise UsageError(
-            f"{label} has values from {image.min()} to {image.max()}, which {dtype} cannot hold.",
-            hint="Choose another --dtype, or leave it out.",
-        )
-    return cast
+    if np.array_equal(*((np.isinf(cast), np.isinf(image)) if dtype.kind == "f" else (cast, image))):
+        return cast
+    low, high = image.min(), image.max()
+    is_scaled = image.dtype.kind == "f" and low >= 0 and high <= 1
+    scale = "on a scale from 0 to 1" if is_scaled else f"from {low} to {high}"
+    raise UnclearError(
+        f"{label} has values {scale}, which {dtype} cannot hold.",
+        [Way("To keep them", {"dtype": image.dtype.name})],
+        hint="--dtype does not scale. For 0 to 255, multiply them by 255 and round them first."
+        if is_scaled
+        else "",
+    )

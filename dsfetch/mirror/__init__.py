@@ -1,1 +1,1 @@
-"""Being a mirror: as a folder or a bucket, as one file, or as a server."""
+"""A mirror's layout and index, and writing one to a folder or a bucket."""

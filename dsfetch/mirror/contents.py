@@ -3,77 +3,121 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dsfetch import progress
+from dsfetch.catalog.cache_keys import variants_of
 from dsfetch.catalog.index import Index, Listed
 from dsfetch.catalog.packs import Pack, packs_of
-from dsfetch.catalog.registry import Provenance
+from dsfetch.catalog.trust import is_shipped
+from dsfetch.digest import key_of
 from dsfetch.errors import UsageError
-from dsfetch.model import Dataset, FileSpec
-from dsfetch.store.blobs import Blob, Held
+from dsfetch.fetching.cache_status import CacheStatus, cache_status_of
+from dsfetch.fetching.urls import dataset_at_url, file_at
+from dsfetch.folders.inventory import names_in_use
+from dsfetch.folders.pinning import settled
+from dsfetch.gating import fit_to_store, why_gated
+from dsfetch.model import UNREGISTERED, Dataset, Entry, FileSpec, Provenance
+from dsfetch.resolving.addresses import without_branches
+from dsfetch.resolving.names import is_plain_url, resolve
+from dsfetch.session import Session
+from dsfetch.store.blobs import Blob, StoredFile
 from dsfetch.text import some
-from dsfetch.workspace.cache_keys import variants_of
-from dsfetch.workspace.hub.choosing import resolve
-from dsfetch.workspace.keeping.inventory import names_in_use
-from dsfetch.workspace.pinning import settled
-from dsfetch.workspace.presence import Presence, presence
-from dsfetch.workspace.session import Session
+
+_INCLUDE_GATED = "If everyone who can read the copy may have it, add --include-gated."
 
 
 class Share(NamedTuple):
-    entry: Dataset
+    entry: Entry
     files: list[FileSpec]
     is_current: bool  # the version that the bare name means here
 
 
-def choose(session: Session, names: Sequence[str], *, include_gated: bool) -> list[Share]:
+def choose(
+    session: Session, names: Sequence[str], *, include_gated: bool, dry_run: bool = False
+) -> list[Share]:
     """Named datasets with their usual files and any others cached; or else, all that is cached."""
     registry = session.registry
     wanted: dict[str, set[str]] = {}
-    named: dict[str, Dataset] = {}
+    named: dict[str, Entry] = {}
     narrowed: set[str] = set()  # by a path in an address
-    for dataset in (resolve(session, name) for name in names):
-        wanted.setdefault(name := dataset.full_name, set()).update(f.name for f in dataset.select())
-        named[name] = (
-            dataset._replace(asked="", within="") if dataset.asked else registry.entry(name)
+    for dataset in (_dataset(session, name) for name in names):
+        wanted.setdefault(name := dataset.entry.full_name, set()).update(
+            f.name for f in dataset.select()
         )
+        named[name] = dataset.entry
         narrowed.update([name] * bool(dataset.within))
     shares = []
     for entry in named.values() if names else registry.entries(names_in_use(session)):
         usual = wanted.get(entry.full_name, ())
-        levels = presence(session, entry)
-        cached = {name for name, level in levels.items() if level >= Presence.CONTENT}
+        levels = cache_status_of(session, entry.whole())
+        cached = {name for name, level in levels.items() if level >= CacheStatus.CONTENT}
         chosen = set(usual) if entry.full_name in narrowed else cached.union(usual)
         files = [file for file in entry.files if file.name in chosen]
-        dropped = sorted(name for name, level in levels.items() if level is Presence.UNPACKED)
+        dropped = sorted(name for name, level in levels.items() if level is CacheStatus.UNPACKED)
         if dropped and not names:
             progress.warn(
                 f"Left out {some(dropped)}: only the unpacked files are cached. "
                 f"Name {entry.name} in the command to download it."
             )
-        if files and entry.manual and not include_gated:
-            title = next(iter(entry.addresses), entry.name)
-            message = f"{title} needs a login, and its terms may forbid sharing it."
-            hint = "If everyone who can read the copy has accepted them, add --include-gated."
+        if files and (why := why_gated(session, entry)) and not include_gated:
             if names:
-                raise UsageError(message, hint=hint)
-            progress.warn(f"{message} It is left out. {hint}")
+                raise _refusal(entry, why)
+            progress.warn(f"{_refusal(entry, why).message} It is left out. {_INCLUDE_GATED}")
         elif files:
-            entry = settled(session, entry, files)
+            entry = entry if dry_run else settled(session, entry.whole(), files)
             files = [file for file in entry.files if file.name in chosen]
             shares.append(Share(entry, files, _is_current(session, entry)))
     return sorted(shares, key=lambda share: not share.is_current)
 
 
-def _is_current(session: Session, entry: Dataset) -> bool:
+def checked(session: Session, entry: Entry, *, include_gated: bool) -> Entry:
+    """After a download, which may have shown that it needs a login: the entry, marked if so."""
+    if (why := why_gated(session, entry)) and not include_gated:
+        raise _refusal(entry, why)
+    if entry.name == UNREGISTERED:
+        entry = _with_a_name(entry)
+    return entry._replace(gated=True) if why and not entry.is_marked_gated else entry
+
+
+def as_shared(entry: Entry) -> Entry:
+    """As an index lists it."""
+    return entry if is_shipped(entry.provenance) else fit_to_store(entry._replace(listed_by=""))
+
+
+def _dataset(session: Session, text: str) -> Dataset:
+    if not is_plain_url(text):
+        return resolve(session, text)
+    return dataset_at_url(session, file_at([text], None))
+
+
+def _with_a_name(entry: Entry) -> Entry:
+    """A URL's file travels as a dataset. Each version of it has a name of its own."""
+    file = entry.files[0]
+    stem = re.sub(r"\W+", "-", file.name).strip("-")[:40].strip("-") or "file"
+    return entry._replace(
+        name=f"{stem}-{key_of(entry.version, file.pin)[:8]}",
+        version="",
+        notes="This is what its URL gave. No publisher's hash has verified it.",
+    )
+
+
+def _refusal(entry: Entry, why: str) -> UsageError:
+    name = entry.files[0].name if entry.name == UNREGISTERED else entry.name
+    return UsageError(f"{next(iter(entry.addresses), name)} {why}.", hint=_INCLUDE_GATED)
+
+
+def _is_current(session: Session, entry: Entry) -> bool:
     registry = session.registry
+    if entry.name == UNREGISTERED:
+        return True
     if (
         not registry.knows(entry.full_name)
         or registry.provenance(entry.full_name) is Provenance.HUB
     ):
-        return len(entry.addresses) > 1  # a branch leads to it
+        return without_branches(entry).addresses != entry.addresses  # a branch leads to it
     current = registry.readable(entry.name, with_files=False)
     return not current or current.version == entry.version
 
@@ -87,14 +131,14 @@ def hash_paths(listed: Listed) -> list[str]:
     return [f"by-hash/{value}" for value in dict.fromkeys((listed.sha256, listed.pin))]
 
 
-def by_name(index: Index, entry: Dataset) -> set[str]:
+def by_name(index: Index, entry: Entry) -> set[str]:
     """The files of an entry that lie under their names. Those of other versions lie by hash."""
     current = index.datasets.get(entry.name, entry)
     pins = {file.name: file.pin for file in current.files}
     return {file.name for file in entry.files if pins.get(file.name) == file.pin}
 
 
-def packs_for(entry: Dataset) -> list[Pack]:
+def packs_for(entry: Entry) -> list[Pack]:
     return [pack for dataset in variants_of(entry) for pack in packs_of(dataset.files)]
 
 
@@ -104,16 +148,18 @@ def pack_bytes(session: Session, pack: Pack) -> bytes | None:
     for member in pack.members:
         if (found := session.blobs.read_small(member.pin)) is None:
             return None
-        pieces.append(found[1])
+        pieces.append(found.data)
     return b"".join(pieces)
 
 
-def placements(dataset: str, held: Held, *, is_named: bool) -> Iterator[tuple[str, Listed, Blob]]:
-    for piece, blob in held.pieces:
+def placements(
+    dataset: str, stored: StoredFile, *, is_named: bool
+) -> Iterator[tuple[str, Listed, Blob]]:
+    for piece, blob in stored.pieces:
         listed = Listed(blob.sha256, os.path.getsize(blob.location), dataset, piece.pin.hex[:64])
         for path in (
             hash_paths(listed)
-            if held.content_only or not is_named
+            if stored.content_only or not is_named
             else [named_path(dataset, piece)]
         ):
             yield path, listed, blob

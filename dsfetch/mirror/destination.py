@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import re
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple, Protocol
 
 from dsfetch import fs, owner
 from dsfetch.errors import DsfetchError, LocalError, UnavailableError, UsageError
+from dsfetch.mirror import bucket_lock
+from dsfetch.store.locks import exclusive
 from dsfetch.transfer.protocols import buckets
 from dsfetch.transfer.urls import local_path
+
+_TEMPORARY = re.compile(r"\.dsfetch-[0-9a-f]{8}-\d+-[0-9a-f]{8}\.tmp")
 
 
 class Stored(NamedTuple):
@@ -24,7 +29,12 @@ class Destination(Protocol):
 
     def listing(self) -> dict[str, Stored]: ...
     def open(self, path: str) -> IO[bytes]: ...
+    def alone(self) -> AbstractContextManager[Callable[[], None]]:
+        """Wait until no other sync is at work. What it gives raises if one has since taken over."""
+
     def put(self, source: Path, path: str) -> None: ...
+
+    def write(self, path: str, data: bytes) -> None: ...
     def copy(self, old: str, new: str) -> None: ...
     def remove(self, path: str) -> None: ...
 
@@ -52,11 +62,21 @@ class Folder:
             with suppress(FileNotFoundError):
                 status = entry.stat()
                 path = os.path.relpath(entry, self._root).replace(os.sep, "/")
-                found[path] = Stored(status.st_size, status.st_mtime)
+                # A program can set the first time back, but not the second.
+                found[path] = Stored(status.st_size, max(status.st_mtime, status.st_ctime))
         return found
 
     def open(self, path: str) -> IO[bytes]:
         return open(self._root / path, "rb")
+
+    @contextmanager
+    def alone(self) -> Iterator[Callable[[], None]]:
+        self._root.mkdir(parents=True, exist_ok=True)
+        with exclusive(self._root / ".dsfetch-lock", f"syncing {self.address}"):
+            yield lambda: None
+
+    def write(self, path: str, data: bytes) -> None:
+        fs.write_atomically(self._root / path, data)
 
     def put(self, source: Path, path: str) -> None:
         with fs.atomic_file(self._root / path) as out:
@@ -74,7 +94,7 @@ class Folder:
 
 def is_abandoned_write(path: str) -> bool:
     name = path.rpartition("/")[2]
-    return name.startswith(".dsfetch-") and owner.is_running(name) is False
+    return bool(_TEMPORARY.fullmatch(name)) and owner.is_running(name) is False
 
 
 def part_size(size: int) -> int:
@@ -91,7 +111,7 @@ class Bucket:
         with self._errors(), suppress(FileNotFoundError):
             found = {}
             for name, info in self._store.find(self._root, detail=True).items():
-                time = info["LastModified"].timestamp() if "LastModified" in info else 0
+                time = bucket_lock.modified(info)
                 found[name.removeprefix(f"{self._root}/")] = Stored(info["size"], time)
             return found
         return {}
@@ -100,6 +120,17 @@ class Bucket:
         with self._errors():
             stream: IO[bytes] = self._store.open(f"{self._root}/{path}", "rb", block_size=8 << 20)
             return stream
+
+    @contextmanager
+    def alone(self) -> Iterator[Callable[[], None]]:
+        with ExitStack() as stack:
+            with self._errors():
+                check = stack.enter_context(bucket_lock.claimed(self._store, self._root))
+            yield self._errors()(check)
+
+    def write(self, path: str, data: bytes) -> None:
+        with self._errors():
+            self._store.pipe_file(f"{self._root}/{path}", data, chunksize=part_size(len(data)))
 
     def put(self, source: Path, path: str) -> None:
         with self._errors():

@@ -1,31 +1,38 @@
-"""Putting one file in a mirror. It can be repeated safely, so a killed worker costs only time."""
+"""Putting files in a mirror. Each can be repeated safely, so a killed worker costs only time."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor, as_completed
 from typing import NamedTuple
 
-from dsfetch import fs
+from dsfetch import fs, progress
 from dsfetch.catalog.index import Listed
 from dsfetch.catalog.settings import Options
-from dsfetch.digest import HEX_LENGTHS, Digest, Hasher
-from dsfetch.errors import DataError, local_errors
-from dsfetch.mirror.contents import hash_paths, named_path, placements
+from dsfetch.digest import Digest, Hasher
+from dsfetch.errors import DataError, DsfetchError, UnavailableError, local_errors
+from dsfetch.fetching.cache_status import can_share
+from dsfetch.folders.building import ensure_blobs
+from dsfetch.mirror.contents import checked, hash_paths, placements
 from dsfetch.mirror.destination import Destination, open_destination
-from dsfetch.model import Dataset, FileSpec
-from dsfetch.workspace.folders import ensure_blobs
-from dsfetch.workspace.session import Session
+from dsfetch.model import Entry, FileSpec
+from dsfetch.session import Session
 
 
 class Upload(NamedTuple):
     address: str
-    entry: Dataset
-    file: FileSpec
+    entry: Entry  # with only this file
+    path: str
     exists: bool | None  # whether something is under the file's name; None if unknown
     listed: Listed | None  # what the index says is there
     has_content: bool  # its unpacked content is there
     is_named: bool  # it goes under its name, and not by its hash
+    include_gated: bool
+
+    @property
+    def file(self) -> FileSpec:
+        return self.entry.files[0]
 
 
 class Outcome(NamedTuple):
@@ -33,34 +40,77 @@ class Outcome(NamedTuple):
     written: list[str]
 
 
+def upload_all(
+    session: Session, uploads: list[Upload], executor: Executor | None
+) -> Iterator[Outcome]:
+    with progress.bar("Syncing", len(uploads), unit=" files") as advance:
+        left = uploads if executor is None else []
+        for outcome in _by_workers(session, uploads, executor, left) if executor else ():
+            yield outcome
+            advance(1)
+        pool = ThreadPoolExecutor(4)
+        try:
+            for outcome in pool.map(lambda task: upload(session, task), left):
+                yield outcome
+                advance(1)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _by_workers(
+    session: Session, uploads: list[Upload], executor: Executor, left: list[Upload]
+) -> Iterator[Outcome]:
+    """Those that no worker can do are added to `left`."""
+    options = session.portable_options(is_private=any(task.include_gated for task in uploads))
+    futures = {executor.submit(upload_remotely, task, options): task for task in uploads}
+    try:
+        for future in as_completed(futures):
+            try:
+                yield future.result()
+            except Exception as exc:
+                task = futures[future]
+                is_lost = isinstance(exc, BrokenExecutor) or not isinstance(exc, DsfetchError)
+                is_unavailable = isinstance(exc, UnavailableError)
+                if not (is_lost or (is_unavailable and can_share(session, [task.file]))):
+                    raise
+                progress.note(f"No worker could copy {task.file.name}, so this process does.")
+                left.append(task._replace(exists=None))
+    finally:
+        for future in futures:
+            future.cancel()
+
+
 @local_errors()
 def upload_remotely(task: Upload, options: Options) -> Outcome:
     """On a worker: with the caller's cache if that is mounted here, and otherwise its own."""
     if not os.path.isdir(options.get("cache") or ""):
         options = options | {"cache": None}
-    return upload(Session(options), task)
+    with Session(options) as session:
+        return upload(session, task, is_remote=True)
 
 
-def upload(session: Session, task: Upload) -> Outcome:
+def upload(session: Session, task: Upload, *, is_remote: bool = False) -> Outcome:
     target = open_destination(task.address)
-    entry, file = task.entry, task.file
-    path = named_path(entry.name, file)
+    entry, file, path = task.entry, task.file, task.path
     outcome = Outcome({}, [])
-    if task.is_named and (task.exists or (task.exists is None and path in target.listing())):
-        found = digest_at(
-            target, path, [*file.hashes, *(() if task.listed else HEX_LENGTHS)], file.size
-        )
+    if task.exists or (task.exists is None and path in target.listing()):
+        found = digest_at(target, path, file.hashes, file.size)
         if found.meets(file.pin):
-            return Outcome(
-                {path: Listed(found.sha256, found.size, entry.name, file.pin.hex[:64])}, []
-            )
-        outcome.listed.update(_keep_superseded(target, path, task, found))
+            listed = Listed(found.sha256, found.size, entry.name, file.pin.hex[:64])
+            return Outcome({path: listed}, [])
+        if task.is_named and task.listed and task.listed.sha256 == found.sha256:
+            # Before a name gets new bytes, put its old ones where clients that pin them will look.
+            for place in hash_paths(task.listed):
+                target.copy(path, place)
+                outcome.listed[place] = task.listed
     if task.has_content and not session.blobs.find(file.pin):
         return outcome
     for _ in range(2):  # hashing may show that the cached copy is damaged
-        ensure_blobs(session, entry, [file])
-        if held := session.blobs.held(file, rehash=True):
-            for place, listed, blob in placements(entry.name, held, is_named=task.is_named):
+        if is_remote or not session.blobs.stored(file):
+            ensure_blobs(session, entry.whole(), [file])
+            checked(session, entry, include_gated=task.include_gated)
+        if stored := session.blobs.stored(file, rehash=True):
+            for place, listed, blob in placements(entry.name, stored, is_named=task.is_named):
                 target.put(blob.path, place)
                 outcome.listed[place] = listed
                 outcome.written.append(place)
@@ -76,15 +126,3 @@ def digest_at(
         for chunk in fs.chunks_of(stream):
             hasher.update(chunk)
     return hasher.digest()
-
-
-def _keep_superseded(
-    target: Destination, path: str, task: Upload, found: Digest
-) -> dict[str, Listed]:
-    """Before a name gets new bytes, put its old ones where clients that pin them will look."""
-    old = task.listed or Listed(found.sha256, found.size, task.entry.name, found.sha256)
-    if old.sha256 != found.sha256:  # damage, which nobody pins
-        return {}
-    for place in hash_paths(old):
-        target.copy(path, place)
-    return dict.fromkeys(hash_paths(old), old)

@@ -6,13 +6,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Unpack
 
+from dsfetch.arguments import as_list
 from dsfetch.catalog.settings import Options
 from dsfetch.errors import local_errors
-from dsfetch.model import UNREGISTERED, Dataset
-from dsfetch.workspace.arguments import as_list
-from dsfetch.workspace.folders import ensure_folder
-from dsfetch.workspace.session import Session
-from dsfetch.workspace.urls import file_at, pinned
+from dsfetch.folders.url_files import path_of
+from dsfetch.session import Session
 
 
 @local_errors()
@@ -26,8 +24,9 @@ def fetch(
     """Download one file, verify it, and return its path. Several URLs are mirrors of it.
 
     A URL that an entry lists uses that entry's pin and mirrors. For any other, with no `sha256`,
-    nothing is verified and the file is downloaded every time.
+    nothing is verified. It is downloaded again only if its host says that it has changed.
     """
-    session = Session(options)
-    file = pinned(session, file_at(as_list(url), sha256, size))
-    return ensure_folder(session, Dataset(UNREGISTERED, (file,)), [file]) / file.name
+    with Session(options) as session:
+        path = path_of(session, as_list(url), sha256, size)
+        session.lease.keep_until_exit()
+    return path

@@ -4,117 +4,117 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from contextlib import nullcontext
-from pathlib import Path
+from contextlib import suppress
+from functools import cache
 
-from dsfetch import progress
-from dsfetch.store import holds, leftovers, stamps
+from dsfetch.catalog.cache_keys import LOADED_FILES
+from dsfetch.fetching import remembered
+from dsfetch.folders.removal import can_be_had_again
+from dsfetch.model import UNREGISTERED
+from dsfetch.retention import holds, leftovers
+from dsfetch.retention.deletable import UNKNOWN, Candidates, Holdings, Item, Reasons
+from dsfetch.retention.deletion import Cleanup, delete
+from dsfetch.session import Session
+from dsfetch.store import stamps
 from dsfetch.store.blobs import Blob
-from dsfetch.store.trees import Tree
-from dsfetch.workspace.cache_keys import LOADED_FILES
-from dsfetch.workspace.keeping.inventory import Inventory
-from dsfetch.workspace.keeping.ledger import UNKNOWN, Ledger
-from dsfetch.workspace.keeping.removal import Cleanup, Removal, Scale, delete, file_in_use, tidy
-from dsfetch.workspace.session import Session
+from dsfetch.store.trees import Manifest, Tree
 
-_Reasons = defaultdict[str, list[Blob | Tree]]
+_NO_URL = "no entry here says where to download this again"
 
 
 def collect(
     session: Session, *, dry_run: bool, archives: bool, arrays: bool, force: bool
 ) -> Cleanup:
     """Delete what no running job is using. If asked, also unpacked archives, and arrays."""
-    cache, scale = session.cache, Scale()
-    if not cache.exists:
-        return Cleanup([], [])
-    # These come first, and need no lock: on a full disk, even a lock may not fit.
-    removed = [
-        Removal(path, scale.size(path), what)
-        for path, what in leftovers.find(cache)
-        if _is_free(path)
-    ]
-    for removal in () if dry_run else removed:
-        cache.discard(Path(removal.path))
-    with nullcontext() if dry_run else holds.frozen(cache):
-        ledger, kept = Ledger(session), _Reasons(list)
-        doomed = _of_failed_runs(session, ledger)
-        removed += (
-            one._replace(what="a file of an unfinished `add`") for one in scale.removals(doomed)
-        )
-        for blob, what in (
-            _unpacked_archives(session, ledger, kept, force).items() if archives else ()
-        ):
-            if _is_free(blob):
-                doomed.blobs.append(blob)
-                removed.append(Removal(blob.path, scale.size(blob), what))
-        for tree in _arrays(ledger, kept) if arrays else ():
-            if _is_free(tree):
-                doomed.trees.append(tree)
-                removed.append(Removal(tree.path, scale.size(tree), f"arrays of {tree.dataset}"))
-        if not dry_run:
-            delete(session, doomed)
+
+    def choose(holdings: Holdings) -> Candidates:
+        kept, spare = Reasons(list), dict[Item, str]()
+        spare |= _unpacked_archives(session, holdings, kept, force) if archives else {}
+        spare |= _arrays(holdings, kept) if arrays else {}
+        # A failed `add` or recording has pinned nothing, so its files are not yet anyone's.
+        journals = [h for h in holdings.holds if h.is_journal and leftovers.is_abandoned(h.path)]
+        released = journals + _of_older_versions(holdings)
+        hashes = set().union(*map(holdings.hashes, released))
+        blobs = (Blob(session.cache.home, sha256) for sha256 in sorted(hashes))
+        stored = [blob for blob in blobs if os.path.exists(blob.location)]
+        what = "a file of an unfinished `add`, or an older version of a URL"
+        return Candidates(released, (), stored, hashes, spare, kept, what)
+
+    if not session.cache.exists:
+        return Cleanup([], [], set())
+    first = delete(
+        session.cache, leftovers.find(session.cache), dry_run=dry_run
+    )  # frees some space
+    second = delete(session.cache, choose, dry_run=dry_run)
     if not dry_run:
-        tidy(session)
-    return Cleanup(removed, scale.kept(kept))
+        delete(session.cache, dict.fromkeys(remembered.needless_records(session), "a record"))
+        leftovers.tidy(session.cache)
+    kept = [one for one in first.kept + second.kept if archives or arrays or one.is_in_use]
+    return Cleanup(first.removed + second.removed, kept, set())
 
 
-def _is_free(item: Blob | Tree | Path) -> bool:
-    if busy := file_in_use([item]):
-        progress.warn(f"Kept {busy}, because a program is using it.")
-    return not busy
-
-
-def _of_failed_runs(session: Session, ledger: Ledger) -> Inventory:
-    journals = [h for h in ledger.holds if h.is_journal and leftovers.is_abandoned(h.path)]
-    blobs = (Blob(session.cache.home, h) for h in set().union(*map(ledger.hashes, journals)))
-    stored = [blob for blob in blobs if os.path.exists(blob.location)]
-    return ledger.judge(Inventory(stored, [], journals), force=False).free
+def _of_older_versions(holdings: Holdings) -> list[holds.Hold]:
+    """Of URLs that `run` has remembered. A file that the user asked for herself has a folder."""
+    current = {copy.key: copy.sha256 for copy in remembered.everything(holdings.cache.home)}
+    return [
+        hold
+        for hold in holdings.holds
+        if hold.holder.dataset == UNREGISTERED and hold.pins and not hold.trees
+        if hold.holder.version in current and current[hold.holder.version] not in hold.pins
+    ]
 
 
 def _unpacked_archives(
-    session: Session, ledger: Ledger, kept: _Reasons, force: bool
-) -> dict[Blob, str]:
-    """Those that are whole in the folder of everyone who needs them."""
+    session: Session, holdings: Holdings, kept: Reasons, force: bool
+) -> dict[Item, str]:
+    """Those that can be downloaded again, and are whole in the folder of all who need them."""
     home = session.cache.home
     archives: dict[str, str] = {}
-    unpacked_in: defaultdict[str, set[str]] = defaultdict(set)
+    unpacked_in: defaultdict[str, set[Tree]] = defaultdict(set)
     needed = set()
-    for tree in ledger.trees:
+    for tree in holdings.trees:
         for manifest in tree.manifests():
             sources = {h for h in manifest.sources if os.path.exists(Blob(home, h).location)}
             is_plain = not sources.isdisjoint(record.sha256 for record in manifest.files.values())
-            # Hashed, not just stamped: after this, the unpacked files are the only copy.
-            damage = (stamps.damage(tree.path, *item) for item in manifest.files.items())
-            if not sources or is_plain or any(damage):
+            if not sources or is_plain or not _is_whole(tree, manifest):
                 needed |= sources
                 continue
             for sha256 in sources:
                 archives[sha256] = f"{manifest.part} of {tree.dataset}"
-                unpacked_in[sha256].add(tree.name)
-    found = {}
-    for sha256 in archives.keys() - needed:
-        users = [
-            hold for hold in ledger.holds if hold.pins is None or sha256 in ledger.hashes(hold)
-        ]
+                unpacked_in[sha256].add(tree)
+    downloadable = cache(lambda name: can_be_had_again(session, holdings, name))
+    found: dict[Item, str] = {}
+    for sha256 in sorted(archives.keys() - needed):
+        blob, folders = Blob(home, sha256), {tree.name for tree in unpacked_in[sha256]}
+        users = [h for h in holdings.holds if h.pins is None or sha256 in holdings.hashes(h)]
         recorded = [hold for hold in users if hold.holder.dataset != holds.UNRECORDED]
-        if waiting := next((h for h in recorded if unpacked_in[sha256].isdisjoint(h.trees)), None):
-            kept[f"{waiting.holder} needs this, and has not unpacked it"].append(Blob(home, sha256))
+        if waiting := next((hold for hold in recorded if folders.isdisjoint(hold.trees)), None):
+            kept[f"{waiting.holder} needs this, and has not unpacked it"].append(blob)
+        elif not any(sha256 in downloadable(tree.dataset) for tree in unpacked_in[sha256]):
+            kept[_NO_URL].append(blob)
         elif (users != recorded or not users) and not force:
-            kept[UNKNOWN].append(Blob(home, sha256))
+            kept[UNKNOWN].append(blob)
         else:
-            found[Blob(home, sha256)] = archives[sha256]
+            found[blob] = archives[sha256]
     return found
 
 
-def _arrays(ledger: Ledger, kept: _Reasons) -> list[Tree]:
+def _is_whole(tree: Tree, manifest: Manifest) -> bool:
+    """Hashed, and not just stamped: after this, the unpacked files are all that is left here."""
+    with suppress(PermissionError):
+        return not any(stamps.damage(tree.path, *item) for item in manifest.files.items())
+    return False
+
+
+def _arrays(holdings: Holdings, kept: Reasons) -> dict[Item, str]:
     """Those whose dataset still has a folder to make them from."""
     folders = {LOADED_FILES} | {
         tree.dataset
-        for tree in ledger.trees
+        for tree in holdings.trees
         if tree.name.startswith("datasets") and tree.path.exists()
     }
-    arrays = [tree for tree in ledger.trees if tree.name.startswith("arrays")]
+    arrays = [tree for tree in holdings.trees if tree.name.startswith("arrays")]
     for tree in arrays:
         if tree.dataset not in folders:
             kept["its dataset's files are no longer in this cache"].append(tree)
-    return [tree for tree in arrays if tree.dataset in folders]
+    return {tree: f"arrays of {tree.dataset}" for tree in arrays if tree.dataset in folders}

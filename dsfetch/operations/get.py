@@ -7,18 +7,18 @@ from pathlib import Path
 from typing import NamedTuple, Unpack
 
 from dsfetch import progress
+from dsfetch.arguments import as_list
+from dsfetch.catalog.cache_keys import packed
 from dsfetch.catalog.settings import Options
 from dsfetch.errors import UsageError, local_errors
+from dsfetch.fetching.holding import hold_path
+from dsfetch.folders.building import ensure_folder
 from dsfetch.fs import StrPath
 from dsfetch.model import Dataset, FileSpec
-from dsfetch.store.holds import trees_of
+from dsfetch.resolving.names import Choice, address_in, resolve
+from dsfetch.retention.holds import trees_of
+from dsfetch.session import Session
 from dsfetch.text import some
-from dsfetch.workspace.arguments import as_list
-from dsfetch.workspace.cache_keys import packed
-from dsfetch.workspace.folders import ensure_folder
-from dsfetch.workspace.hub.choosing import Choice, address_in, resolve
-from dsfetch.workspace.keeping.holding import hold_path
-from dsfetch.workspace.session import Session
 
 
 class Selection(NamedTuple):
@@ -47,9 +47,12 @@ def get(
     `name` may be an address, such as hf://datasets/OWNER/NAME.
     With `out`, copy it there too, in a framework's `layout` if one is named, and return `out`.
     """
-    session = Session(options)
     choice = Choice(*map(as_list, (split, only, include, exclude)))
-    return deliver(session, select(session, name, choice, unpack, layout), out, force)
+    with Session(options) as session:
+        path = deliver(session, select(session, name, choice, unpack, layout), out, force)
+        if out is None:
+            session.lease.keep_until_exit()
+    return path
 
 
 def select(
@@ -59,9 +62,9 @@ def select(
     if not address:
         _say_which(session, name, dataset)
     if layout:
-        from dsfetch.workspace import layouts
+        from dsfetch.folders import export
 
-        dataset = layouts.dataset_for(session, dataset, layout)
+        dataset = export.dataset_for(session, dataset, layout)
     elif not unpack:
         dataset = packed(dataset)
     files = choice.of(dataset)
@@ -81,17 +84,21 @@ def deliver(session: Session, selection: Selection, out: StrPath | None, force: 
             raise UsageError("--layout needs --out.", hint="Give the folder that the script reads.")
         folder = ensure_folder(session, dataset, files)
     else:
-        from dsfetch.workspace import layouts
+        from dsfetch.folders import export
 
         folder = Path(out).expanduser().absolute()
-        layouts.export(session, dataset, files, folder, layout, force)
+        export.export(session, dataset, files, folder, layout, force)
     return folder / files[0].name if is_one_file else folder
 
 
 def _say_which(session: Session, name: str, dataset: Dataset) -> None:
-    if "@" not in name and (others := session.registry.other_names(dataset)):
-        source = session.registry.source(dataset.full_name)
-        meaning = dataset.full_name if dataset.version else f"the one in {source}"
+    if "@" not in name and (others := session.registry.other_names(dataset.entry)):
+        source = session.registry.source(dataset.entry.full_name)
+        meaning = dataset.entry.full_name if dataset.entry.version else f"the one in {source}"
         progress.note(f"{dataset.name} means {meaning}. Also here: {some(others)}.")
-    if dataset.full_name not in session.registry and not trees_of(hold_path(session, dataset)):
-        progress.note(f"{dataset.label}: {dataset.notes}")  # the first time, for a wider entry
+    if dataset.entry.full_name not in session.registry and not trees_of(
+        hold_path(session, dataset)
+    ):
+        progress.note(
+            f"{dataset.label}: {dataset.entry.notes}"
+        )  # the first time, for a wider entry

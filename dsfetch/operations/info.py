@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from typing import Any, cast
 
+from dsfetch.catalog.cache_keys import folder_name
 from dsfetch.catalog.settings import Options
 from dsfetch.errors import local_errors
+from dsfetch.fetching.cache_status import CacheStatus, cache_status_of, state_of
 from dsfetch.fs import StrPath
+from dsfetch.gating import why_gated
 from dsfetch.model import Dataset, FileSpec
 from dsfetch.operations.list import versions_of
+from dsfetch.resolving.names import resolve
+from dsfetch.session import Session
 from dsfetch.store.cache import FORMAT
-from dsfetch.workspace.cache_keys import folder_name
-from dsfetch.workspace.hub.choosing import resolve
-from dsfetch.workspace.presence import Presence, presence, state_of
-from dsfetch.workspace.session import Session
 
 
 @local_errors()
@@ -21,31 +22,32 @@ def info(
     name: str | None = None, *, cache: StrPath | None = None, **options: Any
 ) -> dict[str, Any]:
     """What `dsfetch info --json` prints: a dataset's facts or, with no name, the paths in use."""
-    session = Session(cast("Options", {"cache": cache, **options}))
-    return details(session, resolve(session, name)) if name else paths(session)
+    with Session(cast("Options", {"cache": cache, **options})) as session:
+        return details(session, resolve(session, name)) if name else paths(session)
 
 
 def details(session: Session, dataset: Dataset) -> dict[str, Any]:
-    registry, levels = session.registry, presence(session, dataset)
+    registry, levels = session.registry, cache_status_of(session, dataset)
     folders = (root / folder_name(dataset) for root in session.cache.roots)
-    state = state_of(dataset, levels)
+    entry, state = dataset.entry, state_of(dataset, levels)
     return {
         "name": dataset.name,
         "variant": dataset.variant or None,
-        "variants": list(dataset.variants),
+        "variants": list(entry.variants),
         "more_variants": session.registry.more_variants(dataset.name),
-        "description": dataset.description,
-        "homepage": dataset.homepage,
-        "licence": dataset.licence,
-        "citation": dataset.citation,
-        "notes": dataset.notes,
-        "manual": dataset.manual or None,
+        "description": entry.description,
+        "homepage": entry.homepage,
+        "licence": entry.licence,
+        "citation": entry.citation,
+        "notes": entry.notes,
+        "manual": entry.manual or None,
+        "gated": bool(why_gated(session, entry, dataset.files)),
         "splits": list(dataset.splits),
         "classes": list(dataset.classes),
-        "loadable": bool(dataset.read),
-        "address": next(iter(dataset.addresses), None),
-        "entry": str(registry.source(name)) if registry.knows(name := dataset.full_name) else None,
-        **versions_of(session, dataset),
+        "loadable": bool(dataset.read) or _is_of_tables(dataset),
+        "address": next(iter(entry.addresses), None),
+        "entry": str(registry.source(name)) if registry.knows(name := entry.full_name) else None,
+        **versions_of(session, entry),
         "cached": state == "complete",
         "state": state,
         "folder": next((str(folder) for folder in folders if folder.is_dir()), None),
@@ -53,6 +55,12 @@ def details(session: Session, dataset: Dataset) -> dict[str, Any]:
             _file(session, dataset, f, levels[f.name]) for f in dataset.inside(dataset.files)
         ],
     }
+
+
+def _is_of_tables(dataset: Dataset) -> bool:
+    """With no `read` table, `load` may read others too, but only their files can show that."""
+    suffixes = (".csv", ".tsv", ".jsonl", ".parquet")
+    return all(file.name.removesuffix(".gz").endswith(suffixes) for file in dataset.select())
 
 
 def paths(session: Session) -> dict[str, Any]:
@@ -68,15 +76,16 @@ def paths(session: Session) -> dict[str, Any]:
     }
 
 
-def _file(session: Session, dataset: Dataset, file: FileSpec, level: Presence) -> dict[str, Any]:
+def _file(session: Session, dataset: Dataset, file: FileSpec, level: CacheStatus) -> dict[str, Any]:
     return {
         "name": file.name,
         "size": file.size,
         **file.hashes,
+        **({"sha256_start": file.sha256_start.hex} if file.sha256_start else {}),
         "pinned_by": file.pin.algorithm,
         "splits": list(file.splits),
         "optional": file.optional,
         "cached": bool(level),
-        "content_only": level is Presence.CONTENT,
-        "urls": session.mirrors.urls(dataset.name, file),
+        "content_only": level is CacheStatus.CONTENT,
+        "urls": session.mirrors.urls(dataset.entry, file),
     }

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from dsfetch import progress
-from dsfetch.errors import DataError, UsageError, local_errors
-from dsfetch.formats import foreign, not_data
-from dsfetch.formats.data_files import format_of, rows_format
+from dsfetch import notes, progress
+from dsfetch.catalog.settings import Options
+from dsfetch.errors import DataError, DsfetchError, LocalError, UsageError, local_errors
+from dsfetch.formats import foreign
 from dsfetch.formats.detect import detect
 from dsfetch.formats.dispatch import FORMATS
-from dsfetch.formats.folders.file_set import is_about, scan
 from dsfetch.formats.options import ReadOptions, checked
 from dsfetch.formats.problems import problems_in
+from dsfetch.formats.samples import Facts
 from dsfetch.fs import StrPath
 from dsfetch.operations.importing.recognise import Recogniser
+from dsfetch.reading import checks, gathering, steps
+from dsfetch.reading.advice import as_call, ways_on
+from dsfetch.reading.kinds import Kind, is_about
+from dsfetch.reading.planning.tables import format_of
+from dsfetch.reading.source import local_path
+from dsfetch.session import Session
 from dsfetch.text import plural, some
-from dsfetch.workspace.arguments import existing_path
-from dsfetch.workspace.session import Session
 
 
 @local_errors()
@@ -33,70 +37,108 @@ def inspect(
     separator: str | None = None,
     encoding: str | None = None,
     cache: StrPath | None = None,
+    **options: Any,
 ) -> dict[str, Any]:
-    """What a file or a folder is: its `format`, whether it is `ok`, and what it holds.
+    """What a file, a folder or a URL is: its `format`, whether it is `ok`, and what it holds.
 
-    Damage is reported, under `damage`, and not raised.
+    Damage is reported, under `damage`, and not raised. A URL takes the download options.
     """
-    options = checked(
+    reading = checked(
         label=label, shape=shape, header=header, separator=separator, encoding=encoding
     )
-    return inspect_path(Recogniser(Session({"cache": cache})), existing_path(path), options)
+    with Session(cast("Options", {**options, "cache": cache})) as session:
+        return Inspector(session, reading).inspect(local_path(session, path))
 
 
-def inspect_path(recogniser: Recogniser, path: Path, options: ReadOptions) -> dict[str, Any]:
-    name = rows_format(format_of(path, options), options)
-    facts: dict[str, Any] = {"path": str(path), "format": name, "ok": True}
-    if path.is_file():
-        facts["size"] = path.stat().st_size
-        with suppress(DataError):  # the format's own check says it better
-            if registered := recogniser.identify(path):
-                facts["registered"] = registered
-    other = foreign.identify(path)
-    with progress.warnings_heard(mute=True) as heard:
+class Inspector:
+    def __init__(self, session: Session, options: ReadOptions) -> None:
+        self._session, self._options, self._recogniser = session, options, Recogniser(session)
+
+    def inspect(self, path: Path) -> Facts:
+        options = ReadOptions() if is_about(path.name) else self._options
+        name = format_of(path, options)
+        facts: Facts = {"path": str(path), "format": name, "ok": True}
+        if path.is_file():
+            facts["size"] = path.stat().st_size
+            with suppress(DataError):  # the format's own check says it better
+                if registered := self._recogniser.identify(path):
+                    facts["registered"] = registered
+        other, warnings = foreign.identify(path), list[str]()
+        with notes.collected() as found:
+            try:
+                if name in FORMATS and not (other and name == "pickle"):
+                    facts |= FORMATS[name].inspect(path)
+                    warnings += [_said(other.error("It"))] if other else []
+                elif name in checks.TABLES:
+                    with self._doubts(path, warnings):
+                        facts |= checks.of_table(self._session, path, name, options)
+                elif name == "folder" and not other:
+                    self._folder(path, facts, warnings)
+                elif "registered" not in facts:
+                    facts["format"] = other.format if other else name
+                    raise foreign.unknown(path)
+            except DataError as exc:
+                facts |= {"damage": problems_in(exc), "hint": exc.hint}
+            except UsageError as exc:
+                warnings.append(_said(exc))
+        if warnings := [*facts.get("warnings", ()), *(note.text for note in found), *warnings]:
+            facts["warnings"] = list(dict.fromkeys(warnings))
+        facts["ok"] = not facts.setdefault("damage", [])
+        return facts
+
+    @contextmanager
+    def _doubts(self, path: Path, warnings: list[str]) -> Iterator[None]:
+        """The files may be whole, but `load` would ask what they mean."""
+        stated = {key: getattr(self._options, key) for key in ("label", "header", "encoding")}
         try:
-            if name in FORMATS and not (other and name == "pickle"):
-                facts |= FORMATS[name].inspect(path, options)
-                heard += [f"{(error := other.error('It')).message} {error.hint}"] if other else []
-            elif name == "folder" and not other:
-                facts |= _inspect_files(recogniser, path, options)
-            elif "registered" not in facts:
-                facts["format"] = other.format if other else name
-                raise not_data.unknown(path)
-        except DataError as exc:
-            facts |= {"damage": problems_in(exc), "hint": exc.hint}
-        except UsageError as exc:  # the file may be whole, but it is not clear what it means
-            heard.append(f"{exc.message} {exc.hint}")
-    if heard:
-        facts["warnings"] = list(dict.fromkeys([*facts.get("warnings", ()), *heard]))
-    facts["ok"] = not facts.setdefault("damage", [])
-    return facts
+            with ways_on(as_call, [path], stated):
+                yield
+        except UsageError as exc:
+            warnings.append(_said(exc))
+
+    def _folder(self, folder: Path, facts: Facts, warnings: list[str]) -> None:
+        files = gathering.of_paths([folder])
+        kinds, planned = files.kinds, None
+        # Archives alone are checked where they are, so that nothing is unpacked for this.
+        if kinds[Kind.PICTURE] or not kinds[Kind.ARCHIVE]:
+            with self._doubts(folder, warnings), suppress(DataError, LocalError):  # said below
+                planned = steps.plan(self._session, [folder], self._options, (), files)
+        pictures = checks.pictures_in(files, planned)
+        if pictures:
+            facts["format"] = "images"
+            facts |= checks.of_pictures(self._session, files, pictures, planned, self._options)
+            return
+        facts |= self._files(folder, files.names, warnings)
+        facts |= {"loads_as": list(planned.plan.splits)} if planned else {}
+
+    def _files(self, folder: Path, names: Sequence[str], warnings: list[str]) -> Facts:
+        """A plain folder is as whole as the files in it whose formats are known."""
+        formats, damage, unread = {}, list[dict[str, str]](), []
+        with progress.bar(f"Checking {folder}", len(names), unit=" files") as advance:
+            for name in names:
+                advance(1)
+                if detect(folder / name) in ("unknown", "empty"):
+                    other = foreign.identify(folder / name)
+                    unread.append((name, other.format if other else ""))
+                    continue
+                facts = self.inspect(folder / name)
+                formats[name] = facts["format"]
+                damage += ({"problem": _about(name, item)} for item in facts["damage"])
+                warnings += (_about(name, {"problem": text}) for text in facts.get("warnings", ()))
+        if not formats and all(format != "audio" for _, format in unread):
+            raise foreign.unknown(folder / names[0] if len(names) == 1 else folder)
+        if listed := [f"{name} ({format})" if format else name for name, format in unread]:
+            warnings.append(
+                f"{plural(len(listed), 'file')} could not be checked: {some(listed, 6)}."
+            )
+        direct = {name: format for name, format in formats.items() if "/" not in name}
+        return {"files": direct, "checked": len(formats), "damage": damage}
 
 
-def _inspect_files(recogniser: Recogniser, folder: Path, options: ReadOptions) -> dict[str, Any]:
-    """A plain folder is as whole as the files in it whose formats are known."""
-    formats, damage, warnings, unread = {}, list[dict[str, str]](), list[str](), []
-    names = scan(folder).names
-    with progress.bar(f"Checking {folder}", len(names), unit=" files") as advance:
-        for name in names:
-            advance(1)
-            if detect(folder / name) in ("unknown", "empty"):
-                other = foreign.identify(folder / name)
-                unread.append(f"{name} ({other.format})" if other else name)
-                continue
-            own = ReadOptions() if is_about(name) else options
-            facts = inspect_path(recogniser, folder / name, own)
-            formats[name] = facts["format"]
-            damage += ({"problem": _about(name, item)} for item in facts["damage"])
-            warnings += (_about(name, {"problem": said}) for said in facts.get("warnings", ()))
-    if not formats and not any(name.endswith("(audio)") for name in unread):
-        raise not_data.unknown(folder / names[0] if len(names) == 1 else folder)
-    for warning in warnings:
-        progress.warn(warning)
-    if unread:
-        progress.warn(f"{plural(len(unread), 'file')} could not be checked: {some(unread, 6)}.")
-    direct = {name: format for name, format in formats.items() if "/" not in name}
-    return {"files": direct, "checked": len(formats), "damage": damage}
+def _said(error: DsfetchError) -> str:
+    return (
+        f"{error.message}\n{error.hint}" if "\n" in error.hint else f"{error.message} {error.hint}"
+    )
 
 
 def _about(name: str, item: dict[str, Any]) -> str:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
+from dsfetch.catalog.cache_keys import variants_of
 from dsfetch.catalog.lookup.prebuilt import row_of, shipped_index
 from dsfetch.errors import local_errors
+from dsfetch.fetching.cache_status import cache_status_of, state_of
+from dsfetch.fetching.holding import hold_path
+from dsfetch.folders.inventory import names_in_use
 from dsfetch.fs import StrPath
-from dsfetch.model import Dataset, LongList, loose
-from dsfetch.store import holds, trees
-from dsfetch.workspace.cache_keys import variants_of
-from dsfetch.workspace.keeping.holding import hold_path
-from dsfetch.workspace.keeping.inventory import names_in_use
-from dsfetch.workspace.presence import presence, state_of
-from dsfetch.workspace.session import Session
+from dsfetch.model import Entry, LongList, loose
+from dsfetch.retention import holds
+from dsfetch.session import Session
+from dsfetch.store import trees
 
 _STATES = ("complete", "partial", "absent")
 
@@ -22,7 +23,7 @@ _STATES = ("complete", "partial", "absent")
 def datasets(
     word: str = "", *, cached: bool = False, cache: StrPath | None = None
 ) -> list[dict[str, Any]]:
-    """What `dsfetch list --json` prints: those whose name, description or kind holds `word`."""
+    """What `dsfetch list --json` prints: those with `word` in a name, kind or description."""
     session = Session({"cache": cache})
     in_use = names_in_use(session)
     entries = (session.registry.readable(name, with_files=False) for name in in_use)
@@ -33,14 +34,14 @@ def datasets(
         rows += (row | _never_used() for row in others if _has(row, word))
         return sorted(rows, key=lambda row: row["name"])
     from dsfetch.operations.du import use_of
-    from dsfetch.workspace.keeping.ledger import Ledger
+    from dsfetch.retention.deletable import Holdings
 
-    ledger = Ledger(session)
+    holdings = Holdings(session.cache)
     here = (row for row in rows if row["state"] != "absent" or row["cached_versions"])
-    return [row | {"disk": use_of(ledger, row["name"])["total"]} for row in here]
+    return [row | {"disk": use_of(session, holdings, row["name"])["total"]} for row in here]
 
 
-def summary(session: Session, entry: Dataset) -> dict[str, Any]:
+def summary(session: Session, entry: Entry) -> dict[str, Any]:
     state = _state(session, entry)
     return row_of(entry) | {
         "wider": entry.full_name not in session.registry,
@@ -56,10 +57,11 @@ def _never_used() -> dict[str, Any]:
 
 
 def _has(row: dict[str, Any], word: str) -> bool:
-    return loose(word) in loose(f"{row['name']}\n{row['description']}\n{row['kind']}")
+    texts = (row["name"], row["description"], row["kind"], *row["variants"])
+    return loose(word) in loose("\n".join(texts))
 
 
-def versions_of(session: Session, entry: Dataset) -> dict[str, Any]:
+def versions_of(session: Session, entry: Entry) -> dict[str, Any]:
     registry = session.registry
     versions = registry.versions(entry.name)
     entries = (registry.readable(f"{entry.name}@{v}", with_files=False) for v in versions)
@@ -67,10 +69,10 @@ def versions_of(session: Session, entry: Dataset) -> dict[str, Any]:
     return {"version": entry.version or None, "versions": versions, "cached_versions": cached}
 
 
-def _state(session: Session, entry: Dataset) -> str:
+def _state(session: Session, entry: Entry) -> str:
     if isinstance(entry.files, LongList):  # where it can, this leaves the list unread
         if (
-            not (names := holds.trees_of(hold_path(session, entry)))
+            not (names := holds.trees_of(hold_path(session, entry.whole())))
             and len(session.cache.roots) == 1
         ):
             return "absent"
@@ -79,5 +81,7 @@ def _state(session: Session, entry: Dataset) -> str:
             return "complete"
         if not session.registry.readable(entry.full_name):
             return "absent"
-    states = (state_of(dataset, presence(session, dataset)) for dataset in variants_of(entry))
+    states = (
+        state_of(dataset, cache_status_of(session, dataset)) for dataset in variants_of(entry)
+    )
     return min(states, key=_STATES.index)

@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, cast
 
+from dsfetch.catalog.entry import ARRAY_READERS
 from dsfetch.catalog.settings import Options, check_keywords
 from dsfetch.errors import UsageError, local_errors
-from dsfetch.formats.images.sequence import ImageSequence, Viewing
+from dsfetch.formats.images.sequence import ImageTransforms
 from dsfetch.fs import StrPath
 from dsfetch.model import Dataset
-from dsfetch.operations.split import load_split
-from dsfetch.workspace.loading.naming import dataset_or_paths, has_arrays, split_of
-from dsfetch.workspace.session import Session
+from dsfetch.reading.array_split import leased, load_split
+from dsfetch.reading.source import source_of
+from dsfetch.session import Session
 
-_SAID = ("label", "shape", "dtype", "channel_order", "header", "separator", "encoding")
+_READING = ("label", "shape", "dtype", "channel_order", "header", "separator", "encoding")
 
 
 @local_errors()
@@ -42,43 +43,21 @@ def load(
     your own files do not; they are the flags of `convert`.
     """
     for_reader = {key: options.pop(key) for key in options.keys() - Options.__annotations__}
-    session = Session(cast("Options", options))
-    viewing = Viewing(size, pil, transform, target_transform)
+    transforms = ImageTransforms(size, pil, transform, target_transform)
     values = (label, shape, dtype, channel_order, header, separator, encoding)
-    said = {key: value for key, value in zip(_SAID, values, strict=True) if value is not None}
-    source = dataset_or_paths(session, name)
-    if isinstance(source, Dataset) and source.read and said:
-        message = f"The entry of {source.label} says how it is read."
-        raise UsageError(message, hint=f"Leave out {min(said)}=.")
-    if (scenes := _in_place(session, source, split, for_reader)) is not None:
-        return viewing.of(scenes)
-    check_keywords(for_reader, [*Viewing._fields, *_SAID])
-    if isinstance(source, Dataset) and has_arrays(source):  # this imports no reader
-        return viewing.of(load_split(session, source, split_of(source, split)))
-    from dsfetch.formats.options import checked
-    from dsfetch.operations.loaded.reference import open_loaded
+    stated = {key: value for key, value in zip(_READING, values, strict=True) if value is not None}
+    with Session(cast("Options", options)) as session:
+        source = source_of(session, name)
+        if isinstance(source, Dataset) and source.read and stated:
+            message = f"The entry of {source.label} says how it is read."
+            raise UsageError(message, hint=f"Leave out {min(stated)}=.")
+        if isinstance(source, Dataset) and source.read.get("reader") in ARRAY_READERS:
+            check_keywords(for_reader, [*ImageTransforms._fields, *_READING])
+            return leased(transforms.of(load_split(session, source, split)), session)
+        from dsfetch.reading import advice, reference
 
-    loaded = open_loaded(session, source, split, checked(**said))
-    if isinstance(loaded, ImageSequence):
-        return viewing.of(loaded)
-    if viewing != Viewing():
-        hint = "Leave out size=, pil=, transform= and target_transform=."
-        hint += ' For a Parquet file\'s images with no labels, give label="none".'
-        raise UsageError(f"{loaded.name} is a table, not images.", hint=hint)
-    return loaded
-
-
-def _in_place(session: Session, source: Any, split: str, keywords: dict[str, Any]) -> Any:
-    """Cityscapes, which has keywords of its own. None for any other source."""
-    if isinstance(source, Dataset):
-        if not source.read or "splits" in source.read:
-            return None
-        from dsfetch.workspace.loading.published import open_in_place
-
-        return open_in_place(session, source, split, keywords)
-    if not (source[0] / "leftImg8bit").is_dir():
-        return None
-    from dsfetch.formats.cityscapes import scenes
-
-    check_keywords(keywords, scenes.KEYWORDS)
-    return scenes.read_cityscapes(source[0], split, **keywords)
+        given = {"split": None if split == "train" else split, "size": size, **stated}
+        given |= {key: options[key] for key in ("cache", "mirror", "offline") if key in options}
+        with advice.ways_on(advice.as_call, source, given):
+            loaded = reference.open_loaded(session, source, split, stated, transforms, for_reader)
+        return leased(loaded, session)

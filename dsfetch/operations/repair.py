@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
+from dsfetch.access import access_to
+from dsfetch.arguments import existing_path
 from dsfetch.errors import DataError, UsageError, local_errors
-from dsfetch.formats import not_data
+from dsfetch.folders import output
+from dsfetch.formats import foreign
 from dsfetch.formats.detect import detect
 from dsfetch.formats.dispatch import FORMATS
 from dsfetch.fs import StrPath
-from dsfetch.workspace import output
-from dsfetch.workspace.arguments import existing_path
 
 
 @local_errors()
@@ -26,19 +27,19 @@ def repair(path: StrPath, *, out: StrPath, force: bool = False) -> dict[str, Any
     name = detect(source)
     if name == "unknown":  # its one header may be the damage
         name = "tfrecord"
-    if name not in FORMATS:
-        raise not_data.unknown(source)
-    if not (copy_intact := FORMATS[name].repair):
+    if name in ("folder", *get_args(foreign.WrongKind)):
+        raise foreign.unknown(source)
+    if name not in FORMATS or not (copy_intact := FORMATS[name].repair):
         raise DataError(
             f"{source} is {name}, which cannot be repaired.",
             hint="Only TFRecord and IDX files can.",
         )
-    with output.one_file(target, force=force) as stream:
+    with output.one_file(target, access_to([source]), force=force) as stream:
         report = copy_intact(source, stream, target.name)
         if (
             not report["records"]
             and detect(source) == "unknown"
             and source.stat().st_size > 1 << 16
         ):
-            raise not_data.unknown(source)
+            raise foreign.unknown(source)
     return {"path": str(target), "format": name, **report}

@@ -2,49 +2,72 @@
 
 from __future__ import annotations
 
-from dsfetch import fs
-from dsfetch.catalog.registry import HUBS_FOLDER
-from dsfetch.errors import LocalError
+from pathlib import Path
+
+from dsfetch.catalog.registry import ENTRY_FOLDERS
+from dsfetch.fetching import remembered
+from dsfetch.folders.inventory import entries_named, known_names
+from dsfetch.folders.removal import candidates_for
 from dsfetch.model import loose, split_name
-from dsfetch.store import holds
-from dsfetch.workspace.hub.choosing import cached_name
-from dsfetch.workspace.keeping.inventory import Inventory, known_names
-from dsfetch.workspace.keeping.ledger import Ledger
-from dsfetch.workspace.keeping.removal import Cleanup, Scale, delete, file_in_use, tidy
-from dsfetch.workspace.session import Session
+from dsfetch.resolving.names import cached_name
+from dsfetch.retention import leftovers
+from dsfetch.retention.deletable import Candidates, Holdings
+from dsfetch.retention.deletion import Cleanup, OnlyCopiesError, delete
+from dsfetch.retention.holds import hashes_in
+from dsfetch.retention.own_names import own_files
+from dsfetch.session import Session
+from dsfetch.text import plural, some
 
 
-def remove(session: Session, names: list[str], *, dry_run: bool, force: bool) -> Cleanup:
-    """Delete datasets with their variants and earlier pins, but nothing that another needs."""
+def remove(session: Session, names: list[str], *, dry_run: bool, force: bool, yes: bool) -> Cleanup:
+    """Delete datasets with their variants and earlier pins, but nothing that another needs.
+
+    Only copies need `yes` or `force`. Without it, this raises OnlyCopiesError.
+    """
     names = known_names(session, [cached_name(session, name) for name in names])
-    if not session.cache.exists:
-        return Cleanup([], [])
-    if dry_run:
-        return _measured(session, names, force)[0]
-    with holds.frozen(session.cache):
-        cleanup, doomed = _measured(session, names, force)
-        if busy := file_in_use([*doomed.trees, *doomed.blobs]):
-            raise LocalError(
-                f"Nothing was removed, because a program is using {busy}.",
-                hint="Close the script or notebook that loaded it, then run the same command.",
-            )
-        delete(session, doomed)
-        if force:
-            _forget_bundled_entries(session, names)
-    tidy(session)
+
+    def choose(holdings: Holdings) -> Candidates:
+        return candidates_for(session, holdings, names, force=force)
+
+    try:
+        cleanup = delete(
+            session.cache, choose, dry_run=dry_run, force=force, only_copies=yes or force
+        )
+    except OnlyCopiesError as error:
+        error.message = describe_only_copies(session, names, error.hashes)
+        error.hint = (
+            "Nothing was removed. To delete, add --yes. To keep a copy of what is pinned now, "
+            "run `dsfetch bundle` first."
+        )
+        raise
+    if not dry_run and session.cache.exists:
+        if force and not cleanup.is_partly_in_use:
+            delete(session.cache, dict.fromkeys(_stored_entries(session, names), "an entry"))
+        delete(session.cache, dict.fromkeys(remembered.needless_records(session), "a record"))
+        leftovers.tidy(session.cache)
     return cleanup
 
 
-def _measured(session: Session, names: list[str], force: bool) -> tuple[Cleanup, Inventory]:
-    doomed, kept = Ledger(session).judge_names(names, force=force)
-    scale = Scale()
-    staying = scale.kept(kept)
-    return Cleanup(scale.removals(doomed), staying), doomed
+def describe_only_copies(session: Session, names: list[str], hashes: set[str]) -> str:
+    lines, named = [], set[str]()
+    for entry in (entry for name in names for entry in entries_named(session, name)):
+        pieces = (piece for file in entry.files for piece in (file, *file.contents))
+        found = {p.name: hashes & hashes_in(session.cache.home, [p.pin.key]) for p in pieces}
+        if files := [name for name in found if found[name]]:
+            lines.append(f"\n  {entry.full_name}: {some(files, 4)}")
+            named.update(*found.values())
+    for copy in remembered.everything(session.cache.home):
+        if copy.is_imported and copy.sha256 in hashes:
+            lines.append(f"\n  what was imported for {copy.url}")
+            named.add(copy.sha256)
+    if earlier := len(hashes - named):
+        lines.append(f"\n  {plural(earlier, 'file')} of earlier pins")
+    count = plural(len(hashes), "file")
+    return f"The cache may have the only copy of {count}, which no URL gives:{''.join(lines)}"
 
 
-def _forget_bundled_entries(session: Session, names: list[str]) -> None:
-    for name, version, _ in map(split_name, names):
-        for folder in ("entries", "bundled", HUBS_FOLDER):
-            for path in fs.children(session.cache.home / folder):
-                if loose(split_name(path.stem)[0]) == loose(name) and not version:
-                    fs.remove(path)
+def _stored_entries(session: Session, names: list[str]) -> list[Path]:
+    """Those that bundles and hubs gave, for each name that stands for all its versions."""
+    whole = {loose(name) for name, version, _ in map(split_name, names) if not version}
+    paths = (path for folder in ENTRY_FOLDERS for path in own_files(session.cache.home, folder))
+    return [p for p in paths if loose(split_name(p.stem.removesuffix("+rest"))[0]) in whole]

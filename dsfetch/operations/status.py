@@ -5,14 +5,14 @@ from __future__ import annotations
 from pathlib import Path
 
 from dsfetch import progress
+from dsfetch.catalog.cache_keys import folder_name
 from dsfetch.digest import digest_file
 from dsfetch.errors import UnavailableError
+from dsfetch.folders.own_files import Difference, difference, files_under, login_in
 from dsfetch.model import Dataset, FileSpec
-from dsfetch.store.changes import changes_in
+from dsfetch.retention.rescue import changes_in
+from dsfetch.session import Session
 from dsfetch.store.trees import Tree
-from dsfetch.workspace.cache_keys import folder_name
-from dsfetch.workspace.own_files import Difference, difference, files_under
-from dsfetch.workspace.session import Session
 
 
 def against_path(dataset: Dataset, path: Path) -> Difference:
@@ -21,6 +21,8 @@ def against_path(dataset: Dataset, path: Path) -> Difference:
     found = []
     with progress.bar(f"Hashing {path}", None) as advance:
         for name, source in files_under(path):
+            if name not in pinned and login_in(name) and path.is_dir():
+                continue
             digest = digest_file(source, pinned[name].hashes) if name in pinned else None
             found.append(FileSpec(name, digest.hashes if digest else {}))
             advance(digest.size if digest else 0)

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Unpack
 
 from dsfetch import progress
+from dsfetch.arguments import as_list
 from dsfetch.catalog.settings import Options
-from dsfetch.errors import DataError, UnavailableError, local_errors
-from dsfetch.text import plural, quoted
-from dsfetch.workspace.arguments import as_list
-from dsfetch.workspace.hub.choosing import cached_name
-from dsfetch.workspace.keeping.damage import Damage, check_each, is_repaired
-from dsfetch.workspace.keeping.inventory import Inventory, known_names, take_inventory
-from dsfetch.workspace.session import Session
+from dsfetch.errors import DataError, LocalError, UnavailableError, local_errors
+from dsfetch.folders.damage import Damage, check_each, is_repaired
+from dsfetch.folders.inventory import Inventory, known_names, take_inventory
+from dsfetch.resolving.names import cached_name
+from dsfetch.session import Session
+from dsfetch.text import plural, quoted, some
 
 _LISTED = 10
 
@@ -25,6 +25,7 @@ class VerifyReport:
     checked: int = 0  # files
     damaged: list[tuple[Path, str]] = field(default_factory=list)  # each with what is wrong
     repaired: list[Path] = field(default_factory=list)
+    unreadable: list[Path] = field(default_factory=list)  # by this user, so they were not checked
 
 
 @local_errors()
@@ -35,8 +36,8 @@ def verify(
 
     Without `repair`, this uses no network and changes nothing.
     """
-    session = Session(options)
-    report = check(session, as_list(names), repair=repair)
+    with Session(options) as session:
+        report = check(session, as_list(names), repair=repair)
     raise_for_damage(session, report, as_list(names), was_repair=repair)
     return report
 
@@ -63,6 +64,15 @@ def check(session: Session, names: list[str], *, repair: bool) -> VerifyReport:
 def raise_for_damage(
     session: Session, report: VerifyReport, names: list[str], *, was_repair: bool
 ) -> None:
+    if report.unreadable:
+        count, paths = plural(len(report.unreadable), "file"), list(map(str, report.unreadable))
+        closed = LocalError(
+            f"You have no permission to read {count}, so they were not checked: {some(paths, 3)}.",
+            hint="Their owner can run `dsfetch verify`, or share them with `chmod -R g+rX`.",
+        )
+        if not report.damaged:
+            raise closed
+        progress.warn(str(closed))
     if not report.damaged:
         return
     lines = [f"Damage in {plural(len(report.damaged), 'file')}:"]
@@ -83,7 +93,9 @@ def raise_for_damage(
 def _find_damage(inventory: Inventory, report: VerifyReport) -> Iterator[Damage]:
     with progress.bar("Verifying", None, unit=" files") as advance:
         for item in check_each(inventory):
-            report.checked += 1
+            report.checked += not item.is_closed
             advance(1)
-            if item.problem:
+            if item.is_closed:
+                report.unreadable.append(item.path)
+            elif item.problem:
                 yield item

@@ -50,8 +50,10 @@ class Authority:
             name: x509.GeneralName = x509.IPAddress(ipaddress.ip_address(host))
         except ValueError:
             name = x509.DNSName(host)
+        # It has no common name. GnuTLS would take that for a host, outside the CA's limits.
+        subject = x509.Name([x509.NameAttribute(NameOID.ORGANIZATION_NAME, "dsfetch run")])
         return self._signed(
-            self._begin(_named("dsfetch run"), self._server_key)
+            self._begin(subject, self._server_key)
             .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
             .add_extension(_key_usage(signs_certificates=False), critical=True)
             .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)

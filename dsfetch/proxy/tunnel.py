@@ -8,6 +8,7 @@ import socket
 import ssl
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -15,8 +16,15 @@ _STEP = 1 << 20
 _NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
-def carry(client: Any, server: Any, *, to_client: bytes = b"", to_server: bytes = b"") -> None:
-    """The keywords give bytes that have been read already."""
+def carry(
+    client: Any,
+    server: Any,
+    *,
+    to_client: bytes = b"",
+    to_server: bytes = b"",
+    on_answer: Callable[[], None] = lambda: None,
+) -> None:
+    """`to_client` and `to_server` have been read already. `on_answer`: the server has spoken."""
     for sock, early in ((client, to_client), (server, to_server)):
         sock.settimeout(None)
         if early:
@@ -26,9 +34,13 @@ def carry(client: Any, server: Any, *, to_client: bytes = b"", to_server: bytes 
     ):
         upward = threading.Thread(target=_one_way, args=(client, server), daemon=True)
         upward.start()
+        with suppress(OSError):
+            server.recv(1, socket.MSG_PEEK)
+        on_answer()
         _one_way(server, client)
         upward.join()
     else:
+        on_answer()
         _both_ways(client, server)
 
 

@@ -4,22 +4,28 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
 
 from dsfetch import fs
+from dsfetch.access import OPEN, Access, access_in
 from dsfetch.digest import Digest, Pin, digest_file, digest_of, is_hex
 from dsfetch.errors import DataError
 from dsfetch.model import FileSpec
-from dsfetch.store import stamps
+from dsfetch.store import gates, stamps
 from dsfetch.store.cache import Cache
-from dsfetch.store.holds import Journal, pin_line
 from dsfetch.store.stamps import Record
 
 SMALL = 1 << 20
 _GROUP_FILES, _GROUP_BYTES = 2000, 16 << 20
+_LATELY = 60  # seconds, within which a program that writes through a map changes the file's time
+
+SmallFile = tuple[bytes | bytearray, Digest, Access]
+Listener = Callable[[Sequence[str]], None]  # takes hashes
 
 
 class Blob(NamedTuple):
@@ -43,7 +49,13 @@ class Blob(NamedTuple):
         return stamps.damage(self.location[:-65], self.sha256, Record(self.sha256))
 
 
-class Held(NamedTuple):
+class SmallBlob(NamedTuple):
+    sha256: str
+    data: bytes  # verified
+    access: Access
+
+
+class StoredFile(NamedTuple):
     """A registered file in the form that the store has it."""
 
     pieces: list[tuple[FileSpec, Blob]]
@@ -54,48 +66,54 @@ class Blobs:
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self.added: set[Blob] = set()  # by this process
-        self.journal: Journal | None = None  # if set, it is told of each new file first
-        self._group: dict[str, tuple[bytes, Digest]] = {}
+        self.before_storing: Listener = lambda hashes: None  # also if they are here already
+        self.before_adding: Listener = lambda hashes: None  # only those that are new
+        self._group: dict[str, SmallFile] = {}
         self._group_size, self._is_grouping = 0, False
         self._hashed: set[Blob] = set()  # by this process, so there is no need to do it again
 
-    def commit(self, source: Path, digest: Digest) -> Blob:
-        """Move in a private file whose bytes were hashed to `digest`."""
+    def commit(self, source: Path, digest: Digest, access: Access = OPEN) -> Blob:
+        """Move in a file of our own, whose bytes were hashed to `digest`."""
         blob = Blob(self._cache.home, digest.sha256)
         folder = self._cache.folder(blob.folder)
         fs.sync_file(source)
         fs.make_read_only(source)
         status = source.stat()
+        self.before_storing([blob.sha256])
         self._note_new([blob])
+        gates.settle(self._cache, str(source), blob.location, access)
         self._add_aliases(digest)
         fs.replace(source, blob.path)
         fs.sync_file(folder)
         if status.st_size > stamps.NO_STAMP:
-            stamp = {blob.sha256: [status.st_size, status.st_mtime_ns]}
-            stamps.write_stamp(self._cache, blob.root, blob.folder, _records(blob), stamp)
+            self._stamp(blob, status)
         self._hashed.add(blob)
         return blob
 
-    def commit_group(self, files: Sequence[tuple[bytes | bytearray, Digest]]) -> None:
+    def commit_group(self, files: Sequence[SmallFile]) -> None:
         """Store small files from memory, with one sync for them all.
 
         They get no stamps: hashing such a file when it is next used costs about the same.
         """
-        with self._cache.scratch() as scratch:
+        blobs = [Blob(self._cache.home, digest.sha256) for _, digest, _ in files]
+        narrowest = reduce(Access.__and__, {access for _, _, access in files}, OPEN)
+        with self._cache.scratch(narrowest) as scratch:
+            self.before_storing([blob.sha256 for blob in blobs])
+            new = self._note_new(blobs)
             staged = [f"{scratch}{os.sep}{index}" for index in range(len(files))]
-            for path, (data, _) in zip(staged, files, strict=True):
+            for path, blob, (data, _, access) in zip(staged, blobs, files, strict=True):
                 fs.write_new(path, data, 0o444)
+                if access != OPEN or blob not in new:
+                    gates.settle(self._cache, path, blob.location, access)
             aliases = {
                 f"{algorithm}-{value}": digest.sha256
-                for _, digest in files
+                for _, digest, _ in files
                 for algorithm, value in digest.hashes.items()
                 if algorithm != "sha256"
             }
             for name, sha256 in aliases.items():
                 fs.write_new(f"{scratch}{os.sep}{name}", sha256.encode())
             fs.sync_files([*staged, *(f"{scratch}{os.sep}{name}" for name in aliases)])
-            blobs = [Blob(self._cache.home, digest.sha256) for _, digest in files]
-            self._note_new(blobs)
             for name in aliases:
                 fs.replace(scratch / name, self._cache.folder("aliases") / name)
             folders = [str(self._cache.folder(name)) for name in {blob.folder for blob in blobs}]
@@ -104,37 +122,57 @@ class Blobs:
             fs.sync_files(folders)
         self._hashed.update(blobs)
 
-    def commit_copy(self, source: fs.StrPath, digest: Digest | None = None) -> Digest:
-        """Take in a copy of someone else's file. It is hashed anew, since they may change it."""
+    def commit_copy(
+        self,
+        source: fs.StrPath,
+        digest: Digest | None = None,
+        access: Access = OPEN,
+        check: Callable[[bytes, int], None] | None = None,
+        *,
+        is_original: bool = True,
+    ) -> tuple[Digest, Access]:
+        """Take in a copy of someone else's file. It is hashed anew, since they may change it.
+
+        Its own mode narrows `access`, and gates it if it `is_original`, and not a copy of ours.
+        `check` may refuse it, by its start and its size.
+        """
         with open(source, "rb", buffering=0) as reader:
-            if os.fstat(reader.fileno()).st_size <= SMALL:
+            before = os.fstat(reader.fileno())
+            if (own := access_in(before)) is not OPEN or access is not OPEN:
+                access = (access & own).as_original() if is_original else access & own
+            if before.st_size <= SMALL:
                 copied = digest_of(data := reader.readall())
-                _check_unchanged(source, digest, copied)
-                self.commit_bytes(data, digest or copied)
-                return digest or copied
-            with self._cache.scratch() as scratch:
+                _check_unchanged(source, before, os.fstat(reader.fileno()), digest, copied)
+                if check:
+                    check(data, len(data))
+                self.commit_bytes(data, digest or copied, access)
+                return digest or copied, access
+            if check:
+                check(reader.read(SMALL), before.st_size)
+                reader.seek(0)
+            with self._cache.scratch(access) as scratch:
                 if fs.reflink(source, scratch / "copy"):
                     copied = digest_file(scratch / "copy")
                 else:
                     with open(scratch / "copy", "wb") as writer:
-                        copied = fs.copy_hashing(fs.chunks_of(reader), writer)
-                _check_unchanged(source, digest, copied)
-                self.commit(scratch / "copy", digest or copied)
-        return digest or copied
+                        copied = fs.copy_hashing(fs.take(reader, before.st_size), writer)
+                _check_unchanged(source, before, os.fstat(reader.fileno()), digest, copied)
+                if not digest and time.time() - before.st_mtime < _LATELY:
+                    _check_same_bytes(source, scratch / "copy")
+                self.commit(scratch / "copy", digest or copied, access)
+        return digest or copied, access
 
-    def commit_bytes(self, data: bytes, digest: Digest) -> None:
+    def commit_bytes(self, data: bytes, digest: Digest, access: Access = OPEN) -> None:
         """Store a small file. Inside `grouping`, it may wait for others."""
-        blob = Blob(self._cache.home, digest.sha256)
-        if len(digest.hashes) == 1 and os.path.exists(blob.location) and not blob.damage():
-            return
-        self._group[digest.sha256] = data, digest
+        if not (access.gate and digest.sha256 in self._group):
+            self._group[digest.sha256] = data, digest, access
         self._group_size += digest.size
         if (
             not self._is_grouping
             or len(self._group) >= _GROUP_FILES
             or self._group_size >= _GROUP_BYTES
         ):
-            self._flush()
+            self.flush()
 
     @contextmanager
     def grouping(self) -> Iterator[None]:
@@ -143,18 +181,34 @@ class Blobs:
             yield
         finally:
             self._is_grouping = False
-            self._flush()
+            self.flush()
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
+        """Store the small files that are waiting for others."""
         group, self._group, self._group_size = list(self._group.values()), {}, 0
-        if group:
-            self.commit_group(group)
+        self.before_storing([digest.sha256 for _, digest, _ in group])
+        if wanted := [one for one in group if not self.has_as_it_is(one[1], one[2])]:
+            self.commit_group(wanted)
 
-    def _note_new(self, blobs: Sequence[Blob]) -> None:
-        new = [blob for blob in blobs if not os.path.exists(blob.location)]
+    def has_as_it_is(self, digest: Digest, access: Access) -> bool:
+        """Whether a commit would change nothing: the blob is intact, and no less open."""
+        blob = Blob(self._cache.home, digest.sha256)
+        with suppress(OSError):
+            had = access_in(os.stat(blob.location))
+            had = had if had is OPEN else had._replace(gate=gates.gate_of(self._cache, blob.sha256))
+            return len(digest.hashes) == 1 and had in (OPEN, access) and not blob.damage()
+        return False
+
+    def _note_new(self, blobs: Sequence[Blob]) -> set[Blob]:
+        new = {blob for blob in blobs if not os.path.exists(blob.location)}
         self.added.update(new)
-        if self.journal and new:
-            self.journal.note([blob.sha256 for blob in new])
+        if new:
+            self.before_adding([blob.sha256 for blob in new])
+        return new
+
+    def _stamp(self, blob: Blob, status: os.stat_result) -> None:
+        stamp = {blob.sha256: [status.st_size, status.st_mtime_ns]}
+        stamps.write_stamp(self._cache, blob.root, blob.folder, _records(blob), stamp)
 
     def _add_aliases(self, digest: Digest) -> None:
         for algorithm, value in digest.hashes.items():
@@ -165,61 +219,95 @@ class Blobs:
     def candidates(self, pin: Pin) -> Iterator[Blob]:
         """The stored files that are named for `pin`, intact or not."""
         for root in self._cache.roots:
-            sha256 = pin.hex if pin.algorithm == "sha256" else read_alias(root, pin_line(pin))
+            sha256 = pin.hex if pin.algorithm == "sha256" else read_alias(root, pin.key)
             if sha256 and os.path.isfile(Blob(root, sha256).location):
                 yield Blob(root, sha256)
 
     def find(self, pin: Pin, *, rehash: bool = False) -> Blob | None:
-        """An intact blob, judged by its stamp or, with `rehash`, by its bytes."""
+        """An intact blob that we may read, judged by its stamp or, with `rehash`, by its bytes."""
         for blob in self.candidates(pin):
-            if rehash and blob not in self._hashed:
-                if blob.damage():
-                    if blob.root == self._cache.home:
-                        stamps.distrust(blob.path)
-                    continue
-                self._hashed.add(blob)
-            elif not stamps.looks_intact(self._cache, blob.root, blob.folder, _records(blob)):
-                continue
-            return blob
+            with suppress(PermissionError):
+                if rehash and blob not in self._hashed:
+                    is_intact = self.check(blob)
+                else:
+                    is_intact = stamps.looks_intact(
+                        self._cache, blob.root, blob.folder, _records(blob)
+                    )
+                if is_intact and fs.may(blob.location, os.R_OK):
+                    return blob
         return None
 
-    def read_small(self, pin: Pin) -> tuple[Blob, bytes] | None:
-        """A blob and its verified bytes. None if it is missing, damaged or not small."""
+    def check(self, blob: Blob, *, restamp: bool = False) -> bool:
+        """Hash a blob now. One that is damaged fails its stamp from then on."""
+        if blob.damage():
+            self.distrust(blob)
+            return False
+        self._hashed.add(blob)
+        if restamp and (status := blob.path.stat()).st_size > stamps.NO_STAMP:
+            self._stamp(blob, status)
+        return True
+
+    def distrust(self, blob: Blob) -> None:
+        self._hashed.discard(blob)
+        stamps.distrust(self._cache, blob.root, blob.folder, _records(blob), blob.sha256)
+
+    def hashed_at(self, blob: Blob) -> int:
+        """When any process last stamped it, in nanoseconds."""
+        return stamps.hashed_at(self._cache, blob.root, blob.folder, _records(blob))
+
+    def read_small(self, pin: Pin) -> SmallBlob | None:
+        """None if it is missing, damaged or not small."""
         for blob in self.candidates(pin):
-            with suppress(FileNotFoundError), open(blob.location, "rb", buffering=0) as stream:
-                if os.fstat(stream.fileno()).st_size <= SMALL:
+            with (
+                suppress(FileNotFoundError, PermissionError),
+                open(blob.location, "rb", buffering=0) as stream,
+            ):
+                if (status := os.fstat(stream.fileno())).st_size <= SMALL:
                     data = stream.readall()
                     if hashlib.sha256(data).hexdigest() == blob.sha256:
-                        return blob, data
+                        return SmallBlob(blob.sha256, data, access_in(status))
         return None
 
-    def held(self, file: FileSpec, *, rehash: bool = False) -> Held | None:
+    def stored(self, file: FileSpec, *, rehash: bool = False) -> StoredFile | None:
         """A file as published or, failing that, all of its known content."""
         if blob := self.find(file.pin, rehash=rehash):
-            return Held([(file, blob)], content_only=False)
+            return StoredFile([(file, blob)], content_only=False)
         pieces = []
         for part in file.contents:
             if not (blob := self.find(part.pin, rehash=rehash)):
                 return None
             pieces.append((part, blob))
-        return Held(pieces, content_only=True) if pieces else None
+        return StoredFile(pieces, content_only=True) if pieces else None
 
     def everything(self, root: Path) -> Iterator[Blob]:
         for entry in fs.walk(root / "blobs"):
-            if is_hex(entry.name, "sha256"):
+            if is_hex(entry.name, "sha256") and entry.path.endswith(
+                Blob(root, entry.name).location
+            ):
                 yield Blob(root, entry.name)
 
-    def drop(self, blob: Blob) -> None:
-        """Delete a blob, unless it is in a cache that is only read."""
-        self._hashed.discard(blob)
-        if blob.root == self._cache.home:
-            fs.remove(blob.path)
+
+def _check_unchanged(
+    source: fs.StrPath,
+    before: os.stat_result,
+    after: os.stat_result,
+    expected: Digest | None,
+    copied: Digest,
+) -> None:
+    is_untouched = (before.st_size, before.st_mtime_ns) == (after.st_size, after.st_mtime_ns)
+    if not is_untouched or (expected and expected.sha256 != copied.sha256):
+        raise _changed(source)
 
 
-def _check_unchanged(source: fs.StrPath, before: Digest | None, now: Digest) -> None:
-    if before and before.sha256 != now.sha256:
-        hint = "Wait until nothing is writing to it, then run the command again."
-        raise DataError(f"{source} changed while it was being read.", hint=hint)
+def _check_same_bytes(source: fs.StrPath, copy: Path) -> None:
+    with open(source, "rb") as one, open(copy, "rb") as other:
+        if any(chunk != other.read(len(chunk)) for chunk in fs.chunks_of(one)):
+            raise _changed(source)
+
+
+def _changed(source: fs.StrPath) -> DataError:
+    hint = "Wait until nothing is writing to it, then run the command again."
+    return DataError(f"{source} changed while it was being read.", hint=hint)
 
 
 def _records(blob: Blob) -> dict[str, Record]:

@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dsfetch import fs
-from dsfetch.digest import digest_file, key_of
+from dsfetch.digest import Pin, digest_file, key_of
 from dsfetch.store.cache import Cache
 from dsfetch.windows import long_path
 
-DISTRUST = 2_000_000_000  # nanoseconds added to the time of a damaged file
 NO_STAMP = 64 << 10  # a blob this small is hashed as quickly as its stamp could be read
 
 
@@ -23,7 +22,11 @@ class Record(NamedTuple):
 
     sha256: str
     size: int = -1
-    mtime_ns: int = -1
+    mtime_ns: int = -1  # made negative once the file is known to differ, so that it is hashed
+
+    @property
+    def pin(self) -> Pin:
+        return Pin("sha256", self.sha256)
 
 
 def looks_intact(cache: Cache, root: Path, folder: str, records: Mapping[str, Record]) -> bool:
@@ -39,7 +42,10 @@ def changed_files(
     only_first: bool = False,
     remember: bool = True,
 ) -> list[str]:
-    """Compare sizes and times, and hash only a file whose time has changed, once."""
+    """Compare sizes and times, and hash only a file whose time has changed, once.
+
+    A file that we may not read has not changed for that, so it is a PermissionError.
+    """
     base = os.path.join(root, folder, "")
     stamp: dict[str, list[int]] | None = None
     changed, renewed = [], False
@@ -60,7 +66,7 @@ def changed_files(
                     stamp[name], renewed = seen, True
                     continue
         except OSError as exc:
-            if fs.is_shortage(exc):
+            if fs.is_shortage(exc) or _is_forbidden(exc, base + name):
                 raise
         changed.append(name)
         if only_first:
@@ -71,13 +77,13 @@ def changed_files(
 
 
 def damage(folder: fs.StrPath, name: str, record: Record) -> str:
-    """What is wrong with a file, by hashing it; nothing if it is right."""
+    """What is wrong with a file, by hashing it; nothing if it is right. Raises PermissionError."""
     try:
         digest = digest_file(os.path.join(folder, name))
     except (FileNotFoundError, NotADirectoryError):
         return "is missing"
     except OSError as exc:
-        if fs.is_shortage(exc):
+        if fs.is_shortage(exc) or _is_forbidden(exc, os.path.join(folder, name)):
             raise
         return f"cannot be read ({exc.strerror})"
     if record.size not in (-1, digest.size):
@@ -85,13 +91,26 @@ def damage(folder: fs.StrPath, name: str, record: Record) -> str:
     return "" if digest.sha256 == record.sha256 else "does not match its sha256"
 
 
-def distrust(path: Path) -> None:
-    """Make a damaged file fail its stamp from now on. It stays until something replaces it."""
-    try:
-        changed = path.stat().st_mtime_ns + DISTRUST
-        os.utime(path, ns=(changed, changed))
-    except OSError:
-        fs.remove(path)
+def distrust(
+    cache: Cache, root: Path, folder: str, records: Mapping[str, Record], name: str
+) -> None:
+    """Take a damaged file out of its stamp. The file itself stays until something replaces it."""
+    write_stamp(
+        cache, root, folder, records, _read_stamp(cache, root, folder, records) | {name: []}
+    )
+
+
+def hashed_at(cache: Cache, root: Path, folder: str, records: Mapping[str, Record]) -> int:
+    """When the stamp was last written, in nanoseconds; 0 if there is none."""
+    with suppress(OSError):
+        name = stamp_name(folder, records, root != cache.home and root)
+        return (cache.home / "stamps" / name).stat().st_mtime_ns
+    return 0
+
+
+def _is_forbidden(error: OSError, path: str) -> bool:
+    """Windows says the same of a folder in a file's place."""
+    return isinstance(error, PermissionError) and not os.path.isdir(path)
 
 
 def write_stamp(

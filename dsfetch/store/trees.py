@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dsfetch import fs, progress
-from dsfetch.digest import CHUNK, digest_file, key_of
+from dsfetch.access import OPEN, Access, restrict
+from dsfetch.digest import CHUNK, digest_file, is_key, key_of
 from dsfetch.errors import DataError
 from dsfetch.store import stamps
 from dsfetch.store.cache import Cache
@@ -109,8 +110,20 @@ class Tree(NamedTuple):
         """How many parts are complete, for a caller that knows only how many there should be."""
         return len({part for name in self._manifest_names() for part in self._intact_in(name)})
 
-    def add(self, parts: Mapping[str, Part], built: Path, keep_first: Sequence[str] = ()) -> None:
-        """Move in the folder `built`, which holds the files of these parts."""
+    def add(
+        self,
+        parts: Mapping[str, Part],
+        built: Path,
+        keep_first: Sequence[str] = (),
+        access: Access = OPEN,
+    ) -> None:
+        """Move in the folder `built`, which holds the files of these parts.
+
+        The tree's own folder is then no more open than any part, so it speaks for them all.
+        """
+        restrict(built, access)
+        if self.path.exists():
+            restrict(self.path, access, inside=False)
         base = os.path.join(built, "")
         manifests = [
             Manifest(
@@ -121,6 +134,7 @@ class Tree(NamedTuple):
         if self.path.exists():
             self._settle_overlaps(manifests, built, keep_first)
         self.cache.folder(self.name.partition("/")[0])
+        self.cache.folder(f"manifests/{self.name}")
         adding = [*self.unfinished(), *(name for manifest in manifests for name in manifest.files)]
         fs.write_atomically(
             self.manifest_folder / _ADDING, json.dumps(adding).encode(), durable=False
@@ -151,6 +165,16 @@ class Tree(NamedTuple):
             if (one := read_manifest(self.manifest_folder / name)) and len(one.files) == 1:
                 fs.remove(self.manifest_folder / name)
 
+    def distrust(self, names: set[str]) -> None:
+        """Have these files hashed when they are next used, whatever their sizes and times."""
+        for path in self.manifest_paths():
+            if (one := read_manifest(path)) and (damaged := names.intersection(one.files)):
+                for name in damaged:
+                    record = one.files[name]
+                    one.files[name] = record._replace(mtime_ns=-abs(record.mtime_ns))
+                stamps.write_stamp(self.cache, self.root, self.name, one.files, {})
+                self._write(path, one)
+
     def rescue(self, name: str) -> Path:
         """Move a file or folder of the user's out of the tree, to where nothing deletes it."""
         folder = self.root / RESCUED / self.path.name
@@ -161,10 +185,6 @@ class Tree(NamedTuple):
                     break
         fs.replace(self.path / name, target)
         return folder
-
-    def remove(self) -> None:
-        self.cache.discard(self.path)  # first: without their manifests, files look like the user's
-        self.cache.discard(self.manifest_folder)
 
     def _manifest_names(self) -> set[str]:
         with suppress(FileNotFoundError, NotADirectoryError):
@@ -191,6 +211,7 @@ class Tree(NamedTuple):
     def _write(self, path: Path, manifest: Manifest) -> None:
         body = {key: value for key, value in manifest._asdict().items() if value is not None}
         fs.write_atomically(path, json.dumps(body, separators=(",", ":")).encode(), durable=False)
+        self.cache.open_to_group(path)
 
     def _settle_overlaps(self, new: list[Manifest], built: Path, keep_first: Sequence[str]) -> None:
         """Refuse a path that another part holds with other bytes, before anything moves."""
@@ -245,10 +266,21 @@ class Tree(NamedTuple):
 
 
 def find(cache: Cache, name: str, parts: Iterable[str]) -> Tree | None:
-    """The first cache's tree that has all of `parts`."""
+    """The first cache's tree that has all of `parts`. A read-only cache's must be open to us."""
     wanted = list(parts)
-    trees = (Tree(cache, root, name) for root in cache.roots)
-    return next((tree for tree in trees if not tree.missing(wanted)), None)
+    for root in cache.roots:
+        try:
+            if not (tree := Tree(cache, root, name)).missing(wanted):
+                return tree
+        except PermissionError:
+            if root == cache.home:
+                raise
+    return None
+
+
+def sources_of(made: Iterable[Tree]) -> set[str]:
+    """The blobs that some trees were made from."""
+    return {sha256 for tree in made for manifest in tree.manifests() for sha256 in manifest.sources}
 
 
 def everything(cache: Cache, root: Path) -> list[Tree]:
@@ -257,7 +289,7 @@ def everything(cache: Cache, root: Path) -> list[Tree]:
         for kind in KINDS
         for folder in (root / kind, root / "manifests" / kind)
         for path in fs.children(folder)
-        if len(path.name.rpartition("-")[2]) == len(key_of())
+        if is_key(path.name.rpartition("-")[2])
     }
     return [Tree(cache, root, name) for name in sorted(names)]
 

@@ -1,1 +1,1 @@
-"""Bytes from URLs. `engine.Engine` is the way in."""
+"""Bytes from URLs. `scheduler.Scheduler` is the way in."""

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from types import MappingProxyType
+from typing import NamedTuple, Protocol
 
 from dsfetch import progress
+from dsfetch.access import OPEN, Access
 from dsfetch.digest import Digest
 from dsfetch.errors import DsfetchError
 from dsfetch.model import FileSpec, Route
@@ -27,34 +29,49 @@ class Store(Protocol):
     def try_lock(self, key: str, what: str) -> Callable[[], None] | None:
         """A function that unlocks it, or None if another process holds it."""
 
-    def commit(self, source: Path, digest: Digest) -> object: ...
+    def commit(self, source: Path, digest: Digest, access: Access) -> object: ...
 
-    def commit_group(self, files: Sequence[tuple[bytearray, Digest]]) -> None: ...
+    def commit_group(self, files: Sequence[tuple[bytearray, Digest, Access]]) -> None: ...
 
 
 class Sink(Protocol):
-    """Takes files that are only a way to get others. They have no pin, and are not stored."""
+    """Takes files that have no pin, in place of the store."""
 
     is_optional: bool  # there is another way, so a mirror that has not delivered is not waited for
 
     def has(self, file: FileSpec) -> bool: ...
 
-    def take(self, file: FileSpec, stream: BinaryIO) -> None: ...
+    def take(self, file: FileSpec, data: Path | bytearray, digest: Digest, access: Access) -> None:
+        """It may move the path away."""
+
+
+class Privacy(NamedTuple):
+    """Who may read what a batch downloads."""
+
+    always: Access = OPEN
+    after_login: Callable[[str], Access] = lambda url: OPEN  # takes the URL that was sent one
 
 
 class Batch:
     """Files that are asked for together."""
 
     def __init__(
-        self, advance: progress.Advance, *, alone: bool = False, sink: Sink | None = None
+        self,
+        advance: progress.Advance,
+        privacy: Privacy,
+        *,
+        alone: bool = False,
+        sink: Sink | None = None,
     ) -> None:
         """With `alone`, each file starts at once, and waits only for its own mirrors."""
         self.advance = advance
+        self.privacy = privacy
         self.alone = alone
         self.sink = sink
         self.jobs: list[Job] = []
         self.done = threading.Event()
         self.on_done: Callable[[], None] = lambda: None
+        self.should_pause: Callable[[], bool] = lambda: False
         self.fatal: Exception | None = None  # a local failure, which stops the whole batch
         self.is_cancelled = False
         self.notes = progress.FirstFew(progress.note)
@@ -84,6 +101,9 @@ class Batch:
 class Job:
     download: Download  # set when it is admitted
     spool: Spool  # set when it is prepared
+    # Of the last reply that was used, if the file has no pin or the reply gave it a name.
+    headers: Mapping[str, str] = MappingProxyType({})
+    url = ""
 
     def __init__(
         self, batch: Batch, file: FileSpec, groups: Groups, lock_key: str, what: str
@@ -95,13 +115,17 @@ class Job:
         self.what = what
         self.digest: Digest | None = None  # set once it is downloaded and committed
         self.error: DsfetchError | None = None
-        self.disposition = ""  # in which a host may give the file's name
+        self.access = batch.privacy.always  # narrowed by each source, before its first byte
         self.is_settled = False
         # These are the scheduler's own.
         self.saved_at = 0.0
         self.saved_total = 0
         self.kept_copy: Path | None = None
         self.suspects: Sequence[tuple[Source, list[Span], int]] = ()  # with the bytes' checksum
+
+    @property
+    def disposition(self) -> str:
+        return self.headers.get("content-disposition", "")
 
     @property
     def spool_so_far(self) -> Spool | None:

@@ -7,14 +7,14 @@ import time
 from typing import NamedTuple
 
 from dsfetch.model import FileSpec, Route
-from dsfetch.transfer.faults import Fault, Kind
 from dsfetch.transfer.policy.host import Reputation
 from dsfetch.transfer.policy.tuning import Tuning
 from dsfetch.transfer.protocols.client import Control
 from dsfetch.transfer.protocols.opener import Opener
 from dsfetch.transfer.ranges import Span
+from dsfetch.transfer.replies import Fault, Kind
 
-PATIENCE = 8  # seconds, unless the user gives a timeout
+DEFAULT_TIMEOUT = 8  # seconds, unless the user gives a timeout
 _SAMPLE = 2 << 20
 _SAMPLE_SECONDS = 2
 _STATES = {
@@ -44,16 +44,16 @@ class Probe(NamedTuple):
         )
 
 
-def probe(opener: Opener, route: Route, file: FileSpec, control: Control, patience: float) -> Probe:
+def probe(opener: Opener, route: Route, file: FileSpec, control: Control, seconds: float) -> Probe:
     """Read the start of a file."""
     opener.prepare(route.url)
-    timer = threading.Timer(min(patience + _SAMPLE_SECONDS, threading.TIMEOUT_MAX), control.cancel)
+    timer = threading.Timer(min(seconds + _SAMPLE_SECONDS, threading.TIMEOUT_MAX), control.cancel)
     timer.start()
     try:
         return _sample(opener, route, file, (0, _SAMPLE), control)
     except Fault as fault:
         if control.is_cancelled:
-            return Probe("silent", f"no data in {patience:g} s")
+            return Probe("silent", f"no data in {seconds:g} s")
         return Probe(_STATES.get(fault.kind, "failing"), fault.reason)
     finally:
         timer.cancel()

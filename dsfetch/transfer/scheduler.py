@@ -3,31 +3,83 @@
 from __future__ import annotations
 
 import math
+import queue
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from dsfetch import progress
+from dsfetch.errors import LocalError
 from dsfetch.transfer import reports
-from dsfetch.transfer.board import Board, Event, Task
-from dsfetch.transfer.carrier import Carrier
-from dsfetch.transfer.disk import reputations
+from dsfetch.transfer.clock import Clock
+from dsfetch.transfer.disk import host_history
 from dsfetch.transfer.disk.partial import partial_key
+from dsfetch.transfer.file_lifecycle import FileLifecycle
 from dsfetch.transfer.jobs import Batch, Job, Store
-from dsfetch.transfer.keeper import Keeper
-from dsfetch.transfer.limiter import Limiter
+from dsfetch.transfer.locked_policy import Event, LockedPolicy, Task
 from dsfetch.transfer.policy import actions
 from dsfetch.transfer.policy.policy import Policy
 from dsfetch.transfer.policy.source import Source
 from dsfetch.transfer.policy.tuning import Tuning
-from dsfetch.transfer.pool import Pool
 from dsfetch.transfer.protocols.opener import Opener
+from dsfetch.transfer.request_runner import Limiter, RequestRunner
 
 _CHORE_WORKERS = 16  # for hashing, saving and committing; no stuck request can hold them up
 _INTERRUPT_POLL = 0.25  # on Windows, Ctrl-C does not end a wait that has no timeout
+_JOIN_SECONDS = 1.0
+
+
+class Pool:
+    """Up to `size` threads. All but the first are started only when they are needed.
+
+    They are daemons, unlike those of concurrent.futures: a name lookup cannot be interrupted,
+    and must not keep the process from exiting.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._tasks: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._unfinished = 0
+        self._lock = threading.Lock()
+        self._new_thread().start()
+
+    def submit(self, task: Callable[[], None]) -> None:
+        with self._lock:
+            self._unfinished += 1
+            is_short = len(self._threads) < min(self._unfinished, self._size)
+            thread = self._new_thread() if is_short else None
+        self._tasks.put(task)
+        if thread:
+            with suppress(RuntimeError):  # the process may have no more; the others will do it
+                thread.start()
+
+    def _new_thread(self) -> threading.Thread:
+        thread = threading.Thread(target=self._work, name="dsfetch worker", daemon=True)
+        self._threads.append(thread)
+        return thread
+
+    def close(self) -> None:
+        for _ in self._threads:
+            self._tasks.put(None)
+        deadline = time.monotonic() + _JOIN_SECONDS
+        for thread in self._threads:
+            if thread.is_alive():
+                thread.join(max(0, deadline - time.monotonic()))
+
+    def _work(self) -> None:
+        while task := self._tasks.get():
+            try:
+                task()
+            except Exception:  # a dead worker would leave later tasks waiting for ever
+                progress.logger().exception("A download worker failed.")
+            finally:
+                with self._lock:
+                    self._unfinished -= 1
 
 
 class Scheduler:
@@ -42,15 +94,16 @@ class Scheduler:
         store: Store,
         tuning: Tuning,
         limiter: Limiter,
-        new_opener: Callable[[], Opener],
+        opener: Opener,
         *,
         space_check: bool,
     ) -> None:
         self._folder, self._store, self._tuning = folder, store, tuning
-        self._limiter, self._new_opener, self._space_check = limiter, new_opener, space_check
-        self._remembered = reputations.recall(folder)
-        self._policy = Policy(tuning, self._remembered, time.perf_counter())
-        self._board = Board(self._policy, self._dispatch)
+        self._limiter, self._opener, self._space_check = limiter, opener, space_check
+        self._remembered = host_history.recall(folder)
+        clock = Clock()
+        self._policy = Policy(tuning, self._remembered, clock.now())
+        self._locked = LockedPolicy(self._policy, clock, self._dispatch)
         self._depth = 0
         self._entry_lock = threading.Lock()
         self._noticed_at = -math.inf
@@ -59,25 +112,32 @@ class Scheduler:
         with self._entry_lock:
             self._depth += 1
             if self._depth == 1:
-                self._opener = self._new_opener()
-                self._carriers, self._chores = Pool(self._tuning.most_streams), Pool(_CHORE_WORKERS)
-                self.keeper = Keeper(
-                    self._board, self._store, self._folder, space_check=self._space_check
-                )
-                self._carrier = Carrier(
-                    self._board, self._opener, self._limiter, self.keeper.check_space_for
-                )
-                self._clock = threading.Thread(
-                    target=self._keep_time, name="dsfetch clock", daemon=True
-                )
-                self._clock.start()
+                try:
+                    self._start()
+                except RuntimeError as exc:
+                    self._depth = 0
+                    raise LocalError(
+                        "The threads that a download needs cannot be started.",
+                        hint="Raise the limit on processes (`ulimit -u`) or memory (`ulimit -v`).",
+                    ) from exc
         return self
+
+    def _start(self) -> None:
+        self._carriers, self._chores = Pool(self._tuning.most_streams), Pool(_CHORE_WORKERS)
+        self.lifecycle = FileLifecycle(
+            self._locked, self._store, self._folder, space_check=self._space_check
+        )
+        self._runner = RequestRunner(
+            self._locked, self._opener, self._limiter, self.lifecycle.check_space_for
+        )
+        self._clock = threading.Thread(target=self._keep_time, name="dsfetch clock", daemon=True)
+        self._clock.start()
 
     def __exit__(self, *_: object) -> None:
         with self._entry_lock:
             self._depth -= 1
             if not self._depth:
-                self._board.has_news.set()
+                self._locked.has_news.set()
                 self._clock.join()
                 self._opener.close()
                 self._carriers.close()
@@ -88,7 +148,7 @@ class Scheduler:
     def submit(self, batch: Batch) -> None:
         batch.stop = partial(self.cancel, batch)
         if batch.jobs:
-            self._board.tell(self._board.add, batch)
+            self._locked.tell(self._locked.add, batch)
         else:
             batch.finish()
 
@@ -109,8 +169,8 @@ class Scheduler:
         batch.is_cancelled = True
         for inner in list(batch.inner):
             self.cancel(inner)
-        for job in self._board.tell(self._board.withdraw, batch):
-            self.keeper.settle(job)
+        for job in self._locked.tell(self._locked.withdraw, batch):
+            self.lifecycle.settle(job)
 
     def _dispatch(self, task: Task) -> None:
         self._pool_for(task).submit(partial(self._work, task))
@@ -125,7 +185,7 @@ class Scheduler:
             _, job, control = task = tasks.popleft()
             try:
                 event = self._perform(task)
-                following = self._board.tell_and_take(event)[1] if event else []
+                following = self._locked.tell_and_take(event)[1] if event else []
             except Exception as exc:
                 self._abandon(job, exc, is_request=control is not None)
                 continue
@@ -151,22 +211,22 @@ class Scheduler:
         action, job, control = task
         match action:
             case actions.Fetch(stream) if control:
-                fault = self._carrier.carry(stream, job, control)
+                fault = self._runner.carry(stream, job, control)
                 return partial(self._policy.ended, stream, fault)
             case actions.Prepare():
                 for route in job.groups[0]:
                     self._opener.prepare(route.url)
-                return self.keeper.prepare(job)
+                return self.lifecycle.prepare(job)
             case actions.Check():
-                return self.keeper.check(job)
+                return self.lifecycle.check(job)
             case actions.Clear():
-                return self.keeper.clear(job, action)
+                return self.lifecycle.clear(job, action)
             case actions.TryContents(_, source):
                 self._try_contents(job, source)
             case actions.GiveUp(download):
                 if not job.batch.is_cancelled:
-                    job.error = reports.failure(download, job.kept_copy, time.perf_counter())
-                self.keeper.settle(job)
+                    job.error = reports.failure(download, job.kept_copy, self._locked.clock.now())
+                self.lifecycle.settle(job)
             case actions.Report(_, source, fault):
                 progress.detail(f"{source.label}: {fault.reason}")
         return None
@@ -175,12 +235,12 @@ class Scheduler:
         """A failure on this machine, such as a full disk, stops the job's whole batch."""
         job.batch.fail(error)
         if not is_request and not job.is_settled:
-            self._board.tell(self._policy.remove, job.download)
-            self.keeper.settle(job)
+            self._locked.tell(self._policy.remove, job.download)
+            self.lifecycle.settle(job)
 
     def _try_contents(self, job: Job, source: Source) -> None:
         """Take a file's unpacked content from a dsfetch mirror that has only that."""
-        inner = Batch(job.batch.advance, alone=True)
+        inner = Batch(job.batch.advance, job.batch.privacy, alone=True)
         for part in job.file.contents:
             route = source.route._replace(url=source.route.by_hash + part.pin.hex)
             inner.add(part, [[route]], f"contents of {partial_key(job.file)}", job.file.name)
@@ -190,9 +250,9 @@ class Scheduler:
             if inner.fatal:
                 job.batch.fail(inner.fatal)
             if inner.is_cancelled or any(part.error for part in inner.jobs):
-                self._board.tell(self._policy.resume, job.download)
+                self._locked.tell(self._policy.resume, job.download)
             else:
-                self.keeper.conclude(job)
+                self.lifecycle.conclude(job)
 
         inner.on_done = go_on
         job.batch.inner.append(inner)
@@ -201,40 +261,40 @@ class Scheduler:
             self.cancel(inner)
 
     def _keep_time(self) -> None:
-        board, policy = self._board, self._policy
+        locked, policy = self._locked, self._policy
         while self._depth:
-            now = time.perf_counter()
-            if now >= board.tick_at:
+            now = locked.clock.now()
+            if now >= locked.tick_at:
                 try:
                     self._tick(now)
                 except Exception as exc:  # with no clock, the run would hang
-                    for job in list(board.jobs.values()):
+                    for job in list(locked.jobs.values()):
                         job.batch.fail(exc)
-                board.tick_at = math.inf
-            with board.lock:
-                board.has_news.clear()
-                if policy.downloads or self.keeper.has_group:
+                locked.tick_at = math.inf
+            with locked.lock:
+                locked.has_news.clear()
+                if policy.downloads or self.lifecycle.has_group:
                     due = min(policy.next_tick(now), now + self._tuning.save_every / 2)
-                    board.tick_at = min(board.tick_at, due)
+                    locked.tick_at = min(locked.tick_at, due)
             if self._depth:
-                board.has_news.wait(min(board.tick_at - now, threading.TIMEOUT_MAX))
+                locked.has_news.wait(min(locked.tick_at - now, threading.TIMEOUT_MAX))
 
     def _tick(self, now: float) -> None:
-        board, policy, tuning = self._board, self._policy, self._tuning
-        board.tell(policy.tick)
-        with board.lock:
-            jobs = list(board.jobs.values())
+        locked, policy, tuning = self._locked, self._policy, self._tuning
+        locked.tell(policy.tick)
+        with locked.lock:
+            jobs = list(locked.jobs.values())
             waited = now - policy.received_at
             is_due = waited >= tuning.first_notice and now >= self._noticed_at + tuning.notice_every
             notice = reports.waiting(policy.downloads, waited, now) if is_due else ""
         if notice:
             self._noticed_at = now
             progress.warn(notice)
-        if self.keeper.is_due_to_commit(now):
-            self._chores.submit(self.keeper.commit_group)
+        if self.lifecycle.is_due_to_commit(now):
+            self._chores.submit(self.lifecycle.commit_group)
         for job in jobs:
-            if self.keeper.is_due_to_save(job, now):
-                self._chores.submit(partial(self.keeper.save, job, now))
+            if self.lifecycle.is_due_to_save(job, now):
+                self._chores.submit(partial(self.lifecycle.save, job, now))
 
     def _remember_hosts(self) -> None:
         news = {
@@ -242,4 +302,4 @@ class Scheduler:
             for name, host in self._policy.hosts.items()
             if name and (host.has_delivered or host.reputation.failures)
         }
-        reputations.remember(self._folder, news)
+        host_history.remember(self._folder, news)

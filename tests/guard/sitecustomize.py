@@ -33,15 +33,20 @@ def guard(event, args):
 
 
 def break_flock(how):
-    """Act like a filesystem whose locks fail with an errno, or succeed for everyone."""
+    """Act like a filesystem whose locks fail with an errno, or succeed for all; or like NFS."""
     import errno
     import fcntl
 
     def flock(descriptor, operation):
-        if how != "noop":
+        if how == "nfs":
+            is_read_only = not fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE
+            if is_read_only and operation & fcntl.LOCK_EX:
+                os._exit(98)  # NFS says EBADF, which a caller could hide
+            real(descriptor, operation)
+        elif how != "noop":
             raise OSError(getattr(errno, how), os.strerror(getattr(errno, how)))
 
-    fcntl.flock = flock
+    real, fcntl.flock = fcntl.flock, flock
 
 
 def coarsen_clock():
@@ -52,19 +57,34 @@ def coarsen_clock():
     time.monotonic = lambda: fine() // 0.0156 * 0.0156
 
 
-def break_certificate_store():
-    import ssl
+def speed_up_clock(factor, replace=setattr):
+    """Clocks run faster from now on, and sleeps and waits for a thread end that much sooner."""
+    import threading
+    import time
 
-    def load_default_certs(self, *arguments):
-        raise ssl.SSLError("[ASN1] nested asn1 error")
+    def faster(clock):
+        start = clock()
+        return lambda: start + (clock() - start) * factor
 
-    ssl.SSLContext.load_default_certs = load_default_certs
+    def wait_less(condition, timeout=None):
+        return wait(condition, timeout and timeout / factor)
+
+    sleep, wait = time.sleep, threading.Condition.wait
+    replace(time, "monotonic", faster(time.monotonic))
+    replace(time, "perf_counter", faster(time.perf_counter))
+    replace(time, "sleep", lambda seconds: sleep(seconds / factor))
+    replace(threading.Condition, "wait", wait_less)
+
+
+def follow_variables():
+    """A forked command calls this again, once it has its own variables."""
+    if os.environ.get("GUARD_COARSE_CLOCK"):
+        coarsen_clock()
+    if os.environ.get("GUARD_FAST_CLOCK"):
+        speed_up_clock(float(os.environ["GUARD_FAST_CLOCK"]))
+    if os.environ.get("GUARD_FLOCK"):
+        break_flock(os.environ["GUARD_FLOCK"])
 
 
 sys.addaudithook(guard)
-if os.environ.get("GUARD_COARSE_CLOCK"):
-    coarsen_clock()
-if os.environ.get("GUARD_BAD_CERTIFICATE_STORE"):
-    break_certificate_store()
-if os.environ.get("GUARD_FLOCK"):
-    break_flock(os.environ["GUARD_FLOCK"])
+follow_variables()

@@ -14,6 +14,7 @@ from support.files import ROOT
 # The only list of releases. Add each new one at the end.
 RELEASES = [
     "40d041d",  # cache 1, TOML 1, index 1
+    "d848efa",  # the same; it added holds, versions, recordings, packs and long lists of files
 ]
 
 
@@ -56,4 +57,13 @@ def today_with_an_edit(folder, old, new):
     shutil.copy(ROOT / "mirrors.toml", folder)
     [path] = [path for path in folder.rglob("*.py") if old in path.read_text("utf-8")]
     path.write_text(path.read_text("utf-8").replace(old, new), "utf-8")
+    return Version(folder)
+
+
+def copy_of_the_checkout(folder):
+    """Today's code, with a registry that a test may change."""
+    for name in ("dsfetch", "registry", "scripts"):
+        # Bytecode comes along, but not a file of it that another process is still writing.
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("*.pyc.*"))
+    shutil.copy(ROOT / "mirrors.toml", folder)
     return Version(folder)

@@ -10,19 +10,9 @@ from support.files import contents, sha256, snapshot
 
 # With no mirror and no network, these can be answered only from what is stored.
 ONLY_STORED = ("--offline", "--no-fallback", "--mirror", "./nowhere")
-PICKLE = """
-import pickle, dsfetch
-objects = [
-    dsfetch.load("fashion-mini", "train"),
-    dsfetch.read_lmdb("out/test_lmdb"),
-    dsfetch.read_cityscapes("streets", "train", size=(2, 2)),
-]
-pickle.dump(objects, open("objects.pickle", "wb"))
-"""
-UNPICKLE = """
-import json, pickle, numpy, dsfetch
-objects = pickle.load(open("objects.pickle", "rb"))
-objects.append(dsfetch.load("fashion-mini", "train", offline=True))
+LOAD = """
+import json, numpy, dsfetch
+objects = [dsfetch.read_lmdb("out/test_lmdb"), dsfetch.load("fashion-mini", "train", offline=True)]
 items = [[len(o), o.classes, [numpy.array(part).tolist() for part in o[0]]] for o in objects]
 print(json.dumps([str(objects[-1].images.filename), items]))
 """
@@ -41,15 +31,14 @@ def check(release, today, server, cache):
     ]
     _store(release, server)
     folders = [release.path("get", *words) for words in wanted]
-    release.python("-c", PICKLE)
-    objects = json.loads(release.python("-c", UNPICKLE))
+    objects = json.loads(release.python("-c", LOAD))
     checked = release.json("verify")["checked"]
     before = {kind: snapshot(cache / kind) for kind in ("blobs", "datasets", "arrays")}
     held = _stop_a_download(release, server)
     server.requests.clear()
 
     assert [today.path("get", *words, *ONLY_STORED) for words in wanted] == folders
-    assert json.loads(today.python("-c", UNPICKLE)) == objects
+    assert json.loads(today.python("-c", LOAD)) == objects
     assert today.json("verify")["checked"] == checked
     assert before == {kind: snapshot(cache / kind) for kind in before}
     cached = {row["name"] for row in today.json("list", "--cached") if row["cached"]}

@@ -50,6 +50,7 @@ mirror list --json
 mirror test own --all --json
 mirror sync site own --include-gated --prune --json
 mirror sync site --check --json
+mirror sync site own --dry-run --force --json
 3 mirror sync site --dask no-such-scheme://scheduler
 get own --mirror ./site --no-fallback --cache other --json
 mirror use ./site
@@ -62,17 +63,23 @@ add other@v1 mine --json
 status other mine --json
 du own --json
 rm other@v1 --dry-run --force --json
+add closed mine --gated --json
+rm closed --yes --json
 gc --arrays --force --dry-run --json
 gc --dry-run --archives --json
 list --all
 2 serve --any-repository --port 99999
 get own --include *.bin --exclude *.gz --update --dry-run --json
 127 run --offline --record paper --skip *.zip -- no-such-program
+127 run --any-url -- no-such-program
+import net.prototxt --url https://lab.example/net.prototxt
 rm own --json
 completion bash
 """
 SERVE = "serve --host 127.0.0.1 --port 0 --max-pull 1G --include-gated --token {token}"
 HEADERS = ("Content-Type", "Content-Length", "Content-Range", "Accept-Ranges")
+# How the facts begin that were changed on purpose. CHANGELOG.md has the step for each.
+CHANGED = ("dsfetch.convert(channel_order='bgr' by default)", "/index.json: .later")
 
 
 def flags(version, command=()):
@@ -88,9 +95,32 @@ def flags(version, command=()):
         yield from flags(version, (*command, name))
 
 
+def lost_flags(release, version):
+    """The commands and flags of a release that `version` does not have.
+
+    A command's help may leave out a flag, if it still accepts it and the help of `get` lists it.
+    """
+    listed = set(flags(version))
+    return {
+        fact
+        for fact in set(flags(release)) - listed
+        if re.sub(r"^dsfetch [\w ]*(?=-)", "dsfetch get ", fact) not in listed
+        or not _accepts(version, fact)
+    }
+
+
+def _accepts(version, fact):
+    """Misuse a flag, so that nothing runs. The error shows if it is known, and takes a value."""
+    *command, flag = fact.removesuffix(" VALUE").split()[1:]
+    if fact.endswith(" VALUE"):
+        return f"argument {flag}: expected one argument" in version(*command, flag, exit=2).err
+    return f"argument {flag}: ignored explicit" in version(*command, f"{flag}=x", exit=2).err
+
+
 def behaviour(version, server):
     """Exit codes, JSON keys, files written, variables, routes and Python names."""
     inputs.write_files()
+    version.python("-c", "import dsfetch; dsfetch.load('fashion-mini', 'test')")  # arrays, for gc
     yield from _commands(version, server)
     yield from _variables(version)
     yield from _routes(version)

@@ -82,13 +82,18 @@ def files_in(folder):
     return sorted(path for path in Path(folder).rglob("*") if path.is_file())
 
 
+def data_files(cache):
+    return [path for kind in ("blobs", "datasets", "arrays") for path in files_in(cache / kind)]
+
+
 def contents(folder):
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files_in(folder)}
 
 
-def snapshot(folder):
-    """Enough to notice any write under a folder."""
-    stats = {path: path.stat() for path in Path(folder).rglob("*")}
+def snapshot(folder, but=None):
+    """Enough to notice any write under a folder. `but` names a folder in it to pass over."""
+    paths = Path(folder).rglob("*")
+    stats = {path: path.stat() for path in paths if path.relative_to(folder).parts[0] != but}
     return {path: (s.st_size, s.st_mtime_ns, s.st_mode, s.st_nlink) for path, s in stats.items()}
 
 

@@ -7,13 +7,15 @@ import re
 import time
 from dataclasses import dataclass, field
 from functools import cached_property
-from urllib.parse import parse_qsl, quote, unquote, urlsplit
+from urllib.parse import parse_qs, parse_qsl, quote, unquote, urlsplit
 
 from support.files import sha256, zip_bytes
 from support.mirror import Mirror
 
 TOKEN = "hf_aB3dE5gH7jK9mN1pQ3sT5"
 LARGE = 100_000  # bytes, from which the Hub keeps a file in LFS
+PROVIDER = {"status": "live", "providerId": "lab/model", "task": "conversational"}
+LAST_COMMIT = {"id": "c" * 40, "title": "Add data", "date": "2026-01-02T03:04:05.000Z"}
 
 
 def git_id(data):
@@ -57,15 +59,25 @@ class Hubs(Mirror):
 
     def __init__(self, **faults):
         self.hf, self.modelscope, self.kaggle, self.records, self.canned = {}, {}, {}, {}, {}
+        self.old_names = {}  # of repositories on Hugging Face, and where they now lead
         self.page_size, self.link_lifetime, self.quota = 1000, 3600, None  # quota: (count, seconds)
         self.limited = self.expired = 0
+        self.heads = []  # paths; `requests` has only GET and POST
         self._window, self._used, self._refused_once = 0, 0, set()
         super().__init__(hook=self._answer, **faults)
 
     def asked(self, host):
         return [seen for seen in self.requests if seen.host == host]
 
+    def listings(self):
+        """The paths of the requests for descriptions and trees."""
+        return [
+            s.path for s in self.requests if s.path.startswith(("/api/models", "/api/datasets"))
+        ]
+
     def _answer(self, handler):
+        if handler.command == "HEAD":
+            self.heads.append(handler.path)
         host, parts = handler.headers["Host"], urlsplit(handler.path)
         handler.route, handler.query = parts.path, dict(parse_qsl(parts.query))
         for pattern, reply in self.canned.items():
@@ -122,6 +134,12 @@ class Hubs(Mirror):
         return is_over and handler.reply(429, b"", {"RateLimit": f'"resolvers";r=0;t={left}'})
 
     def _hugging_face(self, handler, host):
+        named = re.fullmatch(
+            r"(/api/models/|/api/|/)(.+?)(/(?:revision|tree|resolve)/.*|\?.*|)", handler.path
+        )
+        if named and named[2] in self.old_names:
+            location = named[1] + self.old_names[named[2]] + named[3]
+            return handler.reply(307, b"", {"Location": location})
         api = re.fullmatch(
             r"/api/(\w+/[^/]+/[^/]+)(?:/(revision|tree)/([^/]+)/?(.*))?", handler.route
         )
@@ -145,7 +163,11 @@ class Hubs(Mirror):
             }
             siblings = [{"rfilename": path} for path in list(repo.files)[:1000]]
             tags = {"tags": ["license:mit"], "gated": repo.gated and "manual"}
-            return _json(handler, about | tags | {"siblings": siblings})
+            info = about | tags | {"siblings": siblings}
+            if fields := parse_qs(urlsplit(handler.path).query).get("expand"):
+                more = {"inferenceProviderMapping": {"lab": PROVIDER}, "downloadsAllTime": 7}
+                info = {key: (info | more)[key] for key in ("id", *fields)}
+            return _json(handler, info)
         if self.quota and self._over_quota(handler):
             return True
         if repo.gated and not is_known:
@@ -177,6 +199,8 @@ class Hubs(Mirror):
             items.append(
                 {"type": kind, "path": path, "size": len(data or b""), "oid": git_id(data or b"")}
             )
+            if handler.query.get("expand", "").lower() == "true":
+                items[-1]["lastCommit"] = LAST_COMMIT
             if len(data or b"") >= LARGE:
                 oid = "*" * 64 if repo.masked else sha256(data)
                 items[-1] |= {
@@ -287,24 +311,28 @@ class Hubs(Mirror):
         number = (re.findall(r"\d{5,}", handler.path) or [""])[0]
         if (repo := self.records.get(number[:5])) is None:
             return _json(handler, {"code": "EntityNotFound"}, 404)
+        versions = [*repo.older, repo]
         if handler.route.startswith("/files/"):
-            return self._redirect(handler, list(repo.files.values())[int(number[5:])])
+            files = versions[int(number[5]) - 1].files
+            return self._redirect(handler, list(files.values())[int(number[6:])])
+        version = int([*re.findall(r"/versions/(\d)", handler.route), len(versions)][0])
         if "doi" in handler.query:
             return _json(handler, [{"id": int(number)}])
         files = [
             {
-                "id": int(f"{number}{at:03}"),
+                "id": int(f"{number}{version}{at:03}"),
                 "name": name,
                 "size": len(data),
                 "computed_md5": "" if repo.unhashed else md5(data),
-                "download_url": f"https://ndownloader.figshare.com/files/{number}{at:03}",
+                "download_url": f"https://ndownloader.figshare.com/files/{number}{version}{at:03}",
             }
-            for at, (name, data) in enumerate(repo.files.items())
+            for at, (name, data) in enumerate(versions[version - 1].files.items())
         ]
         if handler.route.endswith("/files"):
             return _json(handler, files)
         size = sum(file["size"] for file in files)
-        return _json(handler, {"id": int(number), "version": 1, "size": size, "files": files[:10]})
+        about = {"id": int(number), "version": version, "size": size}
+        return _json(handler, about | {"files": files[:10]})
 
     def _dataverse(self, handler):
         """A table's original is a .csv. Its files have a SHA-512."""

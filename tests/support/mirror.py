@@ -112,9 +112,9 @@ class Mirror(Server):
             super().finish_request(connection, address)
 
     def wait_until_sent(self, count, timeout=60):
-        deadline = time.monotonic() + timeout
+        deadline = time.time() + timeout  # which `fast_clock` leaves alone
         while self.sent < count:
-            assert time.monotonic() < deadline, f"only {self.sent} of {count} bytes were sent"
+            assert time.time() < deadline, f"only {self.sent} of {count} bytes were sent"
             time.sleep(0.005)
 
 
@@ -187,6 +187,11 @@ class Handler(BaseHTTPRequestHandler):
         data = self.server.files.get(path, self.server.files.get(path.rpartition("/")[2]))
         if data is None:
             self.reply(404)
+            return
+        if faults.etag and self.headers["If-None-Match"] == faults.etag:
+            self.send_response(304)
+            self.send_header("ETag", faults.etag)
+            self.end_headers()
             return
         if faults.compress:
             data = gzip.compress(data, 1, mtime=0)
@@ -268,3 +273,8 @@ class Refusing:
         self.port = self._socket.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}/"
         self.close = self._socket.close
+
+
+def with_headers(**headers):
+    """A hook that adds these to each file's reply."""
+    return lambda handler: setattr(handler, "extra", headers)

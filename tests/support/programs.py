@@ -12,9 +12,9 @@ from support.mirror import unused_port
 
 
 def wait_until(condition, timeout=60):
-    deadline = time.monotonic() + timeout
+    deadline = time.time() + timeout  # which `fast_clock` leaves alone
     while not (result := condition()):
-        assert time.monotonic() < deadline, "it never happened"
+        assert time.time() < deadline, "it never happened"
         time.sleep(0.01)
     return result
 

@@ -14,7 +14,7 @@ import numpy as np
 import tomlkit
 
 import dsfetch
-from support.files import ROOT, idx_bytes, pixels, tar_bytes, write, zip_bytes
+from support.files import ROOT, encoded, idx_bytes, pixels, tar_bytes, write, zip_bytes
 
 COUNT = 10
 GREY, COLOUR, LARGE = pixels(COUNT, 28, 28), pixels(COUNT, 32, 32, 3), pixels(COUNT, 96, 96, 3)
@@ -189,3 +189,18 @@ BUILDERS = {
     "chestmnist": medmnist("chestmnist", GREY, FINDINGS),
     "organmnist3d": medmnist("organmnist3d", VOLUMES, LABELS[:, None]),
 }
+
+
+MASK = np.array([[7, 7, 26, 26], [0, 0, 33, 33]], np.uint8)
+
+
+def cityscapes_files():
+    files = {
+        "leftImg8bit/train/.DS_Store": b"",
+        "leftImg8bit/train/ulm/._ulm_1_1_leftImg8bit.png": b"",
+    }
+    for frame in range(4):
+        files[f"leftImg8bit/train/ulm/ulm_1_{frame}_leftImg8bit.png"] = encoded(pixels(2, 4, 3))
+        files[f"gtFine/train/ulm/ulm_1_{frame}_gtFine_labelIds.png"] = encoded(MASK)
+        files[f"gtCoarse/train/ulm/ulm_1_{frame}_gtCoarse_labelIds.png"] = encoded(MASK // 7 * 7)
+    return files

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from dsfetch.cli import flags, reports, terminal
+from dsfetch.cli import flags, terminal
 from dsfetch.operations.add import add
 from dsfetch.text import plural
 
@@ -32,6 +32,7 @@ def configure(parser: ArgumentParser) -> None:
     )
     argument("--replace", action="store_true", help="pin only these files, and drop the others")
     argument("--force", action="store_true", help="replace pins that have changed")
+    argument("--gated", action="store_true", help="share it only with --include-gated")
     flags.add_patterns(parser)
     flags.add_json(parser)
     flags.add_download(parser)
@@ -48,6 +49,7 @@ def run(args: Namespace) -> None:
         unpack=args.unpack,
         replace=args.replace,
         force=args.force,
+        gated=args.gated,
         **flags.options(args),
     )
     if args.json:
@@ -56,4 +58,4 @@ def run(args: Namespace) -> None:
     terminal.show(f"Pinned {report.name} ({plural(report.files, 'file')}) in {report.project_file}")
     changes = {"added": report.added, "changed": report.changed, "removed": report.removed}
     if any(changes.values()) and (report.removed or len(report.added) < report.files):
-        reports.show_changes(changes)
+        terminal.show_changes(changes)

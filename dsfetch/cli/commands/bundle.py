@@ -5,7 +5,7 @@ from pathlib import Path
 
 from dsfetch import progress
 from dsfetch.cli import flags, terminal
-from dsfetch.mirror.bundle import write_bundle
+from dsfetch.operations.bundle import write_bundle
 from dsfetch.text import plural, quoted, total_size
 
 EXAMPLES = "dsfetch bundle mnist cifar10 --out datasets.tar"
@@ -13,7 +13,7 @@ EXAMPLES = "dsfetch bundle mnist cifar10 --out datasets.tar"
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "names", nargs="+", metavar="NAME", help="a dataset; it is downloaded if needed"
+        "names", nargs="+", metavar="NAME", help="a dataset or a URL; it is downloaded if needed"
     )
     parser.add_argument("--out", required=True, type=Path, metavar="FILE", help="the tar to write")
     parser.add_argument("--force", action="store_true", help="replace FILE if it has other content")

@@ -8,9 +8,9 @@ from typing import Any
 import argcomplete
 
 from dsfetch.errors import DsfetchError
+from dsfetch.folders.export import LAYOUTS
 from dsfetch.formats.dispatch import WRITERS
-from dsfetch.workspace.layouts import LAYOUTS
-from dsfetch.workspace.session import Session
+from dsfetch.session import Session
 
 EXAMPLES = """\
 eval "$(dsfetch completion bash)"    # in ~/.bashrc; likewise for zsh, after compinit
@@ -27,7 +27,12 @@ def run(args: Namespace) -> None:
 
 def answer_shell(parser: ArgumentParser) -> None:
     """Give the shell its candidates, and exit."""
-    argcomplete.autocomplete(parser, always_complete_options=False, default_completer=_Completer())
+    argcomplete.autocomplete(
+        parser,
+        always_complete_options=False,
+        print_suppressed=True,  # the download flags that a command's help leaves out
+        default_completer=_Completer(),
+    )
 
 
 def _datasets(prefix: str) -> Iterable[str]:

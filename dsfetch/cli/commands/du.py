@@ -7,11 +7,14 @@ from dsfetch.operations.du import disk_use
 from dsfetch.text import human_size
 
 EXAMPLES = "dsfetch du\ndsfetch du mnist photos@v1"
+_MOST_URLS = 10
 _COLUMNS = ("downloads", "unpacked", "arrays", "total", "rm_frees")
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("names", nargs="*", metavar="NAME", help="a dataset; by default, all")
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help="a dataset or a URL; by default, all"
+    )
     flags.add_json(parser)
 
 
@@ -25,6 +28,13 @@ def run(args: Namespace) -> None:
     table += [[row["name"], *(human_size(row[key]) for key in _COLUMNS)] for row in use["datasets"]]
     if use["datasets"]:
         terminal.show_table(table, right=range(1, len(_COLUMNS) + 1))
+    if urls := use["urls"]:
+        terminal.show("Under `url`, and not verified. `dsfetch rm URL` removes one:")
+        lines = [
+            f"  {human_size(one['size']):>9}  {one['url']}" + " (imported)" * one["imported"]
+            for one in urls
+        ]
+        terminal.show_some(lines, len(lines) if args.names else _MOST_URLS)
     if use["leftovers"]:
         terminal.show(f"Leftovers: {human_size(use['leftovers'])}. `dsfetch gc` removes them.")
     if use["rescued"]:

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from dsfetch.cli import flags, reports, terminal
+from dsfetch.cli import flags, terminal
 from dsfetch.operations import gc
 from dsfetch.text import human_size
 
@@ -27,11 +27,11 @@ def run(args: Namespace) -> None:
         force=args.force,
     )
     if args.json:
-        terminal.show_json(reports.cleanup_json(cleanup, dry_run=args.dry_run))
+        terminal.show_json(terminal.cleanup_json(cleanup, dry_run=args.dry_run))
         return
     terminal.show_some([f"{human_size(r.size):>9}  {r.what}  {r.path}" for r in cleanup.removed])
     verb = "Would free" if args.dry_run else "Freed"
     terminal.show(
         f"{verb} {human_size(cleanup.freed)}." if cleanup.removed else "Nothing to remove."
     )
-    reports.show_kept(cleanup)
+    terminal.show_kept(cleanup)

@@ -6,13 +6,13 @@ from typing import Any
 from dsfetch.catalog.file_spec import is_url
 from dsfetch.cli import flags, terminal
 from dsfetch.errors import UsageError
-from dsfetch.model import UNREGISTERED, Dataset
+from dsfetch.fetching import urls
+from dsfetch.fetching.cache_status import cache_status_of
+from dsfetch.model import unregistered
 from dsfetch.operations import get
+from dsfetch.resolving.names import Choice, address_in
+from dsfetch.session import Session
 from dsfetch.text import human_size, plural, total_size
-from dsfetch.workspace import urls
-from dsfetch.workspace.hub.choosing import Choice, address_in
-from dsfetch.workspace.presence import presence
-from dsfetch.workspace.session import Session
 
 EXAMPLES = """\
 dsfetch get mnist --mirror cn
@@ -49,7 +49,7 @@ def configure(parser: ArgumentParser) -> None:
     )
     add("--size", type=flags.count, metavar="BYTES", help="a URL's size, if it is known")
     flags.add_json(parser)
-    flags.add_download(parser)
+    flags.add_download(parser, show_all=True)
 
 
 def run(args: Namespace) -> None:
@@ -60,7 +60,7 @@ def run(args: Namespace) -> None:
     selections = [_select_url(session, args)] if is_one_file else _select(session, args)
     results: list[dict[str, Any]] = []
     for selection in selections:
-        results.append({"name": selection.dataset.label})
+        results.append({"name": selection.dataset.name if is_one_file else selection.dataset.label})
         if args.dry_run:
             results[-1] |= _dry_run(session, selection, quietly=args.json)
             continue
@@ -85,14 +85,13 @@ def _select_url(session: Session, args: Namespace) -> get.Selection:
         message = "--split, --only, --include, --exclude and --layout are for datasets."
         raise UsageError(message, hint="Leave them out.")
     file = urls.file_at(args.names, args.sha256, args.size)
-    if not args.dry_run:
-        file = urls.pinned(session, file)
-    return get.Selection(Dataset(UNREGISTERED, (file,)), [file], None, is_one_file=True)
+    dataset = unregistered(file) if args.dry_run else urls.dataset_at_url(session, file)
+    return get.Selection(dataset, dataset.files, None, is_one_file=True)
 
 
 def _dry_run(session: Session, selection: get.Selection, *, quietly: bool) -> dict[str, Any]:
     dataset, files = selection.dataset, selection.files
-    levels = presence(session, dataset) if files[0].hashes else {}
+    levels = cache_status_of(session, dataset) if files[0].hashes else {}
     have = {name for name, level in levels.items() if level}
     sizes = [file.size for file in files if file.name not in have]
     if not quietly:

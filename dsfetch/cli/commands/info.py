@@ -49,6 +49,7 @@ def _show_dataset(facts: dict[str, Any]) -> None:
     fields["variants"] = facts["variants"] + facts["more_variants"]
     fields["licence"] = facts["licence"] or "not stated"
     fields["login"] = facts["manual"] and f"needed, at {facts['manual']}"
+    fields["gated"] = facts["gated"] and "yes; sharing it takes --include-gated"
     fields["cached"] = {"complete": "yes", "partial": "partly", "absent": "no"}[facts["state"]]
     fields["folder"] = facts["folder"]
     fields["versions"] = [
@@ -65,8 +66,12 @@ def _show_dataset(facts: dict[str, Any]) -> None:
         strength = "strong" if algorithm in ("sha256", "sha512") else "weak"
         strength += " pin, no size" if file["size"] is None else " pin"
         pin = f"{algorithm} {file[algorithm]} ({strength})"
+        if start := file.get("sha256_start"):
+            pin = f"no pin; its sha256 should start with {start}"
+        elif algorithm == FIRST_DOWNLOAD:
+            pin = "no hash is stated"
         terminal.show("", f"{file['name']} ({', '.join(marks)})")
-        terminal.show("  no hash is stated" if algorithm == FIRST_DOWNLOAD else f"  {pin}")
+        terminal.show(f"  {pin}")
         terminal.show(*(f"  {url}" for url in file["urls"]))
     if len(files) > _MOST_SHOWN:
         terminal.show("", f"... and {len(files) - _SAMPLE:,} more. --json lists them all.")

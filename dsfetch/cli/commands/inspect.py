@@ -7,9 +7,8 @@ from dsfetch.cli import flags, terminal
 from dsfetch.errors import DataError
 from dsfetch.formats.options import checked
 from dsfetch.operations import inspect
-from dsfetch.operations.importing.recognise import Recogniser
+from dsfetch.reading.source import local_path
 from dsfetch.text import human_size, plural, quoted
-from dsfetch.workspace.arguments import existing_path
 
 EXAMPLES = """\
 dsfetch inspect train-*.tfrecord
@@ -22,17 +21,18 @@ _MOST_LISTED = 20
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "paths", nargs="+", action=flags.Paths, metavar="PATH", help="a file or a folder"
+        "paths", nargs="+", action=flags.Paths, metavar="PATH", help="a file, a folder or a URL"
     )
     flags.add_json(parser)
     flags.add_reading(parser, only_layout=True)
+    flags.add_download(parser)
 
 
 def run(args: Namespace) -> None:
-    recogniser, options = Recogniser(flags.session(args)), checked(**flags.reading(args))
+    inspector = inspect.Inspector(session := flags.session(args), checked(**flags.reading(args)))
     bad = []
-    for path in [existing_path(name) for name in args.paths]:
-        facts = inspect.inspect_path(recogniser, path, options)
+    for path in [local_path(session, name) for name in args.paths]:
+        facts = inspector.inspect(path)
         if args.json:
             terminal.show_json(facts, one_line=True)
         else:

@@ -6,12 +6,14 @@ from typing import Any
 
 from dsfetch import progress
 from dsfetch.cli import flags, terminal
+from dsfetch.model import loose
 from dsfetch.operations.list import datasets
 from dsfetch.text import human_size, some, total_size
 
 EXAMPLES = """\
 dsfetch list digits
 dsfetch list audio
+dsfetch list resnet
 dsfetch list --cached"""
 
 
@@ -39,12 +41,19 @@ def run(args: Namespace) -> None:
 def _show(rows: list[dict[str, Any]], args: Namespace) -> None:
     shows_all = args.all or args.word or args.cached
     shown = [row for row in rows if shows_all or not row["wider"] or row["state"] != "absent"]
+    word = loose(args.word)
     marks = {"complete": "yes", "partial": "partly", "absent": ""}
     table = [("NAME", "KIND", "ON DISK" if args.cached else "SIZE", "CACHED", "DESCRIPTION")]
-    for row in sorted(shown, key=lambda row: (row["kind"] != (args.word or None), row["wider"])):
+
+    def rank(row: dict[str, Any]) -> tuple[bool, bool, bool]:
+        return row["kind"] != (args.word or None), row["wider"], word not in loose(row["name"])
+
+    for row in sorted(shown, key=rank):
         size = total_size([row["size"], 0 if row["size_is_exact"] else None])
         size = human_size(row["disk"]) if args.cached else size.removeprefix("size ")
         text = row["description"]
+        if word and word not in loose(f"{row['name']}\n{row['kind']}\n{text}"):
+            text += f" (variants: {some([v for v in row['variants'] if word in loose(v)], 3)})"
         if versions := row["cached_versions" if args.cached else "versions"]:
             text = f"{text} (versions: {some(versions)})".strip()
         table.append((row["name"], row["kind"], size, marks[row["state"]], text))

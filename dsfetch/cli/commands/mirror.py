@@ -11,6 +11,7 @@ from dsfetch import progress
 from dsfetch.cli import flags, terminal
 from dsfetch.errors import UnavailableError, UsageError
 from dsfetch.extras import require
+from dsfetch.redaction import without_secrets
 from dsfetch.text import human_size, plural, without_login
 
 _USE_EXAMPLES = """\
@@ -25,6 +26,7 @@ dsfetch mirror test --all     # every URL in the registry"""
 _SYNC_EXAMPLES = """\
 dsfetch mirror sync /srv/datasets mnist cifar10
 dsfetch mirror sync s3://lab/datasets coco-2017 --dask tcp://scheduler:8786
+dsfetch mirror sync /srv/datasets mnist --prune --dry-run
 dsfetch mirror sync /srv/datasets --check"""
 EXAMPLES = """\
 dsfetch mirror list
@@ -58,6 +60,9 @@ def configure(parser: ArgumentParser) -> None:
     either = sync.add_mutually_exclusive_group().add_argument
     either("--check", action="store_true", help="only check the files in DEST")
     either("--prune", action="store_true", help="remove other datasets, and old versions of files")
+    sync.add_argument("--dry-run", action="store_true", help="only list what would change")
+    help = "replace a published version, or go back to an older one"
+    sync.add_argument("--force", action="store_true", help=help)
     sync.add_argument("--dask", metavar="ADDRESS", help="let a Dask cluster copy the files")
     flags.add_gated(sync)
     flags.add_json(sync)
@@ -71,7 +76,7 @@ def run(args: Namespace) -> None:
 
 
 def _list(args: Namespace) -> None:
-    from dsfetch.mirror.status import list_mirrors
+    from dsfetch.operations.mirror_status import list_mirrors
 
     rows = list_mirrors(flags.session(args))
     if args.json:
@@ -87,7 +92,7 @@ def _list(args: Namespace) -> None:
 
 
 def _test(args: Namespace) -> None:
-    from dsfetch.mirror.status import test_mirrors
+    from dsfetch.operations.mirror_status import test_mirrors
 
     rows = test_mirrors(flags.session(args), args.name, every_url=args.all)
     if args.json:
@@ -108,14 +113,16 @@ def _test(args: Namespace) -> None:
 
 
 def _sync(args: Namespace) -> None:
-    from dsfetch.mirror.sync import sync
+    from dsfetch.operations.sync import sync
 
-    with _cluster(args.dask) as executor:
+    with _cluster(None if args.dry_run else args.dask) as executor:
         report = sync(
             args.dest,
             args.names,
             check=args.check,
             prune=args.prune,
+            dry_run=args.dry_run,
+            force=args.force,
             include_gated=args.include_gated,
             executor=executor,
             **flags.options(args),
@@ -123,7 +130,18 @@ def _sync(args: Namespace) -> None:
     if args.json:
         terminal.show_json(vars(report))
         return
+    verbs = (
+        ("Would publish", "Would write", "Would remove")
+        if args.dry_run
+        else ("Published", "", "Removed")
+    )
+    terminal.show(*(f"{verbs[0]} {name}" for name in report.datasets))
+    terminal.show_some([f"{verbs[1]} {path}" for path in report.written if args.dry_run])
+    terminal.show(*(f"{verbs[2]} the dataset {name}" for name in report.removed_datasets))
+    terminal.show(*(f"{verbs[2]} {path}" for path in report.removed))
     changes = f"{len(report.written):,} written, {len(report.removed):,} removed"
+    if args.dry_run:
+        changes = f"{len(report.written):,} to write, {len(report.removed):,} to remove"
     terminal.show(
         f"{args.dest}: {plural(report.files, 'file')}, {'all intact' if args.check else changes}."
     )
@@ -157,10 +175,10 @@ def _use(args: Namespace) -> None:
     names = []
     for name in args.names:
         mirror = session.mirrors.lookup(name, Path.cwd())[0]
-        if name != without_login(name):
+        if name != without_login(name) or without_secrets(name).secrets:
             hint = "Put the login in ~/.netrc, or define the mirror with `token_env`."
-            raise UsageError("A URL with a password is not saved.", hint=hint)
-        is_path = mirror not in session.mirrors.known and "://" not in name
+            raise UsageError("A URL with a password or a key is not saved.", hint=hint)
+        is_path = "://" not in name and all(mirror.id != m.id for m in session.mirrors.known)
         if is_path and not os.path.isdir(os.path.expanduser(name)):
             progress.warn(f"{name} is not a folder now.")
         names.append(os.path.abspath(os.path.expanduser(name)) if is_path else name)

@@ -5,9 +5,8 @@ from pathlib import Path
 
 from dsfetch.cli import flags, terminal
 from dsfetch.errors import UsageError
-from dsfetch.formats.options import checked
+from dsfetch.folders import output
 from dsfetch.operations import preview
-from dsfetch.workspace import output
 
 EXAMPLES = """\
 dsfetch preview fashion-mini --out grid.png
@@ -30,9 +29,10 @@ def run(args: Namespace) -> None:
         raise UsageError(
             "That picture cannot be drawn.", hint="Name it .png; --count is 1 to 1024."
         )
-    picture = preview.draw(
-        flags.session(args), args.sources, args.split, args.count, checked(**flags.reading(args))
+    more = {"out": args.out, "force": args.force or None, "cache": args.cache}
+    picture, access = preview.draw(
+        flags.session(args), args.sources, args.split, args.count, flags.reading(args), more
     )
-    with output.one_file(args.out, force=args.force) as stream:
+    with output.one_file(args.out, access, force=args.force) as stream:
         stream.write(picture)
     terminal.show(args.out)

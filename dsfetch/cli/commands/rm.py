@@ -1,10 +1,14 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from functools import partial
 
-from dsfetch.cli import flags, reports, terminal
+from dsfetch.cli import flags, terminal
+from dsfetch.errors import UsageError
 from dsfetch.operations import rm
-from dsfetch.text import human_size
+from dsfetch.redaction import without_secrets
+from dsfetch.retention.deletion import OnlyCopiesError
+from dsfetch.text import human_size, is_web
 
 EXAMPLES = """\
 dsfetch rm mnist kmnist
@@ -13,23 +17,50 @@ dsfetch rm photos@v1 --dry-run"""
 
 def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("names", nargs="+", metavar="NAME", help="a dataset with all its versions, or NAME@VERSION")
+    add(
+        "names",
+        nargs="+",
+        metavar="NAME",
+        help="a dataset with all its versions, NAME@VERSION, or a URL",
+    )
     add("--dry-run", action="store_true", help="only say what would be freed, and what kept")
-    add("--force", action="store_true", help="also remove other projects' datasets of this name")
+    add("--yes", action="store_true", help="also delete only copies, without asking")
+    add(
+        "--force",
+        action="store_true",
+        help="as --yes, and also for other projects' datasets of this name",
+    )
     flags.add_json(parser)
 
 
 def run(args: Namespace) -> None:
     session = flags.session(args)
-    cleanup = rm.remove(session, args.names, dry_run=args.dry_run, force=args.force)
+    remove = partial(rm.remove, session, args.names, dry_run=args.dry_run, force=args.force)
+    try:
+        cleanup = remove(yes=args.yes)
+    except OnlyCopiesError as error:
+        if not terminal.can_ask():
+            raise
+        if not terminal.confirm(f"{error.message}\nDelete for ever?"):
+            raise UsageError("Nothing was removed.") from None
+        cleanup = remove(yes=True)
     if args.json:
-        terminal.show_json(reports.cleanup_json(cleanup, dry_run=args.dry_run))
+        terminal.show_json(terminal.cleanup_json(cleanup, dry_run=args.dry_run))
         return
-    names, size = ", ".join(args.names), human_size(cleanup.freed)
-    if not cleanup.removed:
+    names, size = (
+        ", ".join(without_secrets(name).url for name in args.names),
+        human_size(cleanup.freed),
+    )
+    if cleanup.is_partly_in_use and not cleanup.removed:
+        terminal.show("Nothing can be removed now.")
+    elif not cleanup.removed and not any(map(is_web, args.names)):
         terminal.show(f"Nothing to remove from {session.cache.home}.")
     else:
         terminal.show(f"Would free {size}." if args.dry_run else f"Removed {names}: {size} freed.")
-    reports.show_kept(cleanup)
-    if cleanup.kept and not args.force:
+    terminal.show_kept(cleanup)
+    if args.dry_run and cleanup.only_copies:
+        terminal.show(rm.describe_only_copies(session, args.names, cleanup.only_copies))
+    if cleanup.is_partly_in_use:
+        terminal.show("Run the command again when that job has ended.")
+    elif cleanup.kept and not args.force:
         terminal.show("--force removes it too, unless a dataset of another name needs it.")

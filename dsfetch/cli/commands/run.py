@@ -21,6 +21,11 @@ def configure(parser: ArgumentParser) -> None:
         metavar="GLOB",
         help="do not answer these URLs or this host; repeatable",
     )
+    add(
+        "--any-url",
+        action="store_true",
+        help="also read https to hosts that no entry lists, and so help with their files",
+    )
     flags.add_download(parser)
     add("program", nargs=REMAINDER, metavar="-- COMMAND", help="the program, and its arguments")
 
@@ -32,4 +37,4 @@ def run(args: Namespace) -> None:
     command = args.program[args.program[:1] == ["--"] :]
     if not command:
         raise UsageError("There is no command to run.", hint="Try: dsfetch run -- python train.py")
-    exit_as(run_command(flags.session(args), command, args.record, args.skip))
+    exit_as(run_command(flags.options(args), command, args.record, args.skip, args.any_url))

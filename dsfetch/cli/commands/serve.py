@@ -48,9 +48,10 @@ def run(args: Namespace) -> None:
 async def _serve(args: Namespace) -> None:
     from aiohttp import web
 
-    from dsfetch.mirror.server.app import Server
+    from dsfetch.server.app import Server
 
     session = flags.session(args)
+    session.cache.check_usable()
     token = args.token or os.environ.get("DSFETCH_SERVE_TOKEN", "")
     cap = parse_size(args.max_pull)
     server = Server(

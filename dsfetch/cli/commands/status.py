@@ -2,10 +2,10 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from dsfetch.cli import flags, reports, terminal
+from dsfetch.arguments import existing_path
+from dsfetch.cli import flags, terminal
 from dsfetch.operations import status
-from dsfetch.workspace.arguments import existing_path
-from dsfetch.workspace.hub.choosing import cached_name
+from dsfetch.resolving.names import cached_name
 
 EXAMPLES = """\
 dsfetch status photos ./photos    # what has changed since `add`
@@ -32,6 +32,6 @@ def run(args: Namespace) -> None:
         terminal.show_json({"name": dataset.label, "path": path, **changes._asdict()})
     elif any(changes):
         terminal.show(f"{path} differs from {dataset.label}:")
-        reports.show_changes(changes._asdict())
+        terminal.show_changes(changes._asdict())
     else:
         terminal.show(f"{path} is the same as {dataset.label}.")

@@ -26,14 +26,15 @@ def run(args: Namespace) -> None:
     if args.json:
         terminal.show_json(
             {
-                "ok": not report.damaged,
+                "ok": not (report.damaged or report.unreadable),
                 "checked": report.checked,
                 "damaged": [{"path": path, "problem": why} for path, why in report.damaged],
                 "repaired": report.repaired,
+                "unreadable": report.unreadable,
             }
         )
     else:
         terminal.show_some([f"Repaired {path}" for path in report.repaired])
-        if not report.damaged:
+        if not (report.damaged or report.unreadable):
             terminal.show(f"Checked {plural(report.checked, 'file')}: no damage.")
     verify.raise_for_damage(session, report, args.names, was_repair=args.repair)

@@ -16,7 +16,7 @@ import numpy as np
 from dsfetch import fs
 from dsfetch.archives.compression import COPY_AGAIN, CutOffError, head_of, open_content
 from dsfetch.errors import DataError, UsageError, local_errors
-from dsfetch.formats import not_data
+from dsfetch.formats import foreign
 from dsfetch.formats.items import (
     Array,
     Items,
@@ -51,7 +51,7 @@ def matches(head: bytes) -> bool:
 
 def parse_header(head: bytes, label: object) -> Header:
     if not matches(head):
-        raise not_data.not_a("an IDX file", label, head)
+        raise foreign.not_a("an IDX file", label, head)
     if len(head) < 4 + 4 * head[3]:
         raise CutOffError(f"{label} is cut off inside its header.", hint=COPY_AGAIN)
     shape = struct.unpack_from(f">{head[3]}I", head, 4)

@@ -14,7 +14,7 @@ import numpy as np
 from dsfetch import fs
 from dsfetch.archives.compression import COPY_AGAIN, CutOffError, buffered, inflate
 from dsfetch.errors import DataError
-from dsfetch.formats import not_data
+from dsfetch.formats import foreign
 from dsfetch.formats.items import Array, check_shape, read_up_to
 from dsfetch.formats.samples import Facts
 
@@ -31,6 +31,7 @@ _TYPES = {
     9: "f8",
     12: "i8",
     13: "u8",
+    16: "u1",  # UTF-8
 }
 _NUMBER_CLASSES = range(6, 16)
 _COMPLEX = 0x800
@@ -58,7 +59,7 @@ def _variables(path: Path) -> Iterator[tuple[str, Array | None]]:
     size = path.stat().st_size
     with open(path, "rb") as stream:
         if not matches(head := stream.read(_HEADER)):
-            raise not_data.not_a("a MATLAB 5 file", path, head)
+            raise foreign.not_a("a MATLAB 5 file", path, head)
         order = "<" if head.endswith(b"IM") else ">"
         while tag := stream.read(8):
             kind, length = struct.unpack(f"{order}II", tag.ljust(8, b"\xff"))
@@ -84,7 +85,7 @@ def _variables(path: Path) -> Iterator[tuple[str, Array | None]]:
 def _matrix(body: io.BufferedReader, order: str, path: Path) -> tuple[str, Array | None]:
     flags = int(_element(body, order, 2)[0])
     shape = tuple(map(int, _element(body, order, 32)))
-    name = _element(body, order, 4096).tobytes().decode("latin-1")
+    name = _name(_element(body, order, 4096).tobytes())
     if flags & 0xFF not in _NUMBER_CLASSES or flags & _COMPLEX:
         return name, None
     check_shape(shape, path)
@@ -92,6 +93,13 @@ def _matrix(body: io.BufferedReader, order: str, path: Path) -> tuple[str, Array
     if len(values) != math.prod(shape):
         raise ValueError(f"the values of {name} do not fill {shape}")
     return name, values.astype(values.dtype.newbyteorder("="), copy=False).reshape(shape, order="F")
+
+
+def _name(raw: bytes) -> str:
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        return raw.decode("latin-1")  # as SciPy writes it
 
 
 def _element(body: io.BufferedReader, order: str, most: int) -> Array:

@@ -14,9 +14,10 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy_format
 
+from dsfetch import notes
 from dsfetch.archives.compression import open_content
 from dsfetch.errors import DataError
-from dsfetch.formats import not_data
+from dsfetch.formats import foreign
 from dsfetch.formats.items import (
     Array,
     Items,
@@ -32,12 +33,16 @@ from dsfetch.formats.samples import Facts, array_facts
 MAGIC = b"\x93NUMPY"
 
 
+class _NotPlainError(DataError):
+    pass
+
+
 def open_array(path: Path) -> Items:
     return _open(lambda: open_content(path), path)
 
 
 def open_arrays(path: Path) -> dict[str, Items]:
-    """The arrays in an .npz, by name, in the archive's order."""
+    """The arrays of numbers or of text in an .npz, by name, in the archive's order."""
     from dsfetch.archives import zip_members
 
     def opener(name: str) -> Callable[[], AbstractContextManager[io.BufferedReader]]:
@@ -51,7 +56,13 @@ def open_arrays(path: Path) -> dict[str, Items]:
         return open_member
 
     names = [member.name for member in zip_members.members([path], path) if member.kind == "file"]
-    return {name.removesuffix(".npy"): _open(opener(name), f"{path}:{name}") for name in names}
+    found = {}
+    for name in names:
+        try:
+            found[name.removesuffix(".npy")] = _open(opener(name), f"{path}:{name}")
+        except _NotPlainError:
+            notes.add(notes.Code.LEFT_OUT_COLUMNS, f"Left out {name} of {path}: it holds objects.")
+    return found
 
 
 def arrays(path: Path) -> dict[str, Items]:
@@ -76,8 +87,9 @@ def inspect_npz(path: Path) -> Facts:
 def _open(opener: Callable[[], AbstractContextManager[io.BufferedReader]], label: object) -> Items:
     with opener() as stream:
         shape, is_fortran, dtype = _read_header(stream, label)
-    if dtype.kind not in "buif":
-        raise DataError(f"{label} holds {dtype} values, not numbers.", hint="Save a plain array.")
+    if dtype.kind not in "buifSU" or not dtype.itemsize:
+        message = f"{label} holds {dtype} values, not numbers or text."
+        raise _NotPlainError(message, hint="Save a plain array.")
     shape = shape or (1,)
     check_shape(shape, label)
 
@@ -102,7 +114,7 @@ def _read_header(
 ) -> tuple[tuple[int, ...], bool, np.dtype[np.generic]]:
     head = stream.read(8)
     if not head.startswith(MAGIC) or len(head) < 8:
-        raise not_data.not_a("an .npy file", label, head + stream.read(500))
+        raise foreign.not_a("an .npy file", label, head + stream.read(500))
     is_old = head[6] == 1
     length = stream.read(2 if is_old else 4)
     header = io.BytesIO(length + stream.read(min(int.from_bytes(length, "little"), 1 << 16)))

@@ -20,26 +20,15 @@ class SplitFiles(NamedTuple):
     options: Mapping[str, Any]
 
 
-def read_split(
-    reader: Callable[[SplitFiles], Items],
-    folder: Path,
-    split: str,
-    options: Mapping[str, Any],
-    variant: str,
-) -> Items:
+def read_split(reader: Callable[[SplitFiles], Items], files: SplitFiles) -> Items:
     """One split, with the corrections that the options ask for."""
-
-    def paths(key: str) -> list[Path]:
-        value = options["splits"][split].get(key, [])
-        names = [value] if isinstance(value, str) else value
-        return [folder / name.replace("{variant}", variant) for name in names]
-
-    if not paths("images"):
+    options = files.options
+    if not files.images:
         raise DataError(
-            f"The entry names no `images` for {split}.", hint="Check its `read.splits`."
+            "The entry names no `images` for this split.", hint="Check its `read.splits`."
         )
     try:
-        items = reader(SplitFiles(paths("images"), next(iter(paths("labels")), None), options))
+        items = reader(files)
     except FileNotFoundError as exc:
         raise DataError(
             f"The dataset has no file {exc.filename}.", hint="Check the entry's `read.splits`."
@@ -51,7 +40,7 @@ def read_split(
     labels = items.labels
     if 0 <= (column := options.get("label_column", -1)) < sum(labels.shape[1:]):
         labels = labels[:, column]
-    return items.with_labels(labels - options.get("label_offset", 0), folder)
+    return items.with_labels(labels - options.get("label_offset", 0), files.images[0])
 
 
 def read_idx_split(files: SplitFiles) -> Items:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from dsfetch import progress
+from dsfetch import notes
 from dsfetch.archives.compression import open_content
 from dsfetch.errors import DataError
 from dsfetch.formats.items import Array, Items, from_array, read_up_to
@@ -66,7 +66,8 @@ def arrays(path: Path) -> dict[str, Items]:
     if not found:
         raise DataError(f"{path} is a pickle with no arrays that dsfetch knows.", hint=_SAVE)
     if others:
-        progress.warn(f"Left out of {path}, since they are not arrays: {some(others)}.")
+        text = f"Left out of {path}, since they are not arrays: {some(others)}."
+        notes.add(notes.Code.LEFT_OUT_COLUMNS, text)
     return found
 
 
@@ -83,7 +84,8 @@ def _named_by_place(loaded: Any, path: Path) -> dict[str, Any]:
     if not isinstance(loaded, list) or len(loaded) not in (2, 3) or not all(map(is_pair, loaded)):
         return {"x": loaded}
     splits = ("train", "val", "test") if len(loaded) == 3 else ("train", "test")
-    progress.warn(f"{path} does not name its splits. They are read as {', '.join(splits)}.")
+    text = f"{path} does not name its splits. They are read as {', '.join(splits)}."
+    notes.add(notes.Code.SPLITS, text)
     pairs = zip(splits, loaded, strict=True)
     return {f"{kind}_{split}": pair[at] for split, pair in pairs for at, kind in enumerate("xy")}
 

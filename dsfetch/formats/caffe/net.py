@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dsfetch.errors import DataError, local_errors
-from dsfetch.formats import not_data
+from dsfetch.formats import foreign
 from dsfetch.formats.caffe import binary, layer_shapes, prototxt
 from dsfetch.formats.caffe.layer_shapes import Shape, last, numbers
 from dsfetch.formats.caffe.prototxt import Fields
@@ -45,9 +45,9 @@ def read_caffe_net(path: StrPath) -> list[dict[str, Any]]:
 def inspect(path: Path) -> Facts:
     with open(path, "rb") as stream:
         head = stream.read(512)
-    if wrong := not_data.identify(head):
+    if wrong := foreign.wrong_file(head):
         raise wrong.error(path)
-    is_binary = binary.is_net(head) and not not_data.is_text(head)
+    is_binary = binary.is_net(head) and not foreign.is_text(head)
     net = binary.parse_net(path) if is_binary else prototxt.parse(path)
     name = "the inputs"
     try:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from dsfetch.errors import DataError
-from dsfetch.formats.text.lines import bad_line, read_lines
+from dsfetch.formats.text.encodings import bad_line, read_lines
 
 Fields = dict[str, list[Any]]  # each field's values: text, numbers, or more fields
 _LARGEST = 16 << 20

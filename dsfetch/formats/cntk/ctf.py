@@ -12,7 +12,7 @@ import numpy as np
 from dsfetch.errors import DataError, local_errors
 from dsfetch.formats.items import Array
 from dsfetch.formats.problems import Problems
-from dsfetch.formats.text.lines import bad_line, read_lines
+from dsfetch.formats.text.encodings import bad_line, read_lines
 from dsfetch.formats.text.numbers import parse_numbers
 from dsfetch.fs import StrPath
 

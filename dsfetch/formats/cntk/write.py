@@ -7,7 +7,9 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from dsfetch.errors import UsageError
+import numpy as np
+
+from dsfetch.errors import DataError, UsageError
 from dsfetch.formats.items import Array, Items, Splits
 from dsfetch.formats.shaping import is_colour
 from dsfetch.formats.text.numbers import write_rows
@@ -25,9 +27,11 @@ def write_text(splits: Splits, folder: Path, name: str) -> None:
     def prefixes(labels: Array | None, count: int) -> Sequence[bytes]:
         if labels is None:
             return [b"|features"] * count
-        if labels.ndim == 1:
+        if labels.ndim == 1 and labels.dtype.kind == "i":
             return [one_hot(label) for label in labels.tolist()]
-        return [f"|labels {' '.join(map(str, row))} |features".encode() for row in labels.tolist()]
+        return [
+            b"|labels %s |features" % _numbers(row) for row in labels.reshape(count, -1).tolist()
+        ]
 
     for split, items in splits.items():
         _write(items, folder / f"{_stem(split, items)}_cntk_text.txt", prefixes)
@@ -36,7 +40,7 @@ def write_text(splits: Splits, folder: Path, name: str) -> None:
 def write_legacy(splits: Splits, folder: Path, name: str) -> None:
     def prefixes(labels: Array | None, count: int) -> Sequence[bytes]:
         assert labels is not None
-        return [b"%d" % label for label in labels.tolist()]
+        return [_numbers([label]) for label in labels.tolist()]
 
     for split, items in splits.items():
         if items.labels is None or items.labels.ndim != 1:
@@ -53,10 +57,19 @@ def _write(
 ) -> None:
     with open(path, "wb") as out:
         for images, labels in items.batches():
+            if images.dtype.kind == "f" and not np.isfinite(images).all():
+                raise DataError(
+                    f"The values for {path.name} have a NaN or an infinity. CNTK reads neither.",
+                    hint="Replace or remove those values, or use --to npy.",
+                )
             if is_colour(items.shape):  # CNTK takes whole planes: red, then green, then blue
                 images = images.transpose(0, 3, 1, 2)
             rows = images.reshape(len(images), math.prod(items.shape))
             write_rows(out, prefixes(labels, len(rows)), rows, b" ")
+
+
+def _numbers(values: Sequence[float]) -> bytes:
+    return " ".join(str(value).removesuffix(".0") for value in values).encode()
 
 
 def _stem(split: str, items: Items) -> str:
@@ -68,7 +81,12 @@ def _stem(split: str, items: Items) -> str:
 def _class_count(splits: Splits) -> int:
     count = 2  # a lone `1` would read back as the label 1
     for items in splits.values():
-        if items.labels is not None and items.labels.ndim == 1 and items.count:
+        if (
+            items.labels is not None
+            and items.labels.ndim == 1
+            and items.count
+            and items.labels.dtype.kind == "i"
+        ):
             low, high = items.labels.min(), items.labels.max()
             if low < 0 or high >= _MOST_CLASSES:
                 raise UsageError(

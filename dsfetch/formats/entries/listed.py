@@ -3,29 +3,30 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dsfetch.errors import DataError
 from dsfetch.formats.arrays import mat
-from dsfetch.formats.folders import photos
-from dsfetch.formats.folders.file_set import Contents, FileSet
-from dsfetch.formats.images.pictures import SUFFIXES
+from dsfetch.formats.file_sets import PICTURE_SUFFIXES, FileSet, numbering, pictures
 from dsfetch.formats.samples import Samples
 from dsfetch.formats.tables.json_rows import load_document
-from dsfetch.formats.text.lines import bad_line, read_lines
+from dsfetch.formats.text.encodings import bad_line, read_lines
 from dsfetch.text import plural, some
 
 CHECK_ENTRY = "Check the entry's `read` keys, and run `dsfetch verify`."
 
 
 class Published(NamedTuple):
-    contents: Contents
+    root: Path
+    files: Sequence[str]  # under it
     keys: Mapping[str, Any]  # those of the split, over those of the entry
     classes: tuple[str, ...]
+    others: Sequence[Mapping[str, Any]] = ()  # the keys of the splits that share its classes
 
     def texts(self, key: str) -> list[str]:
         value = self.keys.get(key, [])
@@ -35,8 +36,8 @@ class Published(NamedTuple):
         """The paths under a key, which may have wildcards. Each must match a file."""
         found = []
         for pattern in (self.inside(text) for text in self.texts(key)):
-            if not (matches := sorted(n for n in self.contents.names if fnmatchcase(n, pattern))):
-                raise DataError(f"{self.contents.root} has no file {pattern}.", hint=CHECK_ENTRY)
+            if not (matches := sorted(n for n in self.files if fnmatchcase(n, pattern))):
+                raise DataError(f"{self.root} has no file {pattern}.", hint=CHECK_ENTRY)
             found += matches
         return found
 
@@ -46,14 +47,14 @@ class Published(NamedTuple):
 
 def file_set(source: Published, suffixes: tuple[str, ...]) -> FileSet:
     """Files with one of `suffixes`; with an empty one, all."""
-    keys, root = source.keys, source.contents.root
+    keys, root = source.keys, source.root
     folder = source.inside(keys.get("folder", ""))
     if "list" in keys:
         rows = list(_listed(source, folder))
     else:
         unwanted = {row["file"] for row in _listed(source, folder, "exclude_lists")}
         rows = [{"file": name} for name in _under(source, folder, suffixes) if name not in unwanted]
-    if missing := sorted({row["file"] for row in rows}.difference(source.contents.names)):
+    if missing := sorted({row["file"] for row in rows}.difference(source.files)):
         message = f"{root} lacks {plural(len(missing), 'listed file')}: {some(missing, 3)}."
         raise DataError(message, hint=CHECK_ENTRY)
     names, label = [row["file"] for row in rows], keys.get("label", "class")
@@ -63,7 +64,12 @@ def file_set(source: Published, suffixes: tuple[str, ...]) -> FileSet:
         found = [row.get(label) or _class_of(row["file"], folder, keys) for row in rows]
     extra = {key: [row[key] for row in rows] for key in source.texts("select")}
     files = FileSet(root, names, columns=extra, mode="L" if keys.get("grey") else "RGB")
-    classes = source.classes or _classes(source, suffixes)
+    peers = (source._replace(keys=other) for other in (keys, *source.others))
+    classes = source.classes
+    numbers = {name: number for number, name in enumerate(classes)}
+    if not classes and "label_offset" not in keys:
+        numbers, classes = numbering({name for one in peers for name in _classes(one, suffixes)})
+        files = files._replace(highest=max(numbers.values(), default=-1))
     if not any(found):
         return files._replace(classes=classes if not extra else ())
     try:
@@ -76,7 +82,6 @@ def file_set(source: Published, suffixes: tuple[str, ...]) -> FileSet:
             classes = source.classes or tuple(stems.get(n, str(n)) for n in range(max(labels) + 1))
             labels = [range(len(classes)).index(number) for number in labels]
         else:
-            numbers = {name: number for number, name in enumerate(classes)}
             labels = [numbers[text] for text in found]
     except (KeyError, ValueError) as exc:
         raise DataError(f"{root} has a label that is no class: {exc}.", hint=CHECK_ENTRY) from exc
@@ -84,19 +89,19 @@ def file_set(source: Published, suffixes: tuple[str, ...]) -> FileSet:
 
 
 def read_photos(source: Published) -> Samples:
-    return photos.samples(file_set(source, SUFFIXES))
+    return pictures(file_set(source, PICTURE_SUFFIXES))
 
 
 def read_flowers102(source: Published) -> Samples:
     """`list` is a key of setid.mat, which holds image numbers. Those and the labels are from 1."""
-    root = source.contents.root
+    root = source.root
     try:
         numbers = mat.read_arrays(root / "setid.mat")[source.keys["list"]].ravel().astype(np.int64)
         labels = mat.read_arrays(root / "imagelabels.mat")["labels"].ravel().astype(np.int64) - 1
         names = [f"jpg/image_{number:05}.jpg" for number in numbers]
-        if missing := set(names).difference(source.contents.names):
+        if missing := set(names).difference(source.files):
             raise KeyError(min(missing))
-        return photos.samples(FileSet(root, names, labels[numbers - 1], highest=int(labels.max())))
+        return pictures(FileSet(root, names, labels[numbers - 1], highest=int(labels.max())))
     except (LookupError, ValueError, FileNotFoundError) as exc:
         raise DataError(f"{root} is not as Flowers-102 is: {exc}.", hint=CHECK_ENTRY) from exc
 
@@ -104,7 +109,7 @@ def read_flowers102(source: Published) -> Samples:
 def _under(source: Published, folder: str, suffixes: tuple[str, ...]) -> list[str]:
     start = f"{folder}/" * bool(folder)
     unwanted = tuple(f"{start}{name}/" for name in source.texts("exclude"))
-    names = (n for n in source.contents.names if n.startswith(start) and not n.startswith(unwanted))
+    names = (n for n in source.files if n.startswith(start) and not n.startswith(unwanted))
     return sorted((n for n in names if n.lower().endswith(suffixes)), key=lambda n: n.split("/"))
 
 
@@ -114,7 +119,6 @@ def _class_of(name: str, folder: str, keys: Mapping[str, Any]) -> str:
 
 
 def _classes(source: Published, suffixes: tuple[str, ...]) -> tuple[str, ...]:
-    """In sorted order, as torchvision numbers them."""
     keys = source.keys
     if any(name.endswith(".json") for name in source.texts("list")):
         return tuple(sorted(_by_class(source, source.names("list")[0])))
@@ -124,7 +128,7 @@ def _classes(source: Published, suffixes: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _by_class(source: Published, name: str) -> dict[str, list[str]]:
-    found = load_document(source.contents.root / name)
+    found = load_document(source.root / name)
     is_sound = isinstance(found, dict) and all(isinstance(v, list) for v in found.values())
     if not is_sound:
         raise DataError(f"{name} does not list the files of each class.", hint=CHECK_ENTRY)
@@ -154,7 +158,7 @@ def _listed(source: Published, folder: str, key: str = "list") -> Iterator[dict[
 
 def _fields(source: Published, name: str, columns: list[str]) -> Iterator[dict[str, str]]:
     """The last column takes the rest of a line."""
-    path = source.contents.root / name
+    path = source.root / name
     for number, line in enumerate(read_lines(path), 1):
         if line.strip():
             fields = line.strip("\n").split(source.keys.get("separator"), len(columns) - 1)

@@ -3,46 +3,50 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dsfetch import progress
+from dsfetch import notes
 from dsfetch.errors import DataError
+from dsfetch.formats import file_sets
 from dsfetch.formats.entries.listed import CHECK_ENTRY, Published, file_set
-from dsfetch.formats.folders.as_rows import AUDIO_SUFFIXES, documents, recordings
 from dsfetch.formats.options import ReadOptions
-from dsfetch.formats.tables import json_rows, parquet, plain
-from dsfetch.formats.tables.delimited import DelimitedTable
-from dsfetch.formats.tables.dialect import sniff
+from dsfetch.formats.tables import delimited, json_rows, parquet, plain
+from dsfetch.formats.tables.dialect import Dialect, sniff
 from dsfetch.formats.tables.rows import Batches, Rows, arrow
+from dsfetch.formats.text.encodings import encoding_for
 
 
 def read_table(source: Published) -> Rows:
     paths, keys = _paths(source), source.keys
-    options = ReadOptions(separator=keys.get("separator"), encoding=keys.get("encoding"))
+    peers = []
+    for other in source.others:
+        with suppress(DataError):  # the load of that split will say so
+            peers.append(_paths(source._replace(keys=other)))
     if ".parquet" in paths[0].name:
-        rows = parquet.rows(paths, options)
+        rows = parquet.rows(paths)
     elif ".json" in paths[0].name:
-        rows = json_rows.rows(paths, options)
+        rows = json_rows.rows(_encodings(paths, source), [_encodings(p, source) for p in peers])
     else:
-        rows = _delimited(paths, source, options)
+        own, *others = (_dialects(some, source) for some in (paths, *peers))
+        rows = _unremarked(delimited.rows(own, others, may_be_short="select" in keys))
     return rows.mapped(partial(_arranged, source))._replace(classes=source.classes)
 
 
 def read_lines(source: Published) -> Rows:
-    options = ReadOptions(encoding=source.keys.get("encoding"))
-    return plain.lines(_paths(source), options, strip=source.keys.get("strip", False))
+    return plain.lines(_encodings(_paths(source), source), strip=source.keys.get("strip", False))
 
 
 def read_texts(source: Published) -> Rows:
-    return documents(file_set(source, ("",)), source.keys.get("encoding"))
+    return file_sets.texts(file_set(source, ("",)), source.keys.get("encoding"))
 
 
 def read_audio(source: Published) -> Rows:
-    return recordings(file_set(source, AUDIO_SUFFIXES))
+    return file_sets.sounds(file_set(source, file_sets.SOUND_SUFFIXES))
 
 
 def read_vectors(source: Published) -> Rows:
@@ -77,22 +81,29 @@ def read_squad(source: Published) -> Rows:
 def _paths(source: Published) -> list[Path]:
     if not (names := source.names("files")):
         raise DataError("The entry names no files for this split.", hint=CHECK_ENTRY)
-    return [source.contents.root / name for name in names]
+    return [source.root / name for name in names]
 
 
-def _delimited(paths: list[Path], source: Published, options: ReadOptions) -> Rows:
+def _encodings(paths: list[Path], source: Published) -> dict[Path, str]:
+    return {path: encoding_for(path, source.keys.get("encoding")) for path in paths}
+
+
+def _dialects(paths: list[Path], source: Published) -> dict[Path, Dialect]:
     keys, names, dialects = source.keys, tuple(source.texts("columns")), {}
+    options = ReadOptions(separator=keys.get("separator"), encoding=keys.get("encoding"))
     for path in paths:
         dialect = sniff(path, options._replace(header=not names)).dialect
         dialect = dialect._replace(is_quoted=keys.get("quoted", True))
         skip = keys.get("skip_lines", 0)
         dialects[path] = dialect._replace(names=names, skip=skip) if names else dialect
-    table = DelimitedTable(dialects, may_be_short="select" in keys)
+    return dialects
 
+
+def _unremarked(table: Rows) -> Rows:
     def batches() -> Batches:
         found = table.batches()
         while True:  # the entry has settled how it is read, so its types need no word
-            with progress.warnings_heard(mute=True):
+            with notes.collected():
                 if (batch := next(found, None)) is None:
                     return
             yield batch
@@ -107,7 +118,7 @@ def _arranged(source: Published, table: Any) -> Any:
     if absent := {*texts, *source.texts("select"), *filter(None, [label])} - set(
         table.column_names
     ):
-        message = f"{source.contents.root}: the table has no column {min(absent)!r}."
+        message = f"{source.root}: the table has no column {min(absent)!r}."
         raise DataError(message, hint=CHECK_ENTRY)
     kept = source.texts("select") or [n for n in table.column_names if n not in (*texts, label)]
     columns = {name: table[name] for name in kept}
@@ -132,7 +143,7 @@ def _labels(column: Any, source: Published) -> Any:
             label = numbers.get(str(value).strip().removesuffix(keys.get("label_suffix", "")), -2)
             is_known = label > -2
         if not is_known:
-            message = f"{source.contents.root}: the label {value!r} is not a class."
+            message = f"{source.root}: the label {value!r} is not a class."
             raise DataError(message, hint=CHECK_ENTRY)
         labels.append(label)
     return pa.array(labels, pa.int64()).take(arrow("compute").index_in(column, found))

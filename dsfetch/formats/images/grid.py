@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import io
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from dsfetch import progress
+from dsfetch import fs, progress
 from dsfetch.errors import DataError, LocalError
-from dsfetch.formats.images import fonts
 from dsfetch.formats.images.pictures import pillow
 from dsfetch.formats.items import Array
 from dsfetch.formats.samples import Sample
@@ -20,6 +22,41 @@ from dsfetch.text import some
 Cell = tuple[Array, str]
 _WIDTH, _GAP, _CAPTION = 840, 8, 20
 _WIDEST, _LONGEST = 420, 90  # of a text: in pixels, and in letters
+_SIZE = 13
+_FOLDERS = (
+    *("/usr/share/fonts", "/usr/local/share/fonts", "~/.local/share/fonts", "~/.fonts"),
+    *("/System/Library/Fonts", "/Library/Fonts", "$WINDIR/Fonts"),
+)
+_LIKELY = re.compile(r"cjk|wqy|msyh|simhei|pingfang|heiti|hiragino|fallback|unicode|dejavusans\.")
+_MOST_TRIED = 300
+
+
+def usual_font() -> Any:
+    return pillow("ImageFont").load_default(_SIZE)
+
+
+def font_for(text: str) -> Any | None:
+    letters = {letter for letter in text if not letter.isascii() and not letter.isspace()}
+    return next((font for font in _fonts() if _has_all(font, letters)), None)
+
+
+def _fonts() -> Iterator[Any]:
+    yield usual_font()
+    folders = (os.path.expandvars(os.path.expanduser(folder)) for folder in _FOLDERS)
+    paths = [entry.path for folder in folders for entry in fs.walk(folder)]
+    paths = [path for path in paths if path.lower().endswith((".ttf", ".ttc", ".otf"))]
+    for path in sorted(paths, key=lambda path: not _LIKELY.search(path.lower()))[:_MOST_TRIED]:
+        with suppress(OSError, ImportError):
+            yield pillow("ImageFont").truetype(path, _SIZE)
+
+
+def _has_all(font: Any, letters: set[str]) -> bool:
+    """A font draws the same box for each letter that it lacks."""
+    try:
+        box = bytes(font.getmask("\U0010fffd")) if letters else b""
+        return all(bytes(font.getmask(letter)) != box for letter in letters)
+    except (OSError, ValueError):
+        return False
 
 
 def cells_of(samples: Iterable[Sample], classes: Sequence[str], count: int) -> list[Cell]:
@@ -84,13 +121,13 @@ def draw_table(rows: Sequence[Sequence[str]]) -> bytes:
 def _legible(texts: list[str]) -> tuple[Any, list[str]]:
     """A font that has all the letters. With none, numbers stand for the texts that need one."""
     texts = [" ".join(text[:_LONGEST].split()) for text in texts]
-    if font := fonts.font_for("".join(texts)):
+    if font := font_for("".join(texts)):
         return font, texts
     others = dict.fromkeys(text for text in texts if not text.isascii())
     numbers = {text: f"[{number}]" for number, text in enumerate(others, 1)}
     key = some([f"{number} {text}" for text, number in numbers.items()], 100)
     progress.warn(f"No font here has all the letters, so the picture has numbers: {key}.")
-    return fonts.usual_font(), [numbers.get(text, text) for text in texts]
+    return usual_font(), [numbers.get(text, text) for text in texts]
 
 
 def _cut_to(width: float, text: str, font: Any) -> str:

@@ -12,6 +12,7 @@ from dsfetch.errors import UsageError
 from dsfetch.formats.images.pictures import pillow
 from dsfetch.formats.items import Array, Items, Splits
 from dsfetch.formats.samples import each
+from dsfetch.formats.unclear import as_planes
 
 OWN_NAME = re.compile(r"(-?\d+/)?\d{5,}\.png")  # in a split's folder
 
@@ -31,11 +32,13 @@ def encoded(image: Array) -> bytes:
 def check_writable(items: Items, split: str, format: str, dtypes: tuple[type, ...]) -> None:
     has_sides = len(items.shape) == 2 or items.shape[2:] == (3,)
     has_one_label = items.labels is None or items.labels.ndim == 1
+    if not has_sides and len(items.shape) == 3 and items.shape[0] == 3:
+        raise as_planes(items.shape, repr(split))
     if not (has_sides and has_one_label and items.dtype in dtypes):
         raise UsageError(
             f"{format} cannot hold {split!r}: {items.dtype} items of shape {items.shape}.",
-            hint="It takes grey or RGB images with one label each; --shape and --dtype may help. "
-            "npy, tfrecord and parquet take any.",
+            hint="It takes grey or RGB images of whole numbers, with one label each. If they are "
+            "flat, give their --shape. --to npy takes any.",
         )
 
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 S = TypeVar("S", bound="ImageSequence")
 
 
-class Viewing(NamedTuple):
+class ImageTransforms(NamedTuple):
     size: Any = None
     pil: bool = False
     transform: Callable[..., Any] | None = None
@@ -88,7 +88,7 @@ class ImageSequence:
             image = self.transform(image)
         return image, label if self.target_transform is None else self.target_transform(label)
 
-    def _viewing_state(self) -> dict[str, Any]:
+    def _transforms_state(self) -> dict[str, Any]:
         """What a pickle holds beside the reference to the files."""
         names = ("_size", "_pil", "transform", "target_transform")
         found = {name: getattr(self, name) for name in names}

@@ -8,22 +8,24 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsfetch import fs, progress
+from dsfetch import fs
 from dsfetch.errors import DataError, UsageError, local_errors
 from dsfetch.formats import protobuf
 from dsfetch.formats.images import pictures
-from dsfetch.formats.images.sequence import ImageSequence, Viewing
+from dsfetch.formats.images.sequence import ImageSequence, ImageTransforms
 from dsfetch.formats.items import Array
 from dsfetch.formats.lmdb.pages import Database
-from dsfetch.formats.options import ReadOptions, Sides
+from dsfetch.formats.options import Sides
 from dsfetch.formats.problems import Problems
 from dsfetch.formats.samples import Facts, Sample, Samples, sample_facts
-from dsfetch.formats.text.lines import read_lines
+from dsfetch.formats.text.encodings import read_lines
 from dsfetch.fs import StrPath
+
+ORDER_FILE = "channel-order.txt"  # beside a database that dsfetch wrote
 
 
 class NotAnImageError(DataError):
@@ -54,7 +56,7 @@ def read_lmdb(
         hint = f"Its splits: {', '.join(found) or 'none'}. The channel order is 'bgr' or 'rgb'."
         raise UsageError(f"{path} has no split {name!r} in the order {channel_order!r}.", hint=hint)
     images = LmdbImages(found[name].absolute(), channel_order.lower(), list(filter(None, found)))
-    return Viewing(size, pil, transform, target_transform).of(images)
+    return ImageTransforms(size, pil, transform, target_transform).of(images)
 
 
 def databases_in(path: Path) -> dict[str, Path]:
@@ -88,7 +90,7 @@ class LmdbImages(ImageSequence):
         return (self._shown(*item) for item in self._in_order())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LmdbImages, (self._path, self._order, self.splits), self._viewing_state()
+        return LmdbImages, (self._path, self._order, self.splits), self._transforms_state()
 
     @cached_property
     def keys(self) -> list[bytes]:
@@ -185,26 +187,36 @@ def _unwrapped(value: bytes, text: str | None, where: str) -> tuple[bytes | Arra
     return values.reshape(shape), label
 
 
-def samples(path: Path, options: ReadOptions) -> list[Samples]:
-    found = []
-    for name in databases_in(path):
-        images = read_lmdb(path, name, channel_order=options.channel_order or "bgr")
-        first = next(images._database.records(), (b"", 0, 0))
-        value, is_encoded = images._database.data[first[1] : first[2]], False
-        with suppress(DataError):
-            stored, _ = _unwrapped(value, None, "")
-            is_encoded = isinstance(stored, bytes)
-            if not is_encoded and len(stored) == 3 and not options.channel_order:
-                progress.warn(
-                    f"{path} does not say its order of colours, so it is read as BGR, as Caffe "
-                    "writes it. --channel-order settles that."
-                )
-            if value[:1] == b"\x0a":
-                progress.warn(f"Left out the boxes in {path}. Only its images are read.")
-        encoded = partial(_encoded, images) if is_encoded else None
-        read = partial(_labelled, images)
-        found.append(Samples(name, read, tuple(images.classes), encoded, opened=images))
-    return found
+class FirstRecord(NamedTuple):
+    key: bytes
+    is_encoded: bool = False
+    is_raw_colour: bool = False
+    has_boxes: bool = False
+
+
+def first_record(path: Path) -> FirstRecord:
+    database = Database(path)
+    key, start, stop = next(database.records(), (b"", 0, 0))
+    value = database.data[start:stop]
+    with suppress(DataError):  # reading it gives the cause
+        stored, _ = _unwrapped(value, None, "")
+        is_encoded = isinstance(stored, bytes)
+        return FirstRecord(
+            key, is_encoded, not is_encoded and len(stored) == 3, value[:1] == b"\x0a"
+        )
+    return FirstRecord(key)
+
+
+class DatabaseFile(NamedTuple):
+    path: Path
+    channel_order: str
+    is_encoded: bool
+    splits: list[str]  # of the job that it is part of
+
+    def open(self) -> Samples:
+        images = LmdbImages(self.path.absolute(), self.channel_order, self.splits)
+        encoded = partial(_encoded, images) if self.is_encoded else None
+        return Samples(partial(_labelled, images), tuple(images.classes), encoded, images)
 
 
 def _labelled(images: LmdbImages) -> Iterator[Sample]:

@@ -14,6 +14,7 @@ from dsfetch.extras import require
 from dsfetch.formats import protobuf
 from dsfetch.formats.images.png import check_writable
 from dsfetch.formats.items import Splits
+from dsfetch.formats.lmdb.datums import ORDER_FILE
 from dsfetch.formats.samples import Sample, Samples, each
 
 _BATCH = 4 << 20  # bytes; a transaction is held in memory
@@ -25,6 +26,8 @@ def write_lmdb(splits: Splits, folder: Path, name: str) -> None:
     for split, items in splits.items():
         check_writable(items, split, "lmdb", (np.uint8, np.float32))
         _write(folder / f"{split}_lmdb", map(_raw, each(items)))
+        if items.shape[2:]:  # a database has no place to say this
+            (folder / f"{split}_lmdb" / ORDER_FILE).write_bytes(b"bgr\n")
 
 
 def write_encoded(samples: Samples, folder: Path, split: str) -> None:

@@ -3,301 +3,391 @@
 from __future__ import annotations
 
 import csv
+import functools
 import io
 import itertools
 import os
-import sys
-from collections import deque
-from collections.abc import Iterator
+import re
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsfetch import progress
+from dsfetch import notes
 from dsfetch.errors import DataError
-from dsfetch.formats.options import ReadOptions
-from dsfetch.formats.problems import ManyProblemsError, Problems
-from dsfetch.formats.tables.column_types import ColumnState, Reading, doubts_about, typed
-from dsfetch.formats.tables.dialect import SPACE, Dialect, QuoteError, rows_of, sniff
-from dsfetch.formats.tables.header import column_names
+from dsfetch.formats.problems import Problems
+from dsfetch.formats.tables.column_types import ColumnState, Seen, clashes, typed, unclear_columns
+from dsfetch.formats.tables.dialect import SPACE, Dialect, QuoteError, Row, rows_of, split_lines
+from dsfetch.formats.tables.header import UNUSUAL_MISSING, column_names
 from dsfetch.formats.tables.rows import Batches, ReadAgain, Rows, arrow, no_rows
-from dsfetch.formats.text.encodings import BLOCK, blocks_of
-from dsfetch.formats.text.lines import bad_line
+from dsfetch.formats.text.encodings import BLOCK, LONGEST_LINE, bad_line, blocks_of
+from dsfetch.notes import Code, Note
 from dsfetch.text import plural, some
 
 _WORKERS = min(4, os.cpu_count() or 1)
-_MOST_BLOCKS_A_ROW = 16
-_COLUMNS_A_BLOCK = 1000
-_SELDOM_QUOTED = ("\t", "|", SPACE)
-_TOTALS = ("total", "totals", "sum", "合计", "总计")
+_BYTES_A_COLUMN = 1000  # each column of each block costs time, so a wide table has larger blocks
+_SELDOM_QUOTED = ("\t", "|")
+_OPEN_CELL = rb'"[^"]*+(?:""[^"]*+)*+'
 
 
-class _NotRegular(Exception):
-    """pyarrow would refuse this file, or misread it."""
+class _Irregular(Exception):
+    """A row has the wrong length, or a quote is not closed."""
 
 
-class _MayBeUnquoted(Exception):
-    """A quoted cell has a line end, or two quotes that are only letters have joined some rows."""
+class _MoreColumns(Exception):
+    """A column at the end, which was empty in the first rows, has a value."""
 
 
-class _Block(NamedTuple):
-    data: bytes
-    separator: str
-    is_quoted: bool
+class _Cells(NamedTuple):
+    columns: list[Any]
+    states: list[ColumnState]  # after these cells
+    empty_rows: int  # that were left out
+    empty_at_end: int  # of those
+    has_header: bool  # again
 
 
-def rows(paths: list[Path], options: ReadOptions) -> Rows:
-    def batches() -> Batches:
-        if not table:
-            sniffed = {path: sniff(path, options) for path in paths}
-            doubts = {d.replace(str(p), ""): d for p, s in sniffed.items() for d in s.doubts}
-            for doubt in doubts.values():  # once for all the shards
-                progress.warn(doubt)
-            table.append(DelimitedTable({path: one.dialect for path, one in sniffed.items()}))
-        return table[0].batches()
-
-    table: list[DelimitedTable] = []
-    return Rows(batches)
+def rows(
+    dialects: Mapping[Path, Dialect],
+    peers: Sequence[Mapping[Path, Dialect]] = (),
+    *,
+    may_be_short: bool = False,
+) -> Rows:
+    """One table from its shards. `peers` are the other splits, which get the same types."""
+    return Rows(_Table(_Split(dialects, may_be_short), peers).batches)
 
 
-class DelimitedTable:
-    """pyarrow reads a regular file in parallel. Any other goes through `csv` first."""
+class _Table:
+    """A split, with types that fit the whole dataset."""
 
-    def __init__(self, dialects: dict[Path, Dialect], *, may_be_short: bool = False) -> None:
-        self._dialects, self._may_be_short = dialects, may_be_short
-        self._label, first = next(iter(dialects.items()))
-        for path, dialect in dialects.items():
-            if dialect.names != first.names:
-                raise DataError(
-                    f"{path} and {self._label} have different columns.", hint="Give one of them."
-                )
-        self._names = column_names(first.names, self._label)
-        self._states = [ColumnState()] * len(self._names)
-        self._irregular = {
-            path
-            for path, (_, separator, _, _, _, is_padded) in dialects.items()
-            if is_padded or separator == SPACE or len(separator.encode()) > 1
-        }
-        self._surely_quoted = {p for p, d in dialects.items() if d.separator not in _SELDOM_QUOTED}
-        self._remarks: dict[str, None] = {}
+    def __init__(self, own: _Split, peers: Sequence[Mapping[Path, Dialect]]) -> None:
+        self._own, self._unread = own, list(filter(None, peers))
+        self._peers: list[_Split] = []
+        self._is_settled = False
 
     def batches(self) -> Batches:
-        schema, is_void, last = None, False, None
-        for path in self._dialects:
-            try:
-                for last in self._tables(path):
-                    schema = schema or last.schema
-                    is_void |= last.schema != schema
-                    if not is_void:
-                        yield last
-            except ReadAgain:  # only after the other files have shown what they need
-                is_void = True
-        if self._keep_unsure_as_text() or is_void:
+        own, types, is_void = self._own, None, False
+        while self._unread:
+            with suppress(DataError, OSError):  # that is for its own `load` to report
+                self._peers.append(_surveyed(_Split(self._unread.pop(), own.may_be_short)))
+        if not self._is_settled:
+            merged = self._merged()
+            own.states = [merged[name] for name in own.names]
+        for columns in own.blocks():
+            types = types or [column.type for column in columns]
+            is_void = is_void or types != [column.type for column in columns]
+            if not is_void:
+                yield arrow().Table.from_arrays(columns, own.names)
+        if not self._is_settled:
+            self._settle()
+        if types is None:
+            kinds = (state.type if state.seen else "string" for state in own.states)
+            yield no_rows(list(zip(own.names, kinds, strict=True)))
+        elif is_void or list(map(str, types)) != [state.type for state in own.states]:
             raise ReadAgain
-        if last is None:
-            yield no_rows([(name, "string") for name in self._names])
-        self._report(last)
+        notes.say([*_notes_on_types(own), *own.notes])
 
-    def _tables(self, path: Path) -> Batches:
-        dialect = self._dialects[path]
-        blocks = self._rewritten(path) if path in self._irregular else _blocks(path, dialect)
-        blocks = _joined(blocks, min(len(self._names) // _COLUMNS_A_BLOCK, _MOST_BLOCKS_A_ROW))
-        pending: deque[Future[tuple[Any, list[ColumnState]]]] = deque()
-        try:
-            with ThreadPoolExecutor(_WORKERS) as pool:
-                for number, block in enumerate(itertools.chain(blocks, [None])):
-                    if block:
-                        pending.append(pool.submit(self._parse, block, path, self._states))
-                    # The first block shows most of the types, which saves the others work.
-                    while len(pending) > (_WORKERS if block and number else 0):
-                        table, states = pending.popleft().result()
-                        self._states = list(map(ColumnState.merged, self._states, states))
-                        yield table
-        except _NotRegular as exc:
-            if path in self._irregular:
-                raise DataError(f"{path} cannot be read as a table: {exc}.") from exc
-            self._irregular.add(path)
-            raise ReadAgain from None
-        except (QuoteError, ManyProblemsError, _MayBeUnquoted) as exc:
-            plain = dialect._replace(is_quoted=False)
-            if plain != dialect and _is_regular_with_no_quoting(path, plain):
-                self._dialects[path] = plain
-                self._remark(f"{path} does not quote its cells, so its quotes are kept as text.")
-            elif isinstance(exc, _MayBeUnquoted):
-                self._surely_quoted.add(path)
-            else:
-                raise
-            raise ReadAgain from None
+    def _splits(self) -> list[_Split]:
+        """Columns with no names are the same ones only if they are as many."""
+        own, is_named = self._own, any(self._own.dialect.names)
+        return [own, *(peer for peer in self._peers if is_named or peer.names == own.names)]
 
-    def _remark(self, message: str) -> None:
-        self._remarks[message] = None
+    def _merged(self) -> dict[str, ColumnState]:
+        merged: dict[str, ColumnState] = {}
+        for split in self._splits():
+            for name, state in zip(split.names, split.states, strict=True):
+                merged[name] = merged.get(name, state).merged(state)
+        return merged
 
-    def _parse(
-        self, block: _Block, path: Path, states: list[ColumnState]
-    ) -> tuple[Any, list[ColumnState]]:
-        pa, compute, pa_csv = arrow(), arrow("compute"), arrow("csv")
-        dialect, has_quotes = self._dialects[path], block.is_quoted and b'"' in block.data
-        if len(self._names) == 1 and (b"\n\n" in block.data or block.data.startswith(b"\n")):
-            raise _NotRegular("it has an empty line")
-        if has_quotes and not _has_sound_quotes(block):
-            raise _NotRegular("its quotes do not pair up")
-        try:
-            table = pa_csv.read_csv(
-                pa.BufferReader(block.data),
-                pa_csv.ReadOptions(
-                    use_threads=False, block_size=len(block.data) + 1, column_names=self._names
-                ),
-                pa_csv.ParseOptions(delimiter=block.separator, quote_char=block.is_quoted and '"'),
-                pa_csv.ConvertOptions(
-                    check_utf8=False,
-                    column_types=dict.fromkeys(self._names, pa.string()),
-                    null_values=[""],
-                    strings_can_be_null=True,
-                ),
-            )
-        except pa.ArrowInvalid as exc:
-            raise _NotRegular(str(exc)[:200]) from exc
-        if _has_rows_to_drop(table, dialect.names):
-            raise _NotRegular("it has an empty row")
-        is_joined = has_quotes and path not in self._surely_quoted and dialect.is_quoted
-        if is_joined and any(compute.any(compute.match_substring(c, "\n")).as_py() for c in table):
-            raise _MayBeUnquoted
-        columns = [column.combine_chunks() for column in table.columns]
-        read = [typed(c, state) for c, state in zip(columns, states, strict=True)]
-        arrays, states = (list(part) for part in zip(*read, strict=True))
-        return pa.Table.from_arrays(arrays, self._names), states
+    def _settle(self) -> None:
+        """Only all the cells together can show that a column of numbers must stay text."""
 
-    def _rewritten(self, path: Path) -> Iterator[_Block]:
-        dialect, width, problems = self._dialects[path], len(self._names), Problems()
-        header, out = list(dialect.names), io.StringIO()
-        writer = csv.writer(out, lineterminator="\n", quoting=csv.QUOTE_ALL)
-        empty_lines, dropped, narrowest = list[int](), list[int](), sys.maxsize
-        for number, row, count in rows_of(path, dialect, with_empty=True):
-            if not row and not count == width == 1:  # "" is how a lone column has a missing value
-                empty_lines += [number] * (count > 1 or width == 1)
-                continue
-            dropped += empty_lines  # those at the end are only what a spreadsheet leaves
-            empty_lines = []
-            if width < len(row) <= narrowest < sys.maxsize:  # a column that was empty so far
-                self._widen(len(row))
-            narrowest = min(narrowest, count)
-            if len(row) > width or (count < width and not self._may_be_short):
-                cause = f"it has {plural(max(count, len(row)), 'value')}, not {width}"
-                problems.add(bad_line(path, number, cause, "--separator none reads whole lines."))
-            elif row and [cell.strip().lstrip("\ufeff") for cell in row] == header:
-                self._remark(f"{path}: left out the header, which comes again.")
-            elif not problems:
-                writer.writerow(row + [""] * (width - len(row)))
-                if out.tell() > BLOCK:
-                    yield _Block(out.getvalue().encode(), ",", True)
-                    out.truncate(out.seek(0))
-        problems.raise_any()
-        if dropped:
-            count_of_rows = plural(len(dropped), "empty row")
-            self._remark(f"{path}: left out {count_of_rows}, from line {dropped[0]} on.")
-        if out.tell():
-            yield _Block(out.getvalue().encode(), ",", True)
+        def cells() -> Iterator[dict[str, Any]]:
+            for split in self._splits():
+                for columns in split.blocks(as_text=True):
+                    yield dict(zip(split.names, columns, strict=True))
 
-    def _widen(self, width: int) -> None:
-        names = next(iter(self._dialects.values())).names
-        if any(names):
-            self._remark(f"{self._label} has more columns than its first row has names.")
-        names += ("",) * (width - len(names))
+        own, merged = self._own, self._merged()
+        unclear = unclear_columns(merged, own.dialect.separator == ";")
+        doubtful = {state for state in set(own.states) if state.may_clash}
+        states = {name: merged[name] for name in own.names if merged[name] in doubtful}
+        merged |= unclear | (clashes(cells, states) if states else {})
+        own.states, self._is_settled = [merged[name] for name in own.names], True
+
+
+def _surveyed(split: _Split) -> _Split:
+    Rows(split.blocks).feed(lambda blocks: deque(blocks, maxlen=0))
+    return split
+
+
+def _notes_on_types(split: _Split) -> Iterator[Note]:
+    texts, ways = [], defaultdict(list)
+    for name, state in zip(split.names, split.states, strict=True):
+        if state.why_text:
+            texts.append(f"{name} ({state.why_text})")
+        if Seen.COMMA in state.seen and state.reading == Seen.COMMA:
+            ways["a comma as the decimal mark"].append(name)
+        for word in sorted(state.words.intersection(UNUSUAL_MISSING)):
+            if state.reading != Seen.TEXT:
+                ways[f"{word!r} as a missing value"].append(name)
+    start = f"{split.label}: these columns are"
+    if texts:
+        yield Note(
+            Code.KEPT_AS_TEXT, f"{start} not plain numbers, and are kept as text: {some(texts)}."
+        )
+    for how, names in ways.items():
+        yield Note(Code.NUMBERS, f"{start} read with {how}: {some(names)}.")
+
+
+class _Split:
+    """The shards of one split, read in parallel blocks."""
+
+    def __init__(self, dialects: Mapping[Path, Dialect], may_be_short: bool) -> None:
+        self.label, self.may_be_short = next(iter(dialects)), may_be_short
+        # Tab-separated text often has no quoting, so that a quote is just a letter. If quotes
+        # join or break its rows, it is tried without; and if that fails too, with them again.
+        self._may_be_unquoted = {
+            path for path, d in dialects.items() if d.is_quoted and d.separator in _SELDOM_QUOTED
+        }
+        self._tried_unquoted: set[Path] = set()
+        self._given = dict(dialects)
+        self._start(dialects)
+        if odd := [path for path, d in dialects.items() if d.names != self.dialect.names]:
+            message = f"{odd[0]} and {self.label} have different columns."
+            raise DataError(message, hint="Give one of them.")
+
+    def _start(self, dialects: Mapping[Path, Dialect]) -> None:
+        self._dialects, self.dialect = dict(dialects), dialects[self.label]
+        with notes.collected() as self._renamed:
+            self.names = column_names(self.dialect.names, self.label)
+        self.states = [ColumnState()] * len(self.names)
+
+    def blocks(self, *, as_text: bool = False) -> Iterator[list[Any]]:
+        self.notes = list(self._renamed)
         for path, dialect in self._dialects.items():
-            self._dialects[path] = dialect._replace(names=names)
-        self._names = column_names(names, self._label)
-        self._states = [ColumnState()] * width
-        raise ReadAgain
+            try:
+                yield from self._read(path, dialect, as_text)
+            except _MoreColumns:
+                self._start({p: d.widened() for p, d in self._dialects.items()})
+                raise ReadAgain from None
+            except _Irregular as exc:
+                if path in self._tried_unquoted:
+                    self._tried_unquoted.remove(path)
+                elif path in self._may_be_unquoted:
+                    self._may_be_unquoted.remove(path)
+                    self._tried_unquoted.add(path)
+                else:
+                    _raise_bad_rows(path, dialect, self.may_be_short)
+                    raise DataError(f"{path} cannot be read as a table: {exc}.") from exc
+                plain = {p: self._given[p]._replace(is_quoted=False) for p in self._tried_unquoted}
+                self._start(self._given | plain)
+                raise ReadAgain from None
 
-    def _keep_unsure_as_text(self) -> bool:
-        unsure = [
-            at
-            for at, s in enumerate(self._states)
-            if s.reading == Reading.DECIMAL_COMMA and not s.is_sure
-        ]
-        for at in unsure:
-            self._states[at] = ColumnState(Reading.TEXT)
-            why = "its commas may mark decimals or thousands"
-            self._remark(f"{self._label}: {self._names[at]!r} is kept as text: {why}.")
-        return bool(unsure)
-
-    def _report(self, last: Any) -> None:
-        is_european = self._dialects[self._label].separator == ";"
-        for how, names in doubts_about(self._names, self._states, is_european).items():
-            progress.warn(f"{self._label}: these columns are {how}: {some(names)}.")
-        cells = last.slice(max(0, last.num_rows - 1)).columns[:2] if last else []
-        if any(str(v).strip(" :").lower() in _TOTALS for c in cells for v in c.to_pylist()):
-            progress.warn(f"{self._label}: the last row may be a total. It is kept as a row.")
-        for remark in self._remarks:
-            progress.warn(remark)
-
-
-def _blocks(path: Path, dialect: Dialect) -> Iterator[_Block]:
-    """Whole rows. A block with an odd number of quotes ends inside a cell."""
-    rest, skip = b"", dialect.skip
-    for data in blocks_of(path, dialect.encoding):
-        if skip:
-            *skipped, data = data.split(b"\n", skip)
-            data, skip = data * (len(skipped) == skip), skip - len(skipped)
-        data, rest = rest + data, b""
-        letters = np.frombuffer(data, np.uint8)
-        if dialect.is_quoted and np.count_nonzero(letters == ord('"')) % 2:
-            ends = np.flatnonzero(letters == ord("\n"))
-            ends = ends[np.searchsorted(np.flatnonzero(letters == ord('"')), ends) % 2 == 0]
-            cut = int(ends[-1]) + 1 if len(ends) else 0
-            data, rest = data[:cut], data[cut:]
-        if len(rest) > _MOST_BLOCKS_A_ROW * BLOCK:
-            break
-        if data and not data.isspace():
-            yield _Block(data, dialect.separator, dialect.is_quoted)
-    if rest:
-        raise _NotRegular
-
-
-def _joined(blocks: Iterator[_Block], further: int) -> Iterator[_Block]:
-    """Each column of each block costs time, so a wide table needs larger ones."""
-    for first in blocks:
-        more = itertools.islice(blocks, further)
-        yield first._replace(data=b"".join([first.data, *(block.data for block in more)]))
-
-
-def _has_sound_quotes(block: _Block) -> bool:
-    """Each must open or close a cell, or be doubled. pyarrow drops any other, or joins rows."""
-    letters, is_fit = np.frombuffer(block.data, np.uint8), np.zeros(256, bool)
-    is_fit[list(f'\n"{block.separator}'.encode())] = True
-    quotes = np.flatnonzero(letters == ord('"'))
-    quotes[::2] -= 1
-    quotes[1::2] += 1
-    return bool(is_fit[letters.take(quotes, mode="clip")].all())
+    def _read(self, path: Path, dialect: Dialect, as_text: bool) -> Iterator[list[Any]]:
+        parser = _Parser(
+            dialect,
+            self.may_be_short and path not in self._tried_unquoted,
+            may_span_lines=path not in self._may_be_unquoted,
+        )
+        pending: deque[Future[_Cells]] = deque()
+        left_out, at_end, has_header = 0, 0, False
+        with ThreadPoolExecutor(_WORKERS) as pool:
+            for number, data in enumerate(itertools.chain(parser.blocks(path), [b""])):
+                if data:
+                    pending.append(pool.submit(parser.parse, data, [] if as_text else self.states))
+                # The first block shows most of the types, which saves the others work.
+                while len(pending) > (_WORKERS if data and number else 0):
+                    cells = pending.popleft().result()
+                    left_out, has_header = (
+                        left_out + cells.empty_rows,
+                        has_header or cells.has_header,
+                    )
+                    if not len(cells.columns[0]):
+                        at_end += cells.empty_rows
+                        continue
+                    at_end = cells.empty_at_end
+                    self.states = list(
+                        map(ColumnState.merged, self.states, cells.states or self.states)
+                    )
+                    yield cells.columns
+        if count := left_out - at_end:  # those at the end are only what a spreadsheet leaves
+            self.notes += [
+                Note(Code.LEFT_OUT_LINES, f"{path}: left out {plural(count, 'empty row')}.")
+            ]
+        if has_header:
+            self.notes += [
+                Note(Code.LEFT_OUT_LINES, f"{path}: left out the header, which comes again.")
+            ]
+        if path in self._tried_unquoted:
+            text = f"{path} does not quote its cells, so its quotes are kept as text."
+            self.notes += [Note(Code.KEPT_AS_TEXT, text)]
 
 
-def _has_rows_to_drop(table: Any, header: tuple[str, ...]) -> bool:
-    """A row of bare separators, or the header again."""
-    compute = arrow("compute")
-    if header[1:] and all(column.null_count for column in table.columns):
-        is_empty = compute.is_null(table[0])
-        for column in table.columns[1:]:
-            is_empty = compute.and_(is_empty, compute.is_null(column))
-        if compute.any(is_empty).as_py():
-            return True
-    if (
-        not header[-1]
-        or not compute.any(is_like := compute.starts_with(table[-1], header[-1])).as_py()
-    ):
-        return False
-    suspects = table.filter(is_like)
-    return any(
-        [str(v or "").lstrip("\ufeff") for v in row.values()] == list(header)
-        for row in suspects.filter(compute.ends_with(suspects[0], header[0]))
-        .slice(0, 100)
-        .to_pylist()
-    )
+class _Parser:
+    """pyarrow reads a block if it can. Otherwise `csv` first writes that block again."""
+
+    def __init__(self, dialect: Dialect, may_be_short: bool, *, may_span_lines: bool) -> None:
+        self._saved, self._may_be_short, self._may_span_lines = (
+            dialect,
+            may_be_short,
+            may_span_lines,
+        )
+        self._width = len(dialect.names)
+        self._keys = list(map(str, range(self._width + dialect.spare)))
+        separator = dialect.separator
+        self._is_foreign = dialect.is_padded or separator == SPACE or len(separator.encode()) > 1
+        self._dialect = Dialect("", ",") if self._is_foreign else dialect._replace(skip=0)
+
+    def blocks(self, path: Path) -> Iterator[bytes]:
+        """Whole rows."""
+        if self._is_foreign:  # to pyarrow
+            yield from self._rewritten(rows_of(path, self._saved, with_empty=True))
+            return
+        rest, skip = b"", self._saved.skip
+        for data in blocks_of(path, self._saved.encoding):
+            if skip:
+                *skipped, data = data.split(b"\n", skip)
+                data, skip = data * (len(skipped) == skip), skip - len(skipped)
+            if len(data := rest + data) >= self._width * _BYTES_A_COLUMN and data.endswith(b"\n"):
+                cut = self._end_of_rows(data)
+                if len(data) - cut > LONGEST_LINE:
+                    raise _Irregular("a row is over 64 MiB, which is the limit")
+                if cut:
+                    yield data[:cut]
+                data = data[cut:]
+            rest = data
+        if rest:
+            rest += b"" if rest.endswith(b"\n") else b"\n"
+            if self._end_of_rows(rest) < len(rest):
+                raise _Irregular("a quote is not closed")
+            yield rest
+
+    def _end_of_rows(self, data: bytes) -> int:
+        """Where the last row ends that is not cut off inside quotes."""
+        if not self._dialect.is_quoted or b'"' not in data:
+            return len(data)
+        separator, letters = self._dialect.separator.encode(), np.frombuffer(data, np.uint8)
+        quotes = np.flatnonzero(letters == ord('"'))
+        quotes[::2] -= 1
+        quotes[1::2] += 1
+        outside = letters.take(quotes, mode="wrap")
+        is_sound = (outside == separator[0]) | (outside == ord("\n")) | (outside == ord('"'))
+        if len(quotes) % 2 == 0 and is_sound.all():  # each opens or closes a cell, or is doubled
+            return len(data)
+        # pyarrow would drop a quote that text follows, so that is found here too.
+        ends = re.escape(separator) + rb"\n"
+        sound = re.compile(
+            rb'[^"]*+(?:(?:(?<=[^%b])"|%b"(?=[%b]))[^"]*+)*+' % (ends, _OPEN_CELL, ends)
+        )
+        cut = len(data)
+        while (stop := sound.match(data, 0, cut).end()) < cut:  # type: ignore[union-attr]
+            if not re.compile(_OPEN_CELL).fullmatch(data, stop, cut):
+                raise _Irregular("text follows a quote")
+            cut = data.rfind(b"\n", 0, stop) + 1
+        return cut
+
+    def parse(self, data: bytes, states: list[ColumnState]) -> _Cells:
+        """With no `states`, the columns stay text."""
+        compute = arrow("compute")
+        try:
+            table = self._table(data)
+        except arrow().ArrowInvalid:
+            found = split_lines(io.StringIO(data.decode()), self._dialect, strict=True)
+            data = b"".join(self._rewritten(found))
+            table = self._table(data, Dialect("", ","))
+        if any(column.null_count < len(column) for column in table.columns[self._width :]):
+            raise _MoreColumns
+        columns = [_whole(column) for column in table.columns[: self._width]]
+        has_line_end = (compute.any(compute.match_substring(c, "\n")).as_py() for c in columns)
+        if not self._may_span_lines and b'"' in data and any(has_line_end):
+            raise _Irregular("a cell has a line end")
+        count, empty_rows, at_end, has_header = table.num_rows, 0, 0, False
+        if self._width == 1:  # its missing value is "", and pyarrow has left out the blank lines
+            if b"\n\n" in data or data.startswith(b"\n"):
+                empty_rows = re.sub(rb'"[^"]*"', b"", data).count(b"\n") - count
+                at_end = len(data) - len(data.rstrip(b"\n")) - 1
+        else:
+            if all(column.null_count for column in columns):
+                is_filled = functools.reduce(compute.or_, map(compute.is_valid, columns))
+                if empty_rows := is_filled.false_count:
+                    filled = compute.indices_nonzero(is_filled)
+                    at_end = count - 1 - filled[-1].as_py() if len(filled) else count
+                    columns = [column.filter(is_filled) for column in columns]
+            if has_header := (is_header := _is_header(columns, self._saved.names)) is not None:
+                columns = [column.filter(compute.invert(is_header)) for column in columns]
+        if states:
+            columns, states = map(list, zip(*typed(columns, states), strict=True))
+        return _Cells(columns, states, empty_rows, at_end, has_header)
+
+    def _table(self, data: bytes, dialect: Dialect | None = None) -> Any:
+        pa, pa_csv, dialect = arrow(), arrow("csv"), dialect or self._dialect
+        return pa_csv.read_csv(
+            pa.BufferReader(data or b"\n"),
+            pa_csv.ReadOptions(
+                use_threads=False, block_size=len(data) + 1, column_names=self._keys
+            ),
+            pa_csv.ParseOptions(
+                delimiter=dialect.separator,
+                quote_char=dialect.is_quoted and '"',
+                invalid_row_handler=lambda row: (
+                    "error" if row.text.strip(f" \t{dialect.separator}") else "skip"
+                ),
+            ),
+            pa_csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(self._keys, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+
+    def _rewritten(self, found: Iterable[Row]) -> Iterator[bytes]:
+        out, width = io.StringIO(), len(self._keys)
+        writer = csv.writer(out, lineterminator="\n")
+        try:
+            for row in found:
+                if row.cells and not _fits(row, self._saved, self._may_be_short):
+                    raise _Irregular("a row has the wrong length")
+                if row.cells or row.width >= self._width:
+                    writer.writerow(row.cells + [""] * (width - len(row.cells)))
+                if out.tell() > BLOCK:
+                    yield out.getvalue().encode()
+                    out.truncate(out.seek(0))
+        except (csv.Error, QuoteError) as exc:
+            raise _Irregular("a quote is not closed") from exc
+        if out.tell():
+            yield out.getvalue().encode()
 
 
-def _is_regular_with_no_quoting(path: Path, plain: Dialect) -> bool:
-    """Tab-separated text often has no quoting, so that a quote is just a letter."""
-    return plain.separator in _SELDOM_QUOTED and all(
-        row.width == len(plain.names) for row in rows_of(path, plain)
-    )
+def _whole(column: Any) -> Any:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def _is_header(columns: list[Any], names: tuple[str, ...]) -> Any:
+    """The rows that repeat the header, as where files were joined end to end; or None."""
+    compute, mask = arrow("compute"), None
+    for column, name in zip(reversed(columns), reversed(names), strict=True):
+        if name:
+            if not compute.any(compute.ends_with(column, name)).as_py():  # quicker than a pattern
+                return None
+            is_same = compute.match_substring_regex(column, rf"^\x{{feff}}?\s*\Q{name}\E$")
+            is_same = compute.and_kleene(is_same, compute.is_valid(column))
+            mask = is_same if mask is None else compute.and_(mask, is_same)
+    return mask if mask is not None and all(names[1:]) and mask.true_count else None
+
+
+def _fits(row: Row, dialect: Dialect, may_be_short: bool) -> bool:
+    width = len(dialect.names)
+    return len(row.cells) <= width + dialect.spare and (row.width >= width or may_be_short)
+
+
+def _raise_bad_rows(path: Path, dialect: Dialect, may_be_short: bool) -> None:
+    problems = Problems()
+    for row in rows_of(path, dialect):
+        if not _fits(row, dialect, may_be_short):
+            cause = f"it has {plural(row.width, 'value')}, not {len(dialect.names)}"
+            problems.add(bad_line(path, row.line, cause, "--separator none reads whole lines."))
+    problems.raise_any()

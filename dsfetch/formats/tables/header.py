@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from enum import Enum, auto
 
-from dsfetch import progress
+from dsfetch import notes
 from dsfetch.text import some
 
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N")
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "-nan", "NULL", "null", "None", "\\N")
 UNUSUAL_MISSING = ("?", "-", "--", ".")
 NUMBER = re.compile(r"[-+]?[0-9.,]*[0-9][0-9.,]*([eE][-+]?[0-9]+)?")
 _AMOUNT = re.compile(r"[-+]?[$€£¥]?[0-9.,/:-]*[0-9][0-9.,]*([eE][-+]?[0-9]+)? ?%?")
@@ -25,75 +24,97 @@ _USUAL_NAME = re.compile(
 )
 
 
-class _Sign(Enum):
-    """What a cell of the first row shows."""
-
-    LIKE_BELOW = auto()
-    ABOVE_NUMBERS = auto()
-    ABOVE_MOSTLY_NUMBERS = auto()
-    IN_THE_CORNER = auto()  # a word above numbers, in the first column
-    USUAL_NAME = auto()
+class FirstRow(Enum):
+    NAMES = auto()
+    DATA = auto()
+    TEXT = auto()  # above text, so that nothing shows which it is
+    UNCLEAR = auto()  # it has signs of both
 
 
 def is_number(cell: str) -> bool:
     return len(cell) < 100 and bool(NUMBER.fullmatch(cell.strip()))
 
 
-def evidence_of_header(rows: Sequence[list[str]]) -> bool | None:
-    """True for a row that is unlike those below it, False for one like them, or None."""
-    top, below = [cell.strip() for cell in rows[0][:2000]], rows[1:50]
+def first_row(rows: Sequence[list[str]]) -> FirstRow:
+    """Each cell is compared with those below it."""
+    top, below = [cell.strip() for cell in rows[0][:2000]], _columns(rows)
     numbers = [cell for cell in top if is_number(cell)]
     is_counted = numbers in ([str(n + start) for n in range(len(numbers))] for start in (0, 1))
     if is_counted and (len(numbers) > 8 or (top[0] == "" and len(numbers) == len(top) - 1 > 1)):
-        return True  # pandas' default names
-    signs = Counter[_Sign]()
-    for at, cell in enumerate(top):
-        column = [row[at].strip() for row in below if at < len(row) and row != rows[0]]
-        column = [value for value in column if value.lower() not in _NO_NAMES]
-        signs.update(_signs(cell, column, is_first=at == 0))
-    like_below, above_numbers = signs[_Sign.LIKE_BELOW], signs[_Sign.ABOVE_NUMBERS]
-    if above_numbers + signs[_Sign.ABOVE_MOSTLY_NUMBERS] > like_below:
-        return True
-    if above_numbers:  # numbers may name columns too, as in `age,1,2,3`
-        is_named = signs[_Sign.USUAL_NAME] or signs[_Sign.IN_THE_CORNER]
-        return bool(is_named and like_below <= len(numbers) and _is_a_scale(numbers)) or None
-    if like_below:
-        return None if signs[_Sign.IN_THE_CORNER] else False
-    return bool(signs[_Sign.USUAL_NAME]) or None
+        return FirstRow.NAMES  # pandas' default names
+    words = weak_words = repeats = years = 0
+    has_corner = False  # a word above numbers, in the first column
+    for at, (cell, column) in enumerate(zip(top, below, strict=True)):
+        amounts, is_missing = sum(map(_is_amount, column)), cell.lower() in _NO_NAMES
+        is_numeric = 2 * amounts > len(column)
+        if is_number(cell):
+            years += _is_year(cell) and 2 * sum(map(_is_year, column)) <= len(column)
+        elif cell in column or (is_numeric and is_missing and cell and at):
+            repeats += 1
+        elif is_numeric and _is_amount(cell):  # a date may name a column of numbers, not of dates
+            repeats += 2 * sum(map(is_number, column)) < len(column)
+        elif is_numeric and not is_missing:
+            words += amounts == len(column)
+            is_word = (
+                not re.search(r"\d", cell) or len(cell.split()) > 3
+            )  # not a code, as A/5 21171
+            weak_words += amounts < len(column) and is_word
+            has_corner |= at == 0 and bool(words or weak_words)
+    has_name = any(map(_USUAL_NAME.fullmatch, top))
+    like_data = len(numbers) - years + repeats
+    if words + weak_words > like_data or (words and not numbers and has_name):
+        return FirstRow.NAMES
+    if numbers and not repeats and _is_a_scale(numbers):  # numbers may name columns too
+        if (has_corner and numbers[1:]) or (years == len(numbers) and (has_name or years > 1)):
+            return FirstRow.NAMES
+        is_series = len(numbers) > 2 and is_counted and not is_number(top[0])
+        if has_name or is_series or not like_data:
+            return FirstRow.UNCLEAR
+    if words or has_corner:
+        return FirstRow.UNCLEAR
+    if numbers or repeats:
+        return FirstRow.DATA
+    if has_name:
+        return FirstRow.NAMES
+    return FirstRow.UNCLEAR if rows[0] in rows[1:] else FirstRow.TEXT
 
 
-def _signs(cell: str, column: list[str], is_first: bool) -> Iterator[_Sign]:
-    amounts, is_missing = sum(map(_is_amount, column)), cell.lower() in _NO_NAMES
-    is_numeric = 2 * amounts > len(column)
-    is_year = re.fullmatch(r"(19|20)\d\d", cell) and not any(map(_is_like_year, column))
-    is_gap = is_numeric and is_missing and cell and not is_first
-    if (is_number(cell) and not is_year) or cell in column or is_gap:
-        yield _Sign.LIKE_BELOW
-    elif is_numeric and not (_is_amount(cell) or is_missing):
-        is_word = not re.search(r"\d", cell) or len(cell.split()) > 3  # not a code, as A/5 21171
-        if is_word or amounts == len(column):
-            yield _Sign.ABOVE_NUMBERS if amounts == len(column) else _Sign.ABOVE_MOSTLY_NUMBERS
-        if is_word and is_first:
-            yield _Sign.IN_THE_CORNER
-    if _USUAL_NAME.fullmatch(cell) and cell not in column:
-        yield _Sign.USUAL_NAME
+def has_second_header(rows: Sequence[list[str]]) -> bool:
+    """Such as units: no number, and words above several columns of numbers, or only there."""
+    if len(rows) < 4 or any(map(_is_amount, rows[1])):
+        return False
+    above_numbers = [
+        cell.strip().lower() not in _NO_NAMES and len(column) > 1 and all(map(_is_amount, column))
+        for cell, column in zip(rows[1], _columns(rows[1:]), strict=False)
+    ]
+    is_alone = len(rows[0]) > 1 and sum(map(bool, rows[1])) == 1
+    return rows[1] != rows[0] and sum(above_numbers) >= (1 if is_alone else 2)
+
+
+def _columns(rows: Sequence[list[str]]) -> list[list[str]]:
+    """The values below each cell of the first row."""
+    below = [row for row in rows[1:50] if row != rows[0]]
+    columns = (
+        [row[at].strip() for row in below if at < len(row)] for at in range(len(rows[0][:2000]))
+    )
+    return [[cell for cell in column if cell.lower() not in _NO_NAMES] for column in columns]
 
 
 def _is_a_scale(numbers: list[str]) -> bool:
-    """Two or more that rise, or three or more that fall."""
-    try:
-        steps = [b - a for a, b in itertools.pairwise(map(float, numbers))]
-    except ValueError:
+    """Whole numbers that rise or fall in equal steps, or years in order."""
+    if not all(map(str.isdecimal, numbers)):
         return False
-    return min(steps, default=0) > 0 or (len(steps) > 1 and max(steps) < 0)
+    steps = {b - a for a, b in itertools.pairwise(map(int, numbers))}
+    is_sorted = min(steps, default=1) > 0 or max(steps) < 0
+    return is_sorted and (len(steps) < 2 or all(map(_is_year, numbers)))
 
 
 def _is_amount(cell: str) -> bool:
     return len(cell) < 100 and bool(_AMOUNT.fullmatch(cell))
 
 
-def _is_like_year(cell: str) -> bool:
-    return len(cell) == 4 and cell.isdecimal()
+def _is_year(cell: str) -> bool:
+    return bool(re.fullmatch(r"(19|20)\d\d", cell))
 
 
 def is_like_names(row: list[str]) -> bool:
@@ -110,5 +131,6 @@ def column_names(names: Sequence[str], label: object) -> list[str]:
             renamed.append(name := f"{name}_{place}")
         found[name] = None
     if renamed:
-        progress.warn(f"{label} repeats names of columns. The later ones are: {some(renamed)}.")
+        text = f"{label} repeats names of columns. The later ones are: {some(renamed)}."
+        notes.add(notes.Code.RENAMED, text)
     return list(found)

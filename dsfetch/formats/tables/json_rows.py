@@ -5,44 +5,43 @@ from __future__ import annotations
 import itertools
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from dsfetch import progress
+from dsfetch import notes
 from dsfetch.errors import DataError
-from dsfetch.formats.options import ReadOptions
 from dsfetch.formats.problems import Problems
+from dsfetch.formats.tables import json_types
+from dsfetch.formats.tables.json_types import Converter, Shape
 from dsfetch.formats.tables.rows import Batches, ReadAgain, Rows, arrow
-from dsfetch.formats.text.encodings import BLOCK, blocks_of, encoding_for, next_line, open_text
-from dsfetch.formats.text.lines import bad_line
+from dsfetch.formats.text.encodings import BLOCK, bad_line, blocks_of, next_line, open_text
 from dsfetch.text import some
 
-_LARGEST_DOCUMENT = 1 << 30
-_DEEPEST = 50
-_MOST_FIELDS = 10_000
-_STRING = re.compile(rb'"(?:[^"\\\n]++|\\.)*+"')
+_LARGEST_DOCUMENT = 256 << 20
+_Blocks = Callable[[], Iterator[tuple[Path, bytes]]]
 
 
 class NotRowsError(DataError):
     """Whole JSON that is no table."""
 
 
-def rows(paths: list[Path], options: ReadOptions) -> Rows:
-    def blocks() -> Iterator[tuple[Path, bytes]]:
-        for path in paths:
-            encoding = encodings[path] = encodings.get(path) or encoding_for(path, options.encoding)
+def rows(encodings: Mapping[Path, str], peers: Sequence[Mapping[Path, str]] = ()) -> Rows:
+    """One table from its shards. `peers` are the other splits, which get the same types."""
+
+    def blocks(files: Mapping[Path, str]) -> Iterator[tuple[Path, bytes]]:
+        for path, encoding in files.items():
             yield from ((path, block) for block in _blocks(path, encoding))
 
-    encodings: dict[Path, str] = {}
-    return Rows(_JsonTable(blocks).batches)
+    others = {min(peer): partial(blocks, peer) for peer in peers if peer}
+    return Rows(_Table(min(encodings), partial(blocks, encodings), others).batches)
 
 
 def from_objects(objects: Callable[[], Iterable[Any]], path: Path) -> Rows:
-    return Rows(_JsonTable(lambda: ((path, block) for block in _as_lines(objects()))).batches)
+    return Rows(_Table(path, lambda: ((path, block) for block in _as_lines(objects())), {}).batches)
 
 
 def load_document(path: Path, encoding: str = "utf-8-sig") -> Any:
@@ -51,7 +50,7 @@ def load_document(path: Path, encoding: str = "utf-8-sig") -> Any:
             itertools.islice(iter(lambda: text.read(BLOCK), ""), _LARGEST_DOCUMENT // BLOCK + 1)
         )
     if len(pieces) > _LARGEST_DOCUMENT // BLOCK:
-        message = f"{path} is over 1 GiB, which is the limit for one JSON value."
+        message = f"{path} is over 256 MiB, which is the limit for one JSON value."
         raise DataError(message, hint="Save it as JSON Lines, with an object on each line.")
     try:
         return json.loads("".join(pieces))
@@ -86,7 +85,8 @@ def _objects_in(document: Any, path: Path) -> list[Any]:
     if len(keys) != 1:
         raise NotRowsError(f"{path} is JSON, but not one list of objects.", hint="Use json.load.")
     if others := [key for key in document if key not in keys]:
-        progress.warn(f"{path}: the rows are those under {keys[0]!r}. Left out: {some(others)}.")
+        text = f"{path}: the rows are those under {keys[0]!r}. Left out: {some(others)}."
+        notes.add(notes.Code.LEFT_OUT_COLUMNS, text)
     return list(document[keys[0]])
 
 
@@ -100,120 +100,104 @@ def _as_lines(objects: Iterable[Any]) -> Iterator[bytes]:
     yield "".join(lines).encode()
 
 
-class _JsonTable:
-    def __init__(self, blocks: Callable[[], Iterator[tuple[Path, bytes]]]) -> None:
-        self._blocks = blocks
-        self._schema: Any = None
+class _Table:
+    """A split, with types that fit the whole dataset."""
+
+    def __init__(self, label: Path, blocks: _Blocks, peers: Mapping[Path, _Blocks]) -> None:
+        self._label, self._blocks, self._unread = label, blocks, dict(peers)
+        self._peers: dict[Path, Shape] = {}
+        self._own: Shape = {}
+        self._converter = Converter()
 
     def batches(self) -> Batches:
-        pa, problems, is_void = arrow(), Problems(), False
-        line, current, has_long_numbers = 1, None, False
+        while self._unread:
+            label, blocks = self._unread.popitem()
+            # A peer's damage, and its notes, are for its own `load` to report.
+            with suppress(DataError, OSError), notes.collected():
+                peer = _Table(label, blocks, {})
+                deque(peer._tables(is_wanted=False), maxlen=0)
+                self._peers[label] = peer._own
+        yield from self._tables(is_wanted=True)
+        notes.say(self._converter.notes(self._label))
+
+    def _shape(self) -> Shape:
+        """Splits are merged in one order, so that each gets the same order of nested keys."""
+        splits = sorted((self._peers | {self._label: self._own}).items())
+        merged = reduce(json_types.wider, (shape for _, shape in splits))
+        return {key: merged[key] for key in self._own}
+
+    def _tables(self, *, is_wanted: bool) -> Batches:
+        problems, is_void, has_yielded = Problems(), False, False
+        line, current, shape = 1, None, self._shape()
         for path, block in self._blocks():
             line, current = line if path == current else 1, path
-            try:
-                table = self._parse(block) if block.strip() else None
-                if table is not None and table.schema != self._schema:
-                    is_void |= self._schema is not None
-                    schemas = [self._schema or table.schema, table.schema]
-                    self._schema = pa.unify_schemas(schemas, promote_options="permissive")
-            except (pa.ArrowException, ValueError) as exc:
-                table = None
-                _explain(block, path, line, exc, problems)
+            if (table := _read_quickly(block, shape)) is None:
+                objects = list(_objects(block, path, line, problems))
+                try:
+                    self._own = json_types.wider(self._own, json_types.of_rows(objects, self._own))
+                except json_types.TooDeepError as exc:
+                    raise DataError(f"{path}: {exc}.", hint="Use json.loads.") from exc
+                before, shape = shape, self._shape()
+                is_void |= has_yielded and repr(shape) != repr(before)  # order counts too
+                if is_wanted and shape and objects and not (is_void or problems):
+                    table = _read_quickly(block, shape)
+                    table = self._converter.table(objects, shape) if table is None else table
+                has_yielded |= bool(objects)
             if table is not None and not (is_void or problems):
-                has_long_numbers |= _has_long_numbers(table, block)
+                has_yielded = True
                 yield table
             line += block.count(b"\n")
         problems.raise_any()
-        if self._schema is None or not len(self._schema):
+        if not shape:
             raise DataError(f"{current} has no rows.", hint="Check that it is the file you meant.")
-        if is_void:
+        if is_wanted and (self._converter.start_again() or is_void):
             raise ReadAgain
-        if has_long_numbers:
-            progress.warn(f"{current} has whole numbers that are too long. They lose digits.")
 
-    def _parse(self, block: bytes) -> Any:
-        """With the types so far where they fit, and otherwise with the block's own."""
-        pa, pa_json = arrow(), arrow("json")
-        _check_depth(block)
-        if b"NaN" in block:  # Python writes it, but it is not JSON
-            block = re.sub(
-                _STRING.pattern + b"|NaN", lambda m: m[0] if m[0][:1] == b'"' else b"null", block
-            )
 
-        def read(schema: Any, others: str = "infer") -> Any:
-            options = (
-                pa_json.ReadOptions(use_threads=False, block_size=len(block) + 1),
-                pa_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior=others),
-            )
-            table = pa_json.read_json(pa.BufferReader(block), *options)
-            plain = pa.schema(
-                [field.with_type(_with_text_dates(field.type)) for field in table.schema]
-            )
-            if plain != table.schema:
-                return read(plain)
-            table.validate(full=True)
+def _read_quickly(block: bytes, shape: Shape) -> Any:
+    """With pyarrow, which takes only what fits the types so far. Otherwise None."""
+    pa, pa_json = arrow(), arrow("json")
+    lines = [line for line in map(bytes.strip, block.split(b"\n")) if line]
+    if not (lines and shape and json_types.is_plain(shape, len(lines), len(block))):
+        return None
+    if not all(line[0] == ord("{") and line[-1] == ord("}") for line in lines):
+        return None
+    if b"NaN" in block and re.search(rb"[:,[]\s*NaN", block):  # some versions read it as a float
+        return None
+    schema = pa.schema(json_types.arrow_type(shape))
+    with suppress(pa.ArrowException):
+        table = pa_json.read_json(
+            pa.BufferReader(block),
+            pa_json.ReadOptions(use_threads=False, block_size=len(block) + 1),
+            pa_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
+        )
+        table.validate(full=True)
+        if table.num_rows == len(lines) and not json_types.may_lose_digits(table, shape):
             return table
-
-        if self._schema is not None:
-            with suppress(pa.ArrowException):
-                return read(self._schema, "error")
-        if len(set(re.findall(rb'"([^"]*)"\s*:', block))) > _MOST_FIELDS:  # each takes a column
-            raise ValueError(f"it has over {_MOST_FIELDS:,} different keys")
-        if self._schema is not None:
-            with suppress(pa.ArrowException):
-                return read(self._schema)
-        return read(None)
+    return None
 
 
-def _with_text_dates(kind: Any) -> Any:
-    """pyarrow takes text that looks like a date for one, and drops its time zone."""
-    pa = arrow()
-    if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_with_text_dates(field.type)) for field in kind])
-    if pa.types.is_list(kind):
-        return pa.list_(_with_text_dates(kind.value_type))
-    return pa.string() if pa.types.is_timestamp(kind) else kind
-
-
-def _check_depth(block: bytes) -> None:
-    """pyarrow would overflow its stack on deep values. It also reads an object across lines."""
-    for line in filter(None, map(bytes.strip, block.split(b"\n"))):
-        if line[0] != ord("{") or line[-1] != ord("}"):
-            raise ValueError("a line is not an object")
-        if line.count(b"{") + line.count(b"[") > _DEEPEST:
-            letters = np.frombuffer(_STRING.sub(b"", line), np.uint8) | 32  # so that [ is {
-            steps = (letters == ord("{")).astype(np.int8) - (letters == ord("}"))
-            if steps.cumsum().max() > _DEEPEST:
-                raise ValueError(f"its values are nested over {_DEEPEST} deep")
-
-
-def _has_long_numbers(table: Any, block: bytes) -> bool:
-    pa, compute = arrow(), arrow("compute")
-
-    def is_large(values: Any) -> bool:
-        if pa.types.is_struct(values.type):
-            return any(map(is_large, values.flatten()))
-        if pa.types.is_list(values.type):
-            return is_large(compute.list_flatten(values))
-        is_float = pa.types.is_floating(values.type)
-        return is_float and (compute.max(compute.abs(values)).as_py() or 0) >= 2**53
-
-    return any(map(is_large, table.columns)) and bool(re.search(rb"[:,[] ?-?\d{16,} ?[],}]", block))
-
-
-def _explain(block: bytes, path: Path, first: int, error: Exception, problems: Problems) -> None:
-    before = len(problems)
-    for number, line in enumerate(block.split(b"\n"), first):
+def _objects(block: bytes, path: Path, first: int, problems: Problems) -> Iterator[dict[str, Any]]:
+    decoder = json.JSONDecoder(
+        object_pairs_hook=_with_each_key_once,
+        parse_constant=lambda word: None if word == "NaN" else float(word),  # as pandas means it
+    )
+    for number, line in enumerate(block.decode().split("\n"), first):
         try:
-            if line.strip() and not isinstance(json.loads(line), dict):
-                raise ValueError("it is not an object")
+            if line.strip():
+                if not isinstance(value := decoder.decode(line), dict):
+                    raise ValueError("it is not an object")
+                if "\\ud" in line or "\\uD" in line:
+                    json.dumps(value, ensure_ascii=False).encode()
+                yield value
+        except UnicodeError:
+            problems.add(bad_line(path, number, "it has half of a pair of \\u escapes"))
         except (ValueError, RecursionError) as exc:
             problems.add(bad_line(path, number, getattr(exc, "msg", exc)))
-    if len(problems) == before:
-        row = re.search(r" in row (\d+)", cause := str(error).removeprefix("JSON parse error: "))
-        where = f"near row {first + int(row[1]):,}" if row else f"from row {first:,} on"
-        message = f"{path}, {where}: {cause[: row.start() if row else 300]}."
-        hint = (
-            "Each key needs one type in all the rows. Infinity and broken \\u escapes are not read."
-        )
-        problems.add(DataError(message, hint=hint))
+
+
+def _with_each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"it has the key {key!r} twice")
+    return found

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from dsfetch.errors import DataError, UsageError
-from dsfetch.formats.options import ReadOptions
 from dsfetch.formats.tables.rows import Batches, Rows, arrow, arrow_errors, no_rows
 
 _BATCH_BYTES = 8 << 20
@@ -21,10 +20,11 @@ _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 def matches(head: bytes) -> bool:
-    return head.startswith(b"PAR1") and head[4:5] in b"\x15" + bytes(range(9))
+    """Also a damaged file, but not text that starts with these letters."""
+    return head.startswith(b"PAR1") and re.search(rb"[\x00-\x08\x0e-\x1f]", head) is not None
 
 
-def rows(paths: list[Path], options: ReadOptions, columns: list[str] | None = None) -> Rows:
+def rows(paths: list[Path], columns: list[str] | None = None) -> Rows:
     def batches() -> Batches:
         pa, schema = arrow(), schema_of(paths)
         schema = schema if columns is None else pa.schema([schema.field(c) for c in columns])

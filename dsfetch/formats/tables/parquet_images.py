@@ -4,76 +4,73 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsfetch import progress
+from dsfetch import notes
 from dsfetch.errors import DataError, UsageError
 from dsfetch.formats.images import pictures, png
 from dsfetch.formats.items import Items, Splits
-from dsfetch.formats.options import ReadOptions
 from dsfetch.formats.samples import Sample, Samples, each
 from dsfetch.formats.tables import parquet
-from dsfetch.formats.tables.label_column import label_among, numbering
 from dsfetch.formats.tables.rows import Batches, arrow
-from dsfetch.text import some
 
 _BATCH_BYTES = 8 << 20
-_USUAL_NAMES = ("image", "img", "picture", "photo", "jpg", "png")
+USUAL_NAMES = ("image", "img", "picture", "photo", "jpg", "png")
 
 
-def samples(shards: Mapping[str, list[Path]], options: ReadOptions) -> dict[str, Samples] | None:
-    """For each split. None if these files are better read as tables."""
-    paths = [path for some_paths in shards.values() for path in some_paths]
-    schema = parquet.schema_of(first := next(iter(shards.values())))
-    if not (columns := _image_columns(first, schema)):
-        return None
-    image = min(columns, key=lambda name: name.lower() not in _USUAL_NAMES)
-    others = [name for name in schema.names if name != image]
-    label = label_among([name for name in others if name not in columns], options.label, first[0])
-    others = [name for name in others if name != label]
-    if others and options.label is None and not label and not options.as_images:
-        return None
-    if others and options.label != "none":
-        progress.warn(
-            f"Left out these columns of {first[0]}: {some(others)}. --label names the label."
-        )
-    numbers, classes = None, parquet.stated_classes(schema, label)
-    if label and str(schema.field(label).type).startswith(("string", "large_string", "dictionary")):
-        tables = parquet.rows(paths, options, [label]).batches()
-        numbers, classes = numbering(
-            {str(v) for t in tables for v in t[0].to_pylist() if v is not None}
-        )
-    is_tensor = _is_tensor(schema.field(image).type)
-    found = {}
-    for split, own in shards.items():
-        stored = partial(_stored, own, image, label, numbers)
-        encoded = None if is_tensor else partial(_encoded, stored)
-        found[split] = Samples(
-            split,
-            partial(_decoded, stored),
-            classes,
-            encoded,
-            has_own_classes=bool(numbers and classes),
-        )
-    return found
+class ImageColumns(NamedTuple):
+    path: Path
+    image: str
+    label: str | None
+    numbers: Mapping[str, int] | None  # for labels that are text
+    classes: tuple[str, ...]
+    is_tensor: bool
+
+    def open(self) -> Samples:
+        return Samples(self._decoded, self.classes, None if self.is_tensor else self._encoded)
+
+    def _encoded(self) -> Iterator[tuple[bytes, Any]]:
+        return ((data, label) for data, label, _ in self._stored())
+
+    def _decoded(self) -> Iterator[Sample]:
+        decoder = pictures.Decoder()
+        for data, label, where in self._stored():
+            yield decoder.array(data, where) if isinstance(data, bytes) else data, label
+
+    def _stored(self) -> Iterator[tuple[Any, Any, str]]:
+        path, label, columns = self.path, self.label, [self.image, *filter(None, [self.label])]
+        if not set(columns) <= set(parquet.schema_of([path]).names):
+            raise DataError(f"{path} has other columns than the first file.", hint="Give it alone.")
+        row = missing = 0
+        for table in parquet.rows([path], columns).batches():
+            if is_tensor(table[0].type) and table.num_rows:
+                images = table[0].combine_chunks().to_numpy_ndarray()
+            else:
+                images = list(map(_bytes, table[0].to_pylist()))
+            labels = table[1].to_pylist() if label else [None] * table.num_rows
+            for data, value in zip(images, labels, strict=True):
+                row, missing = row + 1, missing + (bool(label) and value is None)
+                yield data, label and _label(value, self.numbers, path), f"{path}: row {row:,}"
+        if missing:
+            text = f"{path} has no label for {missing:,} of its images. They get -1."
+            notes.add(notes.Code.NO_LABELS, text)
 
 
-def _is_tensor(kind: Any) -> bool:
+def is_tensor(kind: Any) -> bool:
     return getattr(kind, "extension_name", "") == "arrow.fixed_shape_tensor"
 
 
-def _image_columns(paths: list[Path], schema: Any) -> list[str]:
+def image_columns(paths: list[Path], schema: Any) -> list[str]:
     names = [field.name for field in schema if "binary" in str(field.type)]
-    tables = parquet.rows(paths, ReadOptions(), names).batches() if names else iter(())
+    tables = parquet.rows(paths, names).batches() if names else iter(())
     head: list[Any] = next(
         (table.slice(0, 5).to_pylist() for table in tables if table.num_rows), []
     )
     found = [name for name in names if any(pictures.kind_of(_bytes(row[name])) for row in head)]
-    return found or [f.name for f in schema if _is_tensor(f.type) and f.name in _USUAL_NAMES]
+    return found or [f.name for f in schema if is_tensor(f.type) and f.name in USUAL_NAMES]
 
 
 def _bytes(value: Any) -> bytes:
@@ -81,27 +78,7 @@ def _bytes(value: Any) -> bytes:
     return value if isinstance(value, bytes) else b""
 
 
-def _stored(
-    paths: list[Path], image: str, label: str | None, numbers: dict[str, int] | None
-) -> Iterator[tuple[Any, Any, str]]:
-    for path in paths:
-        if not {image, label or image} <= set(parquet.schema_of([path]).names):
-            raise DataError(f"{path} has other columns than the first file.", hint="Give it alone.")
-        row = missing = 0
-        for table in parquet.rows([path], ReadOptions(), [image, *filter(None, [label])]).batches():
-            if _is_tensor(table[0].type) and table.num_rows:
-                images = table[0].combine_chunks().to_numpy_ndarray()
-            else:
-                images = list(map(_bytes, table[0].to_pylist()))
-            labels = table[1].to_pylist() if label else [None] * table.num_rows
-            for data, value in zip(images, labels, strict=True):
-                row, missing = row + 1, missing + (bool(label) and value is None)
-                yield data, label and _label(value, numbers, path), f"{path}: row {row:,}"
-        if missing:
-            progress.warn(f"{path} has no label for {missing:,} of its images. They get -1.")
-
-
-def _label(value: Any, numbers: dict[str, int] | None, path: Path) -> Any:
+def _label(value: Any, numbers: Mapping[str, int] | None, path: Path) -> Any:
     if value is None:
         return -1
     if numbers is not None:
@@ -111,16 +88,6 @@ def _label(value: Any, numbers: dict[str, int] | None, path: Path) -> Any:
         hint = "Choose another column with --label, or none."
         raise UsageError(f"The label {value!r:.60} in {path} is not a class.", hint=hint)
     return np.array(value, np.int64) if isinstance(value, list) else int(value)
-
-
-def _encoded(stored: Any) -> Iterator[tuple[bytes, Any]]:
-    return ((data, label) for data, label, _ in stored())
-
-
-def _decoded(stored: Any) -> Iterator[Sample]:
-    decoder = pictures.Decoder()
-    for data, label, where in stored():
-        yield decoder.array(data, where) if isinstance(data, bytes) else data, label
 
 
 def write_images(splits: Splits, folder: Path, name: str) -> None:

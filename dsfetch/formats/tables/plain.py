@@ -2,33 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from dsfetch import progress
+from dsfetch import notes
 from dsfetch.errors import DataError
-from dsfetch.formats.options import ReadOptions
 from dsfetch.formats.tables.rows import Batches, Rows, arrow, no_rows
-from dsfetch.formats.text.encodings import BLOCK, blocks_of, encoding_for
-from dsfetch.formats.text.lines import bad_line
+from dsfetch.formats.text.encodings import BLOCK, bad_line, blocks_of
 from dsfetch.text import plural
 
 
-def lines(paths: list[Path], options: ReadOptions, *, strip: bool = False) -> Rows:
+def lines(encodings: Mapping[Path, str], *, strip: bool = False) -> Rows:
     """Blank lines are rows too."""
 
     def batches() -> Batches:
         pa = arrow()
         yield no_rows([("text", "string")])
-        for path in paths:
-            for number, block in enumerate(blocks_of(path, encoding_for(path, options.encoding))):
+        for path, encoding in encodings.items():
+            for block in blocks_of(path, encoding):
                 found = block.removesuffix(b"\n").split(b"\n")
-                if not (number or options.separator) and all(
-                    b"\t" in line.strip() for line in found[:20]
-                ):
-                    progress.warn(f"{path} is read as lines. For columns, give --separator tab.")
                 found = [line.strip() for line in found] if strip else found
                 yield pa.table({"text": pa.array(found, pa.string())})
 
@@ -62,7 +56,8 @@ def vectors(path: Path) -> Rows:
         if not number:
             raise DataError(f"{path} is empty.", hint="Get the file again.")
         if unreadable:
-            progress.warn(f"{path}: left out {plural(unreadable, 'word')} that is not UTF-8.")
+            text = f"{path}: left out {plural(unreadable, 'word')} that is not UTF-8."
+            notes.add(notes.Code.LEFT_OUT_LINES, text)
 
     return Rows(batches)
 

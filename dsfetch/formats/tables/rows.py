@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
+import functools
+import hashlib
+import io
 import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 from dsfetch.errors import DataError
 from dsfetch.extras import require
-from dsfetch.formats.options import ReadOptions
 
 T = TypeVar("T")
 Batches = Iterator[Any]  # of pyarrow.Table: at least one, and all with one schema
@@ -33,15 +35,11 @@ class Rows(NamedTuple):
             with suppress(ReadAgain):
                 return consume(self.batches())
 
-    def fits(self, options: ReadOptions) -> bool:
-        """False if an option is for images."""
-        is_shaped = options.size or options.shape or options.dtype
-        return not (is_shaped or (options.label and not self.is_of_files))
-
     def mapped(self, change: Callable[[Any], Any]) -> Rows:
         return self._replace(batches=lambda: map(change, self.batches()))
 
 
+@functools.cache
 def arrow(module: str = "") -> Any:
     return require(f"pyarrow.{module}".rstrip("."), extra="tables", purpose="Working with tables")
 
@@ -71,12 +69,34 @@ def no_rows(fields: Any) -> Any:
     return arrow().Table.from_batches([], arrow().schema(fields))
 
 
-def write_arrow(batches: Batches, out: Any) -> None:
-    """Uncompressed, so that it can be mapped."""
+def write_arrow(batches: Batches, path: Path) -> str:
+    """Uncompressed, so that it can be mapped. Returns the file's sha256."""
     first = next(batches)
-    with arrow().ipc.new_stream(out, first.schema) as writer:
-        for batch in itertools.chain([first], batches):
-            writer.write_table(batch)
+    with (
+        open(path, "wb") as file,
+        arrow().ipc.new_stream(out := _Hashed(file), first.schema) as writer,
+        ThreadPoolExecutor(1) as pool,  # so that the next batch is read meanwhile
+    ):
+        written = pool.submit(writer.write_table, first)
+        for batch in batches:
+            written.result()
+            written = pool.submit(writer.write_table, batch)
+        written.result()
+    return out.sha256.hexdigest()
+
+
+class _Hashed(io.RawIOBase):
+    """Hashing a large table as it is written saves reading it back."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self.sha256 = file, hashlib.sha256()
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self.sha256.update(data)
+        return self._file.write(data)
 
 
 def map_arrow(path: Path) -> Any:

@@ -5,37 +5,52 @@ from __future__ import annotations
 import codecs
 import io
 import itertools
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from dsfetch import progress
+from dsfetch import notes
 from dsfetch.archives.compression import head_of, open_content
 from dsfetch.errors import DataError
-from dsfetch.text import encoding_of, likely_encoding
+from dsfetch.formats.unclear import UnclearError, Way
+from dsfetch.text import encoding_of, encodings_of
 
-BLOCK = 4 << 20
+BLOCK = 2 << 20  # with larger ones, each takes fresh memory from the system
 LONGEST_LINE = 64 << 20
 _MOST_SEARCHED = 64 << 20  # for a sign of the encoding. A later one is an error that names it
-_WIDEST = {"gb2312": "gb18030", "gbk": "gb18030", "utf-8": "cp1252"}
+_CODE_PAGES = {
+    "cp1252": "Western European",
+    "gb18030": "Simplified Chinese",
+    "cp950": "Traditional Chinese",
+    "cp932": "Japanese",
+    "cp949": "Korean",
+    "cp1250": "Central European",
+    "cp1251": "Cyrillic",
+    "cp1253": "Greek",
+    "cp1254": "Turkish",
+    "cp1255": "Hebrew",
+    "cp1256": "Arabic",
+    "cp1257": "Baltic",
+    "cp874": "Thai",
+}
+_LONGEST = 16 << 20
 
 
 def encoding_for(path: Path, stated: str | None) -> str:
-    """UTF-8 or UTF-16 by evidence. Any other is a guess, which is reported."""
+    """UTF-8 or UTF-16 by evidence, or else the one code page that fits."""
     with open_content(path) as stream:
         marked = encoding_of(head := head_of(stream))
         if stated:
             return "utf-8-sig" if codecs.lookup(stated).name == "utf-8" else stated
         if marked != "utf-8-sig" or head.startswith(codecs.BOM_UTF8):
             return marked
-        is_partly_utf8 = False
-        for block in itertools.islice(_whole_lines(stream), _MOST_SEARCHED // BLOCK):
-            if not block.isascii() and not (is_partly_utf8 := _is_utf8(block) or is_partly_utf8):
-                return _guess(block, path)
-            if is_partly_utf8:  # so a later byte that is not UTF-8 is damage
-                break
-    return marked
+        start = itertools.islice(_whole_lines(stream), _MOST_SEARCHED // BLOCK)
+        blocks = itertools.filterfalse(bytes.isascii, start)
+        if not (first := next(blocks, b"")) or _is_utf8(first):  # then any other byte is damage
+            return marked
+        lines = (line for block in itertools.chain([first], blocks) for line in block.splitlines())
+        sample = list(itertools.islice(itertools.filterfalse(bytes.isascii, lines), 2000))
+    return _code_page(path, sample)
 
 
 def _whole_lines(stream: io.BufferedIOBase) -> Iterator[bytes]:
@@ -48,21 +63,26 @@ def _is_utf8(block: bytes) -> bool:
     return 4 * (len(text) - len(block.decode(errors="ignore"))) < others
 
 
-def _guess(block: bytes, path: Path) -> str:
-    lines = [line for line in block.splitlines() if not line.isascii()][:2000]
-    encoding = likely_encoding(lines, "cp1252")
-    encoding = _WIDEST.get(encoding, encoding)
-    runs = re.findall(rb"([a-z]?)[\x80-\xff]+([a-z]?)", b"\n".join(lines))
-    if encoding == "gb18030" and 2 * sum(map(any, runs)) > len(runs):  # inside Latin words
-        encoding = "cp1252"
-    start = max(0, len(re.split(rb"[\x80-\xff]", lines[0], maxsplit=1)[0]) - 20)
-    if encoding == "cp1252" and "\ufffd" in block.decode(encoding, "replace"):
-        encoding = "latin-1"
-    progress.warn(
-        f"{path} is not UTF-8. It is read as {encoding}: "
-        f"{lines[0][start:].decode(encoding, 'replace')[:60]}\nIf that is wrong, give --encoding."
-    )
-    return encoding
+def _code_page(path: Path, lines: list[bytes]) -> str:
+    best = encodings_of(b"\n".join(lines), list(_CODE_PAGES))
+    if not best:
+        way = Way("To read each byte as a letter", {"encoding": "latin-1"})
+        message = f"{path} is not text in UTF-8, UTF-16 or a common Windows code page."
+        raise UnclearError(message, [way], hint="If you know its encoding, give that.")
+    line = max(lines, key=lambda line: len({line.decode(name) for name in best}))
+    start = next((at for at, byte in enumerate(line) if byte > 0x7F), 0)
+    shown = [line[max(0, start - 20) :].decode(name)[:80] for name in best]
+    if best[1:]:
+        ways = [
+            Way(f"If it is {_CODE_PAGES[name]} ({text!r})", {"encoding": name})
+            for name, text in zip(best, shown, strict=True)
+        ]
+        if "cp1252" not in best:  # text that was garbled before it was saved fits nothing well
+            ways.insert(0, Way("To read each byte as a letter", {"encoding": "latin-1"}))
+        message = f"{path} is not UTF-8, and several encodings fit it."
+        raise UnclearError(message, ways, hint="If none is right, give the encoding that it has.")
+    notes.add(notes.Code.ENCODING, f"{path} is not UTF-8. It is read as {best[0]}: {shown[0]}")
+    return best[0]
 
 
 @contextmanager
@@ -114,4 +134,20 @@ def blocks_of(path: Path, encoding: str) -> Iterator[bytes]:
 
 
 def _too_long(path: Path) -> DataError:
-    return DataError(f"{path} has a line of over 64 MiB, which is the limit.")
+    message = f"{path} has a line of over 64 MiB, which is the limit."
+    return DataError(message, hint="Save it with a row on each line.")
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    """Each line with its LF, if it has an end. A byte that is not text becomes U+FFFD."""
+    with open_content(path) as stream:
+        text = io.TextIOWrapper(stream, encoding_of(head_of(stream)), errors="replace")
+        while line := text.readline(_LONGEST):
+            if len(line) == _LONGEST:
+                raise DataError(f"{path} has a line of over 16 MiB, which is the limit.")
+            yield line
+
+
+def bad_line(path: Path, number: int, cause: object, other_way: str = "") -> DataError:
+    hint = f"Correct or remove that line. {other_way}".rstrip()
+    return DataError(f"{path}: line {number}: {cause}.", hint=hint)

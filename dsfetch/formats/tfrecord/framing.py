@@ -1,8 +1,9 @@
-"""TFRecord's framing: a length and a payload, each with a masked CRC-32C."""
+"""TFRecord's framing: a length and a payload, each with a masked CRC-32C; and its index files."""
 
 from __future__ import annotations
 
 import io
+import re
 import struct
 import zlib
 from collections.abc import Callable, Iterator
@@ -15,6 +16,8 @@ from dsfetch import fs
 from dsfetch.archives import compression
 from dsfetch.digest import CHUNK
 from dsfetch.extras import require
+from dsfetch.formats.samples import Facts
+from dsfetch.formats.text.encodings import bad_line, read_lines
 
 HEADER = struct.Struct("<QI")
 OVERHEAD = HEADER.size + 4
@@ -121,3 +124,14 @@ class Reader:
             value = extend(value, chunk)
             chunks += [chunk] * keep
         return b"".join(chunks) if keep else None, value
+
+
+def inspect(path: Path) -> Facts:
+    records = end = 0
+    for number, line in enumerate(read_lines(path), 1):
+        if line.strip():
+            found = re.fullmatch(r"([0-9]{1,18}) ([0-9]{1,18})", line.strip())
+            if not found or int(found[1]) != end:
+                raise bad_line(path, number, f"it does not give a record at offset {end}")
+            records, end = records + 1, end + int(found[2])
+    return {"records": records, "implied_file_size": end}

@@ -12,19 +12,19 @@ from typing import NamedTuple
 
 from dsfetch import fs, progress
 from dsfetch.catalog.lookup.pin_index import Match
-from dsfetch.catalog.registry import Provenance
 from dsfetch.digest import digest_file, is_hex
-from dsfetch.hubs import huggingface
-from dsfetch.hubs.address import Address, Listing
-from dsfetch.hubs.listing import BadListingError
-from dsfetch.hubs.services import entry_of
-from dsfetch.model import Dataset, FileSpec
+from dsfetch.fetching.holding import hold
+from dsfetch.gating import folder_access
+from dsfetch.model import Entry, FileSpec
 from dsfetch.operations.importing.bundles import save_as_bundled
 from dsfetch.operations.importing.recognise import Find
-from dsfetch.transfer.protocols.hub_logins import login_headers
-from dsfetch.workspace.hub.addresses import entries_at, remembered
-from dsfetch.workspace.keeping.holding import hold
-from dsfetch.workspace.session import Session
+from dsfetch.resolving.addresses import entries_at, remembered, with_its_rest
+from dsfetch.session import Session
+from dsfetch.sources import huggingface
+from dsfetch.sources.address import Address, Listing
+from dsfetch.sources.listing import BadListingError
+from dsfetch.sources.services import entry_of
+from dsfetch.transfer.protocols.hub_logins import hugging_face_login
 
 _REPOSITORY = re.compile(r"(datasets|models)--(\w[\w.-]*?)(?:--(\w[\w.-]*))?", re.ASCII)
 
@@ -46,7 +46,7 @@ def take_snapshots(session: Session, repository: Path) -> Iterator[Snapshot]:
 
 def _take(session: Session, repository: Path, address: Address) -> Snapshot:
     whole = remembered(session, address)
-    earlier = [entry for _, entry in entries_at(session, address)]
+    earlier = list(map(with_its_rest, entries_at(session, address)))
     files = {file.name: file for entry in reversed(earlier) for file in entry.files}
     listed = _in_tree_file(repository, address)
     is_part, files = not listed and all(entry.is_part for entry in earlier), listed | files
@@ -73,12 +73,12 @@ def _take(session: Session, repository: Path, address: Address) -> Snapshot:
             f"{repository} has no hash for {unchecked:,} files, so they are not verified."
         )
     entry = whole or _register(session, repository, address, list(files.values()), earlier, is_part)
-    hold(session, entry)
+    hold(session, entry.whole())
     taken = []
     for path, file, digest in good:
         if is_new := not session.blobs.find(file.pin, rehash=True):
-            session.blobs.commit_copy(path, digest)
-        taken.append(Find(path, Match(entry, file, file, Provenance.HUB), is_new))
+            session.blobs.commit_copy(path, digest, folder_access(session, entry))
+        taken.append(Find(path, Match(entry, file, file), is_new))
     return Snapshot(taken, damaged)
 
 
@@ -87,9 +87,9 @@ def _register(
     repository: Path,
     address: Address,
     files: list[FileSpec],
-    earlier: list[Dataset],
+    earlier: list[Entry],
     is_part: bool,
-) -> Dataset:
+) -> Entry:
     """Like a bundle's entry it speaks only offline, since it may lack some of the files."""
     homepage = f"{huggingface.ORIGIN}/{address.repository.removeprefix('models/')}"
     listing = Listing(address, address.revision[:12], files, homepage)
@@ -100,7 +100,7 @@ def _register(
         if Path(path).read_text("latin-1").strip() == address.revision
     ]
     entry = entry._replace(addresses=(*entry.addresses, *branches), is_part=is_part)
-    had_login = (repository.parent.parent / "token").is_file() or login_headers(f"{homepage}/")
+    had_login = (repository.parent.parent / "token").is_file() or hugging_face_login()
     if had_login and all(one.manual for one in earlier):  # nothing there says if it needed one
         entry = entry._replace(manual=homepage)
         progress.note(f"{address} may need a login, so sharing it takes --include-gated.")

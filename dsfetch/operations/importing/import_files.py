@@ -12,17 +12,19 @@ from typing import NamedTuple
 
 from dsfetch import fs, progress
 from dsfetch.archives.parts import parts_beside
+from dsfetch.arguments import as_list, existing_path
+from dsfetch.catalog.cache_keys import variants_of
 from dsfetch.catalog.index import INDEX_FILE, Index, is_index, parse_index
-from dsfetch.errors import DataError, local_errors
+from dsfetch.errors import DataError, UsageError, local_errors
+from dsfetch.fetching.cache_status import cache_status_of
 from dsfetch.fs import StrPath
-from dsfetch.model import Dataset, FileSpec
+from dsfetch.model import UNREGISTERED, Entry, FileSpec
 from dsfetch.operations.importing import bundles
-from dsfetch.operations.importing.recognise import Find, Recogniser
+from dsfetch.operations.importing.as_url import import_as_url
+from dsfetch.operations.importing.recognise import IMPORT_ARCHIVE, OWN_DATA, Find, Recogniser
+from dsfetch.redaction import without_secrets
+from dsfetch.session import Session
 from dsfetch.text import some
-from dsfetch.workspace.arguments import as_list, existing_path
-from dsfetch.workspace.cache_keys import variants_of
-from dsfetch.workspace.presence import presence
-from dsfetch.workspace.session import Session
 
 _DAMAGE_LISTED = 20
 _HUB_CACHE = re.compile(r"(.*[/\\])?(datasets|models)--\w[\w.-]*[/\\]", re.ASCII)
@@ -51,22 +53,30 @@ class ImportReport:
 
 @local_errors()
 def import_files(
-    paths: StrPath | Iterable[StrPath], *, cache: StrPath | None = None
+    paths: StrPath | Iterable[StrPath], *, url: str | None = None, cache: StrPath | None = None
 ) -> ImportReport:
     """Take in files, folders, archives and bundles, recognised by content.
 
+    With `url`, one file is taken as what that URL holds, for every script that asks for it.
     Raises DataError if a path holds nothing that is recognised, after taking in the rest.
     """
-    report = import_paths(Session({"cache": cache}), as_list(paths))
+    with Session({"cache": cache}) as session:
+        report = import_paths(session, as_list(paths), url)
     report.raise_for_rejected()
     return report
 
 
-def import_paths(session: Session, names: list[str]) -> ImportReport:
+def import_paths(session: Session, names: list[str], url: str | None = None) -> ImportReport:
     paths = [existing_path(name) for name in names]
     report = ImportReport()
     recogniser = Recogniser(session)
-    for path in paths:
+    if url is not None:
+        if len(paths) != 1:
+            raise UsageError("--url names one file.", hint="Import each file with its own URL.")
+        if import_as_url(session, recogniser, paths[0], url):
+            shown = without_secrets(url).url
+            report.imported.append(Imported(str(paths[0]), UNREGISTERED, shown, False, True))
+    for path in paths if url is None else ():
         try:
             with session.blobs.grouping():
                 if path.is_dir():
@@ -79,24 +89,24 @@ def import_paths(session: Session, names: list[str]) -> ImportReport:
                     raise recogniser.why_not(str(path))
         except DataError as exc:
             report.rejected.append((str(path), exc))
-    seen: dict[str, tuple[Dataset, list[FileSpec]]] = {}
+    seen: dict[str, tuple[Entry, list[FileSpec]]] = {}
     for label, match, is_new in recogniser.finds:
         report.imported.append(
-            Imported(label, match.dataset.full_name, match.file.name, match.is_content, is_new)
+            Imported(label, match.entry.full_name, match.file.name, match.is_content, is_new)
         )
-        seen.setdefault(match.dataset.full_name, (match.dataset, []))[1].append(match.file)
+        seen.setdefault(match.entry.full_name, (match.entry, []))[1].append(match.file)
     for entry, files in seen.values():
         report.missing |= missing_files(session, entry, {file.name for file in files})
     return report
 
 
-def missing_files(session: Session, entry: Dataset, names: set[str]) -> dict[str, list[str]]:
+def missing_files(session: Session, entry: Entry, names: set[str]) -> dict[str, list[str]]:
     """What is still lacking of each variant that the files called `names` belong to."""
     missing = {}
     for dataset in variants_of(entry):
         if mine := names.intersection(file.name for file in dataset.files):
             names = names - mine
-            levels = presence(session, dataset)
+            levels = cache_status_of(session, dataset)
             wanted = [file for file in dataset.files if not file.optional or file.name in mine]
             missing[dataset.label] = [file.name for file in wanted if not levels[file.name]]
     return missing
@@ -149,11 +159,10 @@ def _import_hub_caches(session: Session, recogniser: Recogniser, folders: list[P
 
 
 def _import_folder(session: Session, recogniser: Recogniser, folder: Path) -> None:
-    found, damage = False, []
-    if (index := folder / INDEX_FILE).is_file() and is_index(data := index.read_bytes()):
-        _adopt(
-            session, recogniser, parse_index(data, str(index))
-        )  # a mirror, or an untarred bundle
+    found, damage, unknown = False, [], set[str]()
+    data = index.read_bytes() if (index := folder / INDEX_FILE).is_file() else b""
+    if is_a_bundle := is_index(data):  # untarred, or a mirror
+        _adopt(session, recogniser, parse_index(data, str(index)))
     found_bundles, hub_caches = [], dict[str, None]()
     staging = str(session.cache.home / "staging")
     with progress.bar(f"Searching {folder}", None, unit=" files") as advance:
@@ -167,12 +176,14 @@ def _import_folder(session: Session, recogniser: Recogniser, folder: Path) -> No
             try:
                 if entry.name.endswith(".tar") and bundles.is_bundle(entry.path):
                     found_bundles.append(entry.path)
-                elif recogniser.take_in(entry.path, thorough=False):
+                elif recogniser.take_in(entry.path, thorough=False, by_name=not is_a_bundle):
                     found = True
                 elif session.pins.same_name(entry.name):
                     raise recogniser.why_not(entry.path)
                 elif entry.name.lower().endswith((".7z", ".rar")):
-                    damage.append(str(recogniser.why_not(entry.path)))
+                    damage.append(f"{entry.path} was not searched. To search it, import it alone.")
+                else:
+                    unknown.add(entry.name)
             except DataError as exc:
                 # A broken file that has nothing to do with us is not our business.
                 if session.pins.same_name(entry.name):
@@ -187,6 +198,8 @@ def _import_folder(session: Session, recogniser: Recogniser, folder: Path) -> No
         _import_hub_caches(session, recogniser, list(map(Path, hub_caches)))
     if not found and not found_bundles and not hub_caches:
         lines = [f"{folder} holds no file of any registered dataset.", *damage[:_DAMAGE_LISTED]]
-        raise DataError("\n".join(lines), hint="If it is your own data: dsfetch add NAME PATH")
+        needs = recogniser.archives_needed(sorted(unknown))
+        hint = f"{IMPORT_ARCHIVE}\n{OWN_DATA}" if needs else OWN_DATA
+        raise DataError("\n".join(lines + needs), hint=hint)
     for message in damage[:_DAMAGE_LISTED]:
         progress.warn(message)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import resource
 import signal
 import subprocess
 import sys
@@ -26,15 +25,9 @@ def supervise(
     folder: Path,
 ) -> int:
     """Start the child, and wait for it. Our handlers put each of `numbers` in `received`."""
-    with _witness(numbers, folder) as ask:
+    with _monitor(numbers, folder) as ask:
         child = start()
         ask(f"child {child.pid}")
-        with suppress(OSError, ValueError):  # each connection of the child's takes two of ours
-            soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-            wanted = max(4 * soft, 8192)
-            resource.setrlimit(
-                resource.RLIMIT_NOFILE, (min(wanted, hard) if hard > 0 else wanted, hard)
-            )
 
         def pass_on() -> None:
             while number := received.get():
@@ -53,10 +46,10 @@ def supervise(
 
 
 @contextmanager
-def _witness(numbers: list[int], folder: Path) -> Iterator[Callable[[str], bool]]:
-    """Yield a function that sends a line to the witness, and gives its answer to a question."""
+def _monitor(numbers: list[int], folder: Path) -> Iterator[Callable[[str], bool]]:
+    """Yield a function that sends a line to the monitor, and gives its answer to a question."""
     # Its command line must not name dsfetch, or `pkill -f dsfetch` would seem to reach the group.
-    source = Path(__file__).with_name("witness.py").read_text("utf-8")
+    source = Path(__file__).with_name("signal_monitor.py").read_text("utf-8")
     command = [os.path.realpath(sys.executable), "-I", "-S", "-c", source]
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
     try:

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
 
 from dsfetch import progress
-from dsfetch.catalog.lookup.spellings import request_key
+from dsfetch.catalog.lookup.url_normalisation import request_key
 from dsfetch.catalog.settings import PROJECT_FILE
 from dsfetch.digest import key_of
 from dsfetch.errors import DataError, UnavailableError
-from dsfetch.model import Dataset, FileSpec, split_name
+from dsfetch.fetching.holding import journal
+from dsfetch.fetching.http_caching import HeaderPairs
+from dsfetch.fetching.urls import file_at, name_in, pin_by_download
+from dsfetch.model import Entry, FileSpec, split_name
 from dsfetch.proxy.record.recorder import Recorded, Recorder
+from dsfetch.redaction import only_harmless
+from dsfetch.resolving import project
+from dsfetch.session import Session
 from dsfetch.text import human_size, plural, total_size
-from dsfetch.workspace.keeping import project
-from dsfetch.workspace.keeping.holding import journal
-from dsfetch.workspace.session import Session
-from dsfetch.workspace.urls import file_at, name_in, pin_by_download
 
 _LARGEST_COMPLETED = 1_000_000_000
 
@@ -30,7 +32,7 @@ def recording(session: Session, name: str) -> Iterator[Recorder]:
         progress.warn(f"In this project, {bare} will hide the registry's dataset of that name.")
     with session.cache.scratch():  # a cache that cannot be written fails now, not after hours
         recorder = Recorder(session)
-    with journal(session, project.holder_of(session, bare, version)):
+    with journal(session, project.holder_here(session, bare, version)):
         try:
             with session.blobs.grouping(), closing(recorder):
                 yield recorder
@@ -51,7 +53,7 @@ def complete(session: Session, recorder: Recorder) -> None:
             continue
         progress.note(f"The command read only part of {start.url}. Getting all {human_size(size)}.")
         try:
-            file = pin_by_download(session, file_at([start.url], None))
+            file = pin_by_download(session, file_at([start.as_sent or start.url], None))
         except (UnavailableError, DataError) as error:
             progress.warn(error.message)
         else:
@@ -62,12 +64,16 @@ def complete(session: Session, recorder: Recorder) -> None:
 def _save(session: Session, name: str, recorder: Recorder) -> None:
     _warn_of_gaps(recorder)
     if not recorder.files:
-        progress.warn(f"Nothing was recorded, so {PROJECT_FILE} is unchanged.")
+        progress.warn(
+            f"Nothing was recorded, so {PROJECT_FILE} is unchanged. Files that "
+            " the program already had in its own folder were not seen."
+        )
         return
     bare, version, _ = split_name(name)
     with project.editing_alone(session):
-        old = project.in_project(session, name) or Dataset(bare, ())
-        new = _merged(session, old, list(recorder.files.values()))._replace(version=version)
+        old = project.in_project(session, name) or Entry(bare, ())
+        recorded = [one for forms in recorder.files.values() for one in _distinct(forms.values())]
+        new = _merged(session, old, recorded)._replace(version=version)
         with project.saving(session, new, project.in_project(session, bare)):
             added = len(new.files) - len(old.files)
     size = total_size(file.size for file in new.files)
@@ -75,9 +81,10 @@ def _save(session: Session, name: str, recorder: Recorder) -> None:
         f"{new.full_name} now pins {plural(len(new.files), 'file')} ({size}, {added:,} new) in "
         f"{project.project_file(session)}."
     )
+    progress.note("Files that the program already had in its own folder were not seen.")
     if new.manual and not old.manual:
         progress.note(
-            f"Some were fetched with a login, so {new.name} is gated. To share it, add "
+            f"Some needed a login, or are private, so {new.name} is gated. To share it, add "
             "--include-gated to `bundle`, `mirror sync` or `serve`."
         )
 
@@ -91,16 +98,37 @@ def _warn_of_gaps(recorder: Recorder) -> None:
         warnings.say(f"{url} gave different bytes during this run. The last are pinned.")
 
 
-def _merged(session: Session, old: Dataset, recorded: list[Recorded]) -> Dataset:
+def _distinct(forms: Iterable[Recorded]) -> list[Recorded]:
+    """What one URL gave. Where Accept made a difference, it counts as named in Vary."""
+    by_vary: dict[HeaderPairs, list[Recorded]] = {}
+    for one in forms:
+        by_vary.setdefault(one.vary, []).append(one)
+    found = []
+    for same in by_vary.values():
+        if len({one.digest.sha256 for one in same}) == 1:
+            found.append(max(same, key=lambda one: one.start.is_gated))
+        else:
+            found += (one._replace(vary=tuple(sorted({*one.vary, *one.accept}))) for one in same)
+    return found
+
+
+def _merged(session: Session, old: Entry, recorded: list[Recorded]) -> Entry:
     files = {file.name.casefold(): file for file in old.files}
-    by_url = {request_key(url): file for file in old.files for url in file.urls}
+    by_request = {
+        (request_key(only_harmless(url).url), file.vary): file
+        for file in old.files
+        for url in file.urls
+    }
     manual = old.manual
-    for start, digest, headers in sorted(recorded, key=lambda one: one.start.url):
-        file = FileSpec("", digest.hashes, digest.size, (start.url,), False, headers=headers)
-        if (known := by_url.get(request_key(start.url))) is None:
-            file = file._replace(name=_free_name(start.url, files))
+    for start, digest, headers, vary, _ in sorted(recorded, key=lambda r: (r.start.url, r.vary)):
+        file = FileSpec(
+            "", digest.hashes, digest.size, (start.url,), False, headers=headers, vary=vary
+        )
+        key = request_key(start.url)
+        if (known := by_request.pop((key, vary), None) or by_request.pop((key, ()), None)) is None:
+            file = file._replace(name=_free_name(start.url, vary, files))
         elif any(blob.sha256 == digest.sha256 for blob in session.blobs.candidates(known.pin)):
-            file = known
+            file = known._replace(vary=vary, urls=file.urls if known.headers else known.urls)
         else:
             progress.warn(
                 f"{start.url} has changed. It was {known.pin}, and is now pinned as {file.pin}."
@@ -112,7 +140,7 @@ def _merged(session: Session, old: Dataset, recorded: list[Recorded]) -> Dataset
     return old._replace(files=tuple(files.values()), manual=manual)
 
 
-def _free_name(url: str, taken: dict[str, FileSpec]) -> str:
+def _free_name(url: str, vary: HeaderPairs, taken: dict[str, FileSpec]) -> str:
     host, last = (urlsplit(url).hostname or "").replace(":", "_"), name_in(url)
     name = f"{host}/{last}"
-    return f"{host}/{key_of(url)[:8]}-{last}" if name.casefold() in taken else name
+    return f"{host}/{key_of(url, *vary)[:8]}-{last}" if name.casefold() in taken else name

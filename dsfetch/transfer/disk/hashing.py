@@ -39,7 +39,8 @@ class TrailingHasher:
                             target=self._follow, args=[name], name="dsfetch hash", daemon=True
                         )
                     )
-                    self._threads[-1].start()
+                    with suppress(RuntimeError):  # no thread is left, so `finish` does its work
+                        self._threads[-1].start()
             self._wake()
 
     def finish(self, is_cancelled: Callable[[], bool]) -> Digest | None:
@@ -60,7 +61,8 @@ class TrailingHasher:
         self._is_stopped = True
         self._wake()
         for thread in self._threads:
-            thread.join()
+            if thread.is_alive():
+                thread.join()
 
     def _wake(self) -> None:
         with self._changed:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from dsfetch import fs, owner
+from dsfetch.access import OPEN, Access, restrict
 from dsfetch.digest import CHUNK, Digest, Hasher
 from dsfetch.model import FileSpec
 from dsfetch.transfer.disk.partial import (
@@ -25,6 +26,7 @@ class Spool:
         self.size = file.size
         self.version = ""
         self.written = Ranges()  # replaced by a new object whenever bytes are dropped
+        self.is_worth_keeping = True  # if it is left unfinished
         self._parent = parent
         self._file = file
         self._most_in_memory = most_in_memory
@@ -33,6 +35,7 @@ class Spool:
         self._leftovers: list[Path] = []
         self._snapshot = Progress(file.size, "", [])
         self._is_closed = False
+        self._access = OPEN
 
     @property
     def is_in_memory(self) -> bool:
@@ -46,7 +49,7 @@ class Spool:
             size, version, spans = saved.progress
             fits = pinned is None or (size in (None, pinned) and Ranges(spans).extent <= pinned)
             # With no hash and no version, nothing would show that the file has since changed.
-            if spans and fits and (self._file.hashes or version):
+            if spans and fits and (self._file.shows_damage or version):
                 partial = PartialFile(self._parent, self._file)
                 if partial.adopt(saved):
                     self.size = size if pinned is None else pinned
@@ -55,6 +58,12 @@ class Spool:
                     partial.hash_up_to(self.written.prefix)
                     return
                 partial.remove()
+
+    def restrict(self, access: Access) -> None:
+        """Call this with the lock held, before bytes that not everyone may read are written."""
+        self._access = access
+        if self._partial and not self._is_closed:
+            restrict(self._partial.path, access)
 
     def write(self, offset: int, data: memoryview) -> None:
         """Call this with the lock held, and only for bytes that are not yet written."""
@@ -110,6 +119,7 @@ class Spool:
             self._snapshot = progress
             if self._partial:
                 self._partial.start_again(progress, set_aside)
+                self.restrict(self._access)
                 self._partial.hash_up_to(self.written.prefix)
 
     def save(self) -> None:
@@ -136,7 +146,8 @@ class Spool:
             with suppress(OSError):
                 self.save()
             self._is_closed, self._memory = True, bytearray()
-            if self._partial and self.written.total and self._partial.path.exists():
+            is_wanted = self.is_worth_keeping and self.written.total
+            if self._partial and is_wanted and self._partial.path.exists():
                 self._partial.leave_for_later()
             elif self._partial:
                 self._partial.remove()
@@ -160,6 +171,7 @@ class Spool:
             partial = PartialFile(self._parent, self._file)
             try:
                 partial.open(Progress(self.size, self.version, []))
+                restrict(partial.path, self._access)
                 for start, stop in self.written.spans():
                     while start < stop:
                         start += partial.write(start, memoryview(self._memory)[start:stop])

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from dsfetch.transfer.faults import Fault
 from dsfetch.transfer.policy.download import Download, Stream
 from dsfetch.transfer.policy.source import Source
 from dsfetch.transfer.ranges import Span
+from dsfetch.transfer.replies import Fault
 
 
 class Prepare(NamedTuple):
@@ -17,7 +17,7 @@ class Prepare(NamedTuple):
 
 
 class Fetch(NamedTuple):
-    """Make a request. Then `asking`, `answered`, `received` for each chunk, and `ended`."""
+    """Make a request. Then `requesting`, `answered`, `received` for each chunk, and `ended`."""
 
     stream: Stream
 

@@ -70,16 +70,16 @@ def is_failing(download: Download, source: Source, now: float) -> bool:
     if any(stream.is_flowing(now) for stream in streams):
         return False
     is_connected = not streams or any(stream.stage is not Stage.CONNECTING for stream in streams)
-    patience = tuning.next_group_after if is_connected else tuning.stall_after
+    limit = tuning.next_group_after if is_connected else tuning.stall_after
     return (
         source.strikes >= (tuning.failing_after if source.can_resume else 1)
         or source.host.paused_until > now + tuning.short_pause
-        or _silence(download, source, now) >= source.host.allow(patience)
+        or _silence(download, source, now) >= source.host.allow(limit)
     )
 
 
 def _silence(download: Download, source: Source, now: float) -> float:
-    own = min((now - stream.heard_at for stream in download.streams_of(source)), default=0.0)
+    own = min((now - stream.active_at for stream in download.streams_of(source)), default=0.0)
     return max(own, source.host.silence(now))
 
 
@@ -93,7 +93,7 @@ def _is_well(download: Download, source: Source, now: float) -> bool:
         source.strikes
         or source.host.paused_until > now + tuning.hedge_after
         or _silence(download, source, now) >= source.host.allow(tuning.hedge_after)
-        or (download.held.total and not source.can_resume)
+        or (download.arrived.total and not source.can_resume)
     )
 
 

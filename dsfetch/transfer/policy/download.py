@@ -3,15 +3,36 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from enum import Enum, auto
 
 from dsfetch.model import FileSpec
-from dsfetch.transfer.policy.meter import Meter
-from dsfetch.transfer.policy.patience import Patience
+from dsfetch.transfer.policy.retry_budget import RetryBudget
 from dsfetch.transfer.policy.source import Source
 from dsfetch.transfer.policy.tuning import Tuning
 from dsfetch.transfer.ranges import OPEN_END, Ranges, Span
 from dsfetch.transfer.replies import Answer
+
+
+class Meter:
+    """Bytes a second, over the last `window` seconds."""
+
+    __slots__ = ("_samples", "_window", "started")
+
+    def __init__(self, started: float, count: int, window: float) -> None:
+        self.started = started
+        self._window = window
+        self._samples = deque([(started, count)])
+
+    def speed(self, now: float, count: int) -> float:
+        """The speed, given the `count` of bytes so far."""
+        samples = self._samples
+        if now > samples[-1][0]:
+            samples.append((now, count))
+        while len(samples) > 2 and now - samples[1][0] >= self._window:
+            samples.popleft()
+        then, before = samples[0]
+        return (count - before) / (now - then) if now > then else 0.0
 
 
 class Phase(Enum):
@@ -26,7 +47,7 @@ class Phase(Enum):
 
 class Stage(Enum):
     CONNECTING = auto()  # nothing has been sent, so its span can still change
-    ASKED = auto()
+    REQUESTED = auto()
     ANSWERED = auto()
     ENDED = auto()
 
@@ -40,14 +61,15 @@ class Stream:
         self.route = source.route
         self.stage = Stage.CONNECTING
         self.position, self.limit = span
-        self.started_at = self.heard_at = now
+        self.started_at = self.active_at = now
         self.span = span
-        self.asked_range = False
+        self.requested_range = False
         self.answer: Answer | None = None
         self.received = 0
         self.added = 0  # the received bytes that were new
         self.repeated = 0  # those since the last new one
         self.last_read = 0
+        self.waste = 0.0  # what its start is thought to cost, by cutting another short
         self.speed: float | None = None  # None until there has been time to tell
         self._meter: Meter | None = None
 
@@ -63,7 +85,7 @@ class Stream:
         """Whether it has been silent for so long that its bytes are asked for elsewhere too."""
         tuning = self.download.tuning
         least = tuning.quiet_after if self.received else tuning.hedge_after
-        return now - self.heard_at >= self.source.host.allow(least) and not self.may_pause
+        return now - self.active_at >= self.source.host.allow(least) and not self.may_pause
 
     def is_flowing(self, now: float) -> bool:
         return self.stage is Stage.ANSWERED and not self.is_quiet(now)
@@ -76,22 +98,22 @@ class Stream:
         size = self.download.size
         is_whole = self.position == 0 and self.limit == size
         is_plain = is_whole and self.limit <= self.download.tuning.small
-        self.asked_range = self.source.takes_ranges and not is_plain
-        self.stage, self.heard_at = Stage.ASKED, now
-        return (self.position, self.limit) if self.asked_range else None
+        self.requested_range = self.source.takes_ranges and not is_plain
+        self.stage, self.active_at = Stage.REQUESTED, now
+        return (self.position, self.limit) if self.requested_range else None
 
     def accept(self, answer: Answer, now: float) -> None:
-        self.stage, self.answer, self.heard_at = Stage.ANSWERED, answer, now
+        self.stage, self.answer, self.active_at = Stage.ANSWERED, answer, now
         self.position = answer.start
         self.limit = OPEN_END if answer.stop is None else answer.stop
         self._meter = Meter(now, 0, self.download.tuning.speed_window)
 
-    def advance(self, count: int, added: int, heard_at: float) -> None:
+    def advance(self, count: int, added: int, active_at: float) -> None:
         self.position = min(self.position + count, self.limit)
         self.received += count
         self.added += added
         self.repeated = 0 if added else self.repeated + count
-        self.last_read, self.heard_at = count, heard_at
+        self.last_read, self.active_at = count, active_at
 
     def measure(self, now: float) -> None:
         if self._meter and now - self._meter.started >= self.download.tuning.first_measure:
@@ -108,7 +130,7 @@ class Download:
         self,
         file: FileSpec,
         sources: list[Source],
-        patience: Patience,
+        retry_budget: RetryBudget,
         tuning: Tuning,
         now: float,
         *,
@@ -119,16 +141,17 @@ class Download:
         self.is_alone = is_alone  # its errors and its progress say nothing about other files
         self.is_optional = is_optional  # there is another way to get its bytes
         self.sources = sources
-        self.patience = patience
+        self.retry_budget = retry_budget
         self.tuning = tuning
         self.phase = Phase.PREPARING
         self.phase_since = now
         self.streams: list[Stream] = []
-        self.held = Ranges()  # each piece's origin is the stream that added it
+        self.arrived = Ranges()  # each piece's origin is the stream that added it
         self.size = file.size
         self.size_from: Source | None = None  # where the entry pins none
         self.size_is_guess = False
         self.version = ""  # the server's ETag or date; it matters only to a file with no pin
+        self.joined_as: list[str] = []  # the hash of each try that took several replies
         self.open_group = 0
         self.only_source: Source | None = None  # used alone, to find out whose bytes are wrong
         self.tried_alone: list[Source] = []
@@ -139,8 +162,17 @@ class Download:
         self._meter: Meter | None = None
 
     @property
+    def needs_a_version(self) -> bool:
+        """What is optional is only a way to other files, and those are checked."""
+        return not (self.file.shows_damage or self.is_optional)
+
+    @property
+    def lacks_a_version(self) -> bool:
+        return self.needs_a_version and not self.version
+
+    @property
     def missing(self) -> int | None:
-        return None if self.size is None else self.size - self.held.total
+        return None if self.size is None else self.size - self.arrived.total
 
     @property
     def end(self) -> int:
@@ -160,8 +192,8 @@ class Download:
     def enter(self, phase: Phase, now: float) -> None:
         self.phase, self.phase_since = phase, now
 
-    def resume(self, held: Ranges, size: int | None, version: str) -> None:
-        self.held, self.size, self.version = held, size, version
+    def resume(self, arrived: Ranges, size: int | None, version: str) -> None:
+        self.arrived, self.size, self.version = arrived, size, version
 
     def learn_size(
         self, size: int | None, source: Source | None, *, is_guess: bool = False
@@ -173,7 +205,7 @@ class Download:
 
     def keep_only(self, source: Source | None) -> None:
         """Forget the bytes, and the size, that came from anywhere else."""
-        self.held = self.held.only(lambda origin: source_of(origin) is source is not None)
+        self.arrived = self.arrived.only(lambda origin: source_of(origin) is source is not None)
         self._meter = None
         if source is None or self.size_from is not source:
             self.learn_size(self.file.size, None)
@@ -203,20 +235,21 @@ class Download:
 
     def take(self, stream: Stream, count: int, now: float, pause: float) -> list[Span]:
         """Count a stream's next bytes, and return the parts of them that are new."""
-        fresh = self.held.gaps(
+        fresh = self.arrived.gaps(
             stream.position, min(stream.position + count, stream.limit, self.end)
         )
         added = 0
         for start, stop in fresh:
-            self.held.add(start, stop, stream)
+            self.arrived.add(start, stop, stream)
             added += stop - start
         source = stream.source
-        source.host.heard(now + pause, now - stream.heard_at)
-        source.count(count, added, is_first=not stream.added)
+        source.host.note_activity(now + pause, now - stream.active_at)
+        source.host.received += count
+        source.count(added, is_first=not stream.added)
         stream.advance(count, added, now + pause)  # our own pause is not the server's silence
         self._received += count
         if added:
-            self.patience.add_progress(added if source.host.name else 0, now + pause)
+            self.retry_budget.add_progress(added if source.host.name else 0, now + pause)
         return fresh
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from dsfetch.transfer.faults import Fault, Kind
-from dsfetch.transfer.policy.patience import Failures, Patience
+from dsfetch.transfer.policy.ramp import Ramp, Totals
+from dsfetch.transfer.policy.retry_budget import Failures, RetryBudget
 from dsfetch.transfer.policy.tuning import Tuning
+from dsfetch.transfer.replies import Fault, Kind
 
 _FADE = 1.02
 
@@ -30,7 +31,8 @@ class Host:
         self.name = name  # empty for this machine
         self.reputation = reputation
         self.failures = Failures()
-        self.running = 0
+        self.ramp = Ramp(tuning)
+        self.running = self.received = 0
         self.cap = self._most = tuning.connections
         self.paused_until = -math.inf
         self.fault: Fault | None = None  # the latest that concerns all its files
@@ -38,9 +40,12 @@ class Host:
         self.has_answered = self.has_delivered = False
         self.is_far = False
         self.latency = 0.0  # from a request to its reply's headers
+        self.last_latency = 0.0  # longer than that while packets wait in a queue
         self._tuning = tuning
+        self._connection_seconds = self._counted_at = 0.0
+        self._most_unproven = tuning.usual_connections
         self._usual_gap = 0.0  # the longest recent silence that ended in data
-        self._heard_at = self._started_at = 0.0
+        self._active_at = self._started_at = 0.0
         self._quickest = math.inf  # the shortest time that a whole file has lately taken
         self._unanswered_for = 0.0  # by requests that have since ended
         self._relax_at = math.inf
@@ -51,7 +56,7 @@ class Host:
         return max(seconds, self._tuning.slowness * self._usual_gap)
 
     def silence(self, now: float) -> float:
-        return max(self._unanswered_for, now - self._heard_at if self.running else 0.0)
+        return max(self._unanswered_for, now - self._active_at if self.running else 0.0)
 
     def probe_interval(self, now: float) -> float:
         """How long a request may stall before another is sent. It grows with the silence."""
@@ -65,19 +70,34 @@ class Host:
         if self.running and now - self._started_at >= self._tuning.brief:
             self._quickest = math.inf
         # On a very short link, more requests at once would only make the threads queue.
-        return self.running < self.cap and self.running * self._tuning.own_time <= self._quickest
+        is_useful = self.running * self._tuning.own_time <= self._quickest
+        most = min(self.cap, max(self._most_unproven, self.ramp.allowed))
+        return is_useful and self.running < most
 
-    def is_given_up(self, patience: Patience) -> bool:
+    def totals(self, now: float, received_by_all: int) -> Totals:
+        self._count_connections(now)
+        return Totals(now, self._connection_seconds, self.received, received_by_all)
+
+    def _count_connections(self, now: float) -> None:
+        self._connection_seconds += self.running * (now - self._counted_at)
+        self._counted_at = now
+
+    def is_given_up(self, retry_budget: RetryBudget) -> bool:
         if fault := self.failures.count and self.failures.fault:
             # An error status may be about one file. No connection is about them all.
             is_certain = fault.kind in (Kind.UNREACHABLE, Kind.SILENT)
-            if patience.has_run_out(self.failures, 0 if is_certain else self._tuning.first_retries):
+            if retry_budget.has_run_out(
+                self.failures, 0 if is_certain else self._tuning.first_retries
+            ):
                 return True
-        return not patience.can_outlast(self.paused_until)
+        return not retry_budget.can_outlast(self.paused_until)
 
     def started(self, now: float) -> None:
         if not self.running:
-            self._heard_at = now
+            if now - self._counted_at > self._tuning.forget_after:
+                self.ramp = Ramp(self._tuning)
+            self._active_at = now
+        self._count_connections(now)
         self.running += 1
         self._started_at = now
         self.failures.note_try(now, self._tuning)
@@ -88,24 +108,27 @@ class Host:
             if not self._unanswered_for:
                 self.blame()
             self._unanswered_for = silence
+        self._count_connections(now)
         self.running -= 1
 
     def took(self, seconds: float) -> None:
         self._quickest = min(self._quickest * _FADE, seconds)
 
-    def heard(self, now: float, gap: float) -> None:
-        self._heard_at, self._unanswered_for = now, 0.0
+    def note_activity(self, now: float, gap: float) -> None:
+        self._active_at, self._unanswered_for = now, 0.0
         self._usual_gap = max(self._usual_gap, gap)
 
     def answered(self, now: float, latency: float, *, multiplexed: bool) -> None:
         self.has_answered = True
         self._usual_gap /= 2
-        self.heard(now, latency)
+        self.note_activity(now, latency)
         self.latency = min(latency, (self.latency + latency) / 2) if self.latency else latency
+        self.last_latency = latency
         if self.name and self.latency >= self._tuning.long_latency:
             self.is_far = True
         if multiplexed and self.is_far and self.cap == self._most == self._tuning.connections > 1:
-            self.cap = self._most = self._most * self._tuning.multiplexed
+            usual = min(self._most, self._tuning.usual_connections)
+            self.cap = self._most = self._most_unproven = usual * self._tuning.multiplexed
 
     def delivered(self) -> None:
         self.has_delivered = True
@@ -114,7 +137,7 @@ class Host:
             self.failures.clear()
 
     def failed(self, fault: Fault, file: object, asked_at: float, now: float) -> None:
-        is_about_one_file = fault.kind is Kind.HICCUP and file is self._last_failed
+        is_about_one_file = fault.kind is Kind.TRANSIENT and file is self._last_failed
         self._last_failed = file
         if is_about_one_file:
             return

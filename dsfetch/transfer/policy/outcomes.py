@@ -2,46 +2,56 @@
 
 from __future__ import annotations
 
-from dsfetch.transfer.faults import Fault, Kind
 from dsfetch.transfer.policy.download import Download, Stream
 from dsfetch.transfer.policy.source import RangeSupport, Standing
-from dsfetch.transfer.replies import Answer
+from dsfetch.transfer.replies import Answer, Fault, Kind
 
 
 def check_answer(stream: Stream, answer: Answer) -> Answer:
     """Compare a reply with what is known of the file, before any of it is stored."""
     download, source = stream.download, stream.source
     if answer.gzipped:
-        if not source.learn_encoding(download.file, answer.total):
+        if not source.learn_encoding(download.file, answer.total, deflated=answer.deflated):
             answer = answer._replace(gzipped=False)
         elif answer.ranged:
             raise Fault(Kind.BAD_RANGE, "compresses parts of the file")
         else:
             answer = answer._replace(stop=None, total=None)
-    if not download.file.hashes and download.held.total and download.version != answer.version:
-        raise Fault(Kind.OTHER_SIZE, "the file keeps changing on the server")
+    if download.needs_a_version:
+        _check_version(stream, answer)
     if answer.total is not None and answer.total != download.size:
         _check_size(stream, answer, answer.total)
         download.learn_size(answer.total, source)
-    first_needed = stream.position if stream.asked_range else download.held.prefix
+    first_needed = stream.position if stream.requested_range else download.arrived.prefix
     if answer.ranged and answer.stop and not answer.start <= first_needed < answer.stop:
-        raise Fault(Kind.BAD_RANGE if stream.asked_range else Kind.REFUSED, "sends the wrong part")
-    download.learn_version("" if download.file.hashes else answer.version)
-    if stream.asked_range and source.takes_ranges:
-        source.learn_ranges(RangeSupport.WORKS if answer.ranged else RangeSupport.IGNORED)
+        raise Fault(
+            Kind.BAD_RANGE if stream.requested_range else Kind.REFUSED, "sends the wrong part"
+        )
+    download.learn_version(answer.version if download.needs_a_version else "")
+    if stream.requested_range and source.takes_ranges:
+        is_honoured = answer.ranged and first_needed - answer.start <= download.tuning.repeat
+        source.learn_ranges(RangeSupport.WORKS if is_honoured else RangeSupport.IGNORED)
     return answer
+
+
+def _check_version(stream: Stream, answer: Answer) -> None:
+    """With no hash, an unchanged ETag or date is what shows that two replies are of one file."""
+    download = stream.download
+    has_begun = download.arrived.total or any(other.answer for other in download.streams)
+    if has_begun and answer.version != download.version:
+        raise Fault(Kind.OTHER_SIZE, "the file keeps changing on the server")
 
 
 def _check_size(stream: Stream, answer: Answer, total: int) -> None:
     download, start = stream.download, stream.position
     is_a_part = total == stream.limit - start or (start and start + total == download.size)
-    if stream.asked_range and not answer.ranged and is_a_part:
+    if stream.requested_range and not answer.ranged and is_a_part:
         raise Fault(Kind.BAD_RANGE, "sent a part as if it were the whole")
     if download.file.size is not None:
         raise Fault(Kind.WRONG, f"has {total:,} bytes, not {download.file.size:,}")
     if download.size is not None:
         raise Fault(Kind.OTHER_SIZE, f"has {total:,} bytes; another mirror has {download.size:,}")
-    if download.held.extent > total:
+    if download.arrived.extent > total:
         raise Fault(Kind.OTHER_SIZE, f"has {total:,} bytes; another mirror sent more")
 
 
@@ -50,16 +60,16 @@ def check_end(stream: Stream) -> Fault | None:
     download = stream.download
     has_stop = stream.answer is not None and stream.answer.stop is not None
     if has_stop and stream.position < stream.limit:
-        return Fault(Kind.HICCUP, "the reply ended early")
+        return Fault(Kind.TRANSIENT, "the reply ended early")
     if download.size is None and (stream.added or not stream.is_ranged):
-        if stream.position < download.held.extent:
+        if stream.position < download.arrived.extent:
             return Fault(Kind.OTHER_SIZE, "ends sooner than another reply did")
         # A cut looks just like the end, so only the hash can confirm this size.
         download.learn_size(stream.position, stream.source, is_guess=stream.added > 0)
     if stream.added or download.missing == 0:
         return None
     # With a stated end, it sent the right bytes and only lost a race.
-    return None if has_stop else Fault(Kind.HICCUP, "the reply ended early")
+    return None if has_stop else Fault(Kind.TRANSIENT, "the reply ended early")
 
 
 def note_failure(stream: Stream, fault: Fault, now: float) -> None:
@@ -75,7 +85,7 @@ def note_failure(stream: Stream, fault: Fault, now: float) -> None:
         source.reject(fault)  # S3 answers 403 for a missing key
         return
     source.note_fault(fault)
-    if kind is Kind.BAD_RANGE and stream.asked_range:
+    if kind is Kind.BAD_RANGE and stream.requested_range:
         source.learn_ranges(RangeSupport.BROKEN)
     elif kind in (Kind.REFUSED, Kind.FORBIDDEN, Kind.MISSING) or (
         kind is Kind.INTERCEPTED and not source.delivered
@@ -91,7 +101,7 @@ def _note_fruitless(stream: Stream, fault: Fault, now: float) -> None:
     download, source, tuning = stream.download, stream.source, stream.download.tuning
     host = source.host
     if fault.pause is not None:
-        download.patience.take_promise()
+        download.retry_budget.take_promise()
         host.pause(now + fault.pause, fault)
     if fault.kind is Kind.BUSY:
         others_work = host.running > 0
@@ -104,7 +114,7 @@ def _note_fruitless(stream: Stream, fault: Fault, now: float) -> None:
     if source.ranges is RangeSupport.BROKEN:
         source.learn_ranges(RangeSupport.IGNORED)
     source.failures.add(fault, stream.started_at, now, tuning)
-    is_its_own = download.is_alone and fault.kind is Kind.HICCUP
+    is_its_own = download.is_alone and fault.kind is Kind.TRANSIENT
     if fault.kind not in (Kind.OTHER_SIZE, Kind.BAD_RANGE) and not is_its_own:
         host.failed(fault, download.file, stream.started_at, now)
 

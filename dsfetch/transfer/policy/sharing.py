@@ -1,11 +1,13 @@
 """Which bytes each request is for.
 
 A request is never told to stop at a point. It runs on until it meets bytes that are already in,
-so nothing is lost when the request that was to relieve it is refused.
+so nothing is lost when the request that was to relieve it is refused. Whatever is on its way then
+is wasted, so each file has a budget for that, which is small unless a cut is sure to help.
 """
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from dsfetch.transfer.policy.choosing import crawls, is_failing
@@ -47,25 +49,34 @@ def first_unclaimed(download: Download, claims: list[Claim]) -> Span | None:
     if download.size is None and claims:
         return None
     taken = [claim[:2] for claim in claims]
-    gaps = download.held.gaps(0, download.end)
-    return next((span for gap in gaps for span in subtract(gap, taken)), None)
+    gaps = download.arrived.gaps(0, download.end)
+    if not (span := next((span for gap in gaps for span in subtract(gap, taken)), None)):
+        return None
+    # A stream that is reading bytes again can be dropped only when others cover all that it does.
+    claiming = {claim.stream for claim in claims}
+    behind = (s for s in download.streams if s not in claiming and s.position < span[0] and s.added)
+    return span[0], min(download.end, max([span[1], *(stream.limit for stream in behind)]))
 
 
 def may_start(download: Download, source: Source, claims: list[Claim], now: float) -> bool:
     """Whether `source` should make one more request, if its host has room."""
-    if source.standing is not Standing.ACTIVE or now < source.ready_at(download.patience):
+    if source.standing is not Standing.ACTIVE or now < source.ready_at(download.retry_budget):
         return False
-    if download.held.total and not source.can_resume and not _should_restart(download, source, now):
+    if (
+        download.arrived.total
+        and not source.can_resume
+        and not _should_restart(download, source, now)
+    ):
         return False
     own = download.streams_of(source)
     if not own:
         return True
     tuning, host = download.tuning, source.host
     stall = host.allow(tuning.stall_after)
-    silences = [now - stream.heard_at for stream in own if stream.is_quiet(now)]
+    silences = [now - stream.active_at for stream in own if stream.is_quiet(now)]
     if silences and host.silence(now) >= host.allow(tuning.quiet_after):
         # It may be slow, so the first request stays. It may be cut off, so others follow, seldom.
-        is_due = min(now - stream.heard_at for stream in own) >= host.probe_interval(now)
+        is_due = min(now - stream.active_at for stream in own) >= host.probe_interval(now)
         return host.has_delivered and is_due
     if not source.can_resume:
         return len(own) == 1 and max(silences, default=0) >= stall
@@ -76,35 +87,41 @@ def may_start(download: Download, source: Source, claims: list[Claim], now: floa
         for claim in claims
         if claim.stream.source is source
     )
-    return busy + len(silences) < source.ramp.allowed + (max(silences, default=0) >= stall)
+    most = max(1, source.most_requests - (host.running - len(own)))
+    return busy + len(silences) < most + (max(silences, default=0) >= stall)
 
 
 def _runs_on(claim: Claim, claims: list[Claim]) -> bool:
     """Whether its stream will read past a few bytes that are in, to more that nobody claims."""
     download = claim.stream.download
     stop = min(claim.stream.limit, download.end, claim.stop + download.tuning.repeat)
-    gaps = download.held.gaps(claim.stop, stop) if claim.stop < stop else []
+    gaps = download.arrived.gaps(claim.stop, stop) if claim.stop < stop else []
     return bool(gaps) and all(other.start != gaps[0][0] for other in claims)
 
 
-def best_cut(download: Download, source: Source, claims: list[Claim], now: float) -> Cut | None:
+def best_cut(
+    download: Download, source: Source, claims: list[Claim], now: float, is_line_full: bool
+) -> Cut | None:
     """The end of a claim that `source` should take, so that both finish together."""
     if download.size is None:
         is_needed = not download.streams_of(source) and crawls(download, now)
-        return Cut((download.held.prefix, OPEN_END), None, 0) if is_needed else None
+        return Cut((download.arrived.prefix, OPEN_END), None, 0) if is_needed else None
     starts = [claim.start for claim in claims]
     unraced = (claim for claim in claims if starts.count(claim.start) == 1)
-    cuts = filter(None, (_cut(download, source, claim) for claim in unraced))
+    cuts = filter(None, (_cut(download, source, claim, is_line_full) for claim in unraced))
     return max(cuts, key=lambda pair: pair[0], default=(0, None))[1]
 
 
-def _cut(download: Download, source: Source, claim: Claim) -> tuple[float, Cut] | None:
+def _cut(
+    download: Download, source: Source, claim: Claim, is_line_full: bool
+) -> tuple[float, Cut] | None:
     """A cut, and the time that it would save."""
     tuning, (start, stop, owner) = download.tuning, claim
     left = stop - start
     if owner.stage is Stage.CONNECTING and owner.source is source:
         kept = min(left // 2, tuning.stride)
-        is_large = kept >= (tuning.least_share if source.speed else tuning.least_first_share)
+        least = max(tuning.least_share, (source.speed or 0) * source.host.latency / 2)
+        is_large = kept >= (least if source.speed else tuning.least_first_share)
         saved = (left - kept) / (source.speed or tuning.guessed_speed)
         return (saved, Cut((start + kept, stop), owner, 0)) if is_large else None
     theirs = owner.source.speed if owner.speed is None else max(owner.speed, 1.0)
@@ -115,19 +132,37 @@ def _cut(download: Download, source: Source, claim: Claim) -> tuple[float, Cut] 
     kept = min(int(theirs * together), tuning.stride)
     is_much_faster = ours >= tuning.much_faster * theirs
     if kept < tuning.least_share:
-        if not is_much_faster:  # between equals, a race would only repeat bytes
+        # Between equals, a race would only repeat bytes. A new request's speed says too little.
+        if not is_much_faster or (owner.source is source and not owner.received):
             return None
         kept = 0
-    saved = left / theirs - together
-    # After a lost packet a request looks slow, although its later data is already on the way.
-    usual = max(theirs, ours) if owner.source is source else theirs
-    waste = min(left - kept, tuning.in_flight * usual * owner.source.host.latency)
-    is_affordable = download.waste + waste <= tuning.most_waste * download.end or (
-        is_much_faster and owner.source is not source
-    )
-    if saved < max(tuning.least_saving, source.host.latency) or not is_affordable:
+    saved, host = left / theirs - together, source.host
+    if saved < max(tuning.least_saving, host.latency):
         return None
-    return saved, Cut((start + kept, stop), owner, waste)
+    is_trial = host.ramp.is_on_trial and host.running >= host.ramp.proven
+    if is_trial:  # it ends by itself, so that nothing is lost or left over if the trial fails
+        piece = int(ours * host.ramp.trial_time(host.latency))
+        kept = max(kept, left - max(tuning.least_share, piece))
+    waste = _waste(claim, left - kept, max(theirs, ours) if owner.source is source else theirs)
+    is_sure_to_help = not is_line_full or (host.ramp.has_gained and host.running < host.ramp.proven)
+    most = tuning.most_waste if is_sure_to_help else tuning.blind_waste
+    if is_trial:  # a file's only request meets a trial's bytes at its very end, which costs no time
+        most = tuning.trial_waste if download.streams[1:] else math.inf
+    is_affordable = not waste or download.waste + waste <= most * download.end
+    if is_affordable or (is_much_faster and owner.source is not source):
+        return saved, Cut((start + kept, stop), owner, waste)
+    return None
+
+
+def _waste(claim: Claim, taken: int, speed: float) -> float:
+    """The bytes that will be on their way when the owner meets those of the new request."""
+    owner, host = claim.stream, claim.stream.source.host
+    if claim.stop < min(owner.limit, owner.download.end):
+        return 0  # it will be cut short anyway
+    # After a lost packet a request looks slow, although its later data is already on the way.
+    return min(
+        taken, speed * max(owner.download.tuning.in_flight * host.latency, host.last_latency)
+    )
 
 
 def is_needless(stream: Stream, now: float) -> bool:
@@ -139,7 +174,9 @@ def is_needless(stream: Stream, now: float) -> bool:
         return False
     others = [other for other in download.streams if other is not stream and other.is_flowing(now)]
     if stream.stage is not Stage.ANSWERED:  # a slow mirror's first request is never dropped
-        return any(other.source is stream.source for other in others)
+        is_left_behind = gap[0] - stream.position > download.tuning.repeat
+        own = (other for other in others if other.source is stream.source)
+        return any(is_left_behind or other.position == gap[0] for other in own)
     if not stream.is_ranged:
         if any(o.source is stream.source and o.position >= stream.position for o in others):
             return True
@@ -155,13 +192,13 @@ def is_covered(stream: Stream, others: list[Stream]) -> bool:
     """Whether `others` have been asked for each missing byte that `stream` was asked for."""
     download = stream.download
     spans = sorted((other.position, other.limit) for other in others)
-    gaps = download.held.gaps(stream.position, min(stream.limit, download.end))
+    gaps = download.arrived.gaps(stream.position, min(stream.limit, download.end))
     return not any(rest for gap in gaps for rest in subtract(gap, spans))
 
 
 def _next_gap(stream: Stream) -> Span | None:
     download = stream.download
-    gaps = download.held.gaps(stream.position, min(stream.limit, download.end))
+    gaps = download.arrived.gaps(stream.position, min(stream.limit, download.end))
     return gaps[0] if gaps else None
 
 
@@ -193,4 +230,4 @@ def _wins_from(download: Download, source: Source, at: int, now: float, margin: 
     theirs = sum(rival.speed or 0 for rival in rivals)
     if download.size is None:
         return own > margin * theirs
-    return (download.size - download.held.total) * own > margin * (download.size - at) * theirs
+    return (download.size - download.arrived.total) * own > margin * (download.size - at) * theirs

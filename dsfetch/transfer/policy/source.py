@@ -5,12 +5,10 @@ from __future__ import annotations
 from enum import Enum, auto
 
 from dsfetch.model import FileSpec, Route
-from dsfetch.text import without_login
-from dsfetch.transfer.faults import Fault, Kind
+from dsfetch.redaction import without_secrets
 from dsfetch.transfer.policy.host import Host
-from dsfetch.transfer.policy.patience import Failures, Patience
-from dsfetch.transfer.policy.ramp import Ramp
-from dsfetch.transfer.policy.tuning import Tuning
+from dsfetch.transfer.policy.retry_budget import Failures, RetryBudget
+from dsfetch.transfer.replies import Fault, Kind
 
 
 class Standing(Enum):
@@ -36,19 +34,18 @@ _IN_USE = (Standing.SPARE, Standing.ACTIVE, Standing.DRAINING)
 
 
 class Source:
-    def __init__(self, route: Route, group: int, host: Host, file: FileSpec, tuning: Tuning):
+    def __init__(self, route: Route, group: int, host: Host, file: FileSpec):
         self.route = route
         self.group = group  # a later group is used only when those before it fail or crawl
         self.host = host
         self.standing = Standing.SPARE
         self.ranges = RangeSupport.UNKNOWN
         self.failures = Failures()
-        self.ramp = Ramp(tuning)
+        self.most_requests = 1  # at once
         self.decodes: bool | None = None  # whether its `Content-Encoding: gzip` is true
         self.is_believed = False  # it seemed endless once, and may now go on
         self.restarts = 0  # how often the file was started again, to take its size
         self.speed: float | None = None  # of one request
-        self.received = 0
         self.delivered = 0  # the received bytes that were new
         self._first_url = route.url
         self._fault: Fault | None = None
@@ -56,13 +53,13 @@ class Source:
 
     @property
     def label(self) -> str:
-        return without_login(self._first_url).partition("?")[0]  # a query may hold a signature
+        return without_secrets(self._first_url.partition("?")[0]).url  # a query may hold anything
 
     @property
     def fault(self) -> Fault | None:
         """The one to report."""
         if self._fault is None and (shared := self.host.fault):
-            return Fault(shared.kind, f"not tried, as other files failed: {shared.reason}")
+            return shared.for_untried_file()
         return self._fault
 
     @property
@@ -89,13 +86,13 @@ class Source:
     def strikes(self) -> int:
         return max(self.failures.count, self.host.failures.count)
 
-    def is_live(self, patience: Patience) -> bool:
+    def is_live(self, retry_budget: RetryBudget) -> bool:
         return self.standing in _IN_USE and not (
-            patience.has_run_out(self.failures) or self.host.is_given_up(patience)
+            retry_budget.has_run_out(self.failures) or self.host.is_given_up(retry_budget)
         )
 
-    def ready_at(self, patience: Patience) -> float:
-        own, hosts = patience.ready_at(self.failures), patience.ready_at(self.host.failures)
+    def ready_at(self, retry_budget: RetryBudget) -> float:
+        own, hosts = retry_budget.ready_at(self.failures), retry_budget.ready_at(self.host.failures)
         return max(own, hosts, self.host.paused_until)
 
     def become(self, standing: Standing) -> None:
@@ -105,21 +102,20 @@ class Source:
         if self.ranges is not RangeSupport.FORBIDDEN:
             self.ranges = support
 
-    def learn_encoding(self, file: FileSpec, total: int | None) -> bool:
+    def learn_encoding(self, file: FileSpec, total: int | None, *, deflated: bool) -> bool:
         """Many servers label a stored .gz as compressed on the way. A few really compress."""
         if self.decodes is None:
             if file.size is not None and total is not None:
                 self.decodes = total != file.size
             else:
-                self.decodes = not file.name.lower().endswith(("gz", ".gzip"))
+                self.decodes = deflated or not file.name.lower().endswith(("gz", ".gzip"))
         return self.decodes
 
     def learn_speed(self, speed: float) -> None:
         self.speed = speed
 
-    def count(self, received: int, added: int, *, is_first: bool) -> None:
+    def count(self, added: int, *, is_first: bool) -> None:
         """`is_first`: the request had added nothing before."""
-        self.received += received
         if added:
             self.delivered += added
             if is_first or self.failures.count:

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from dsfetch.transfer.faults import Fault, Kind
 from dsfetch.transfer.policy.choosing import is_failing
 from dsfetch.transfer.policy.download import Stage, Stream
 from dsfetch.transfer.policy.host import Host
-from dsfetch.transfer.policy.sharing import is_covered
 from dsfetch.transfer.policy.source import Standing
+from dsfetch.transfer.replies import Fault, Kind
 
 
 def fault_in(stream: Stream, now: float) -> Fault | None:
     """Silence for too long, or no end in sight."""
     download = stream.download
-    silence = now - stream.heard_at
+    silence = now - stream.active_at
     grace = stream.source.host.allow(download.tuning.stall_after)
-    deadline = download.patience.deadline
-    has_just_answered = stream.stage is Stage.ANSWERED and stream.heard_at >= deadline
+    deadline = download.retry_budget.deadline
+    has_just_answered = stream.stage is Stage.ANSWERED and stream.active_at >= deadline
     # A host that has never answered may only be slow, so it gets the whole timeout.
     is_late = silence >= grace and now >= deadline + grace and stream.source.host.has_answered
     is_late = is_late and not has_just_answered
@@ -37,21 +36,10 @@ def seems_endless(stream: Stream, now: float) -> bool:
         stream.received > tuning.endless_size or now - stream.started_at > tuning.endless_after
     )
     return (is_open and is_long) and any(
-        other is not source and other.is_live(download.patience)
+        other is not source and other.is_live(download.retry_budget)
         for other in download.sources
         if not is_failing(download, other, now)
     )
-
-
-def surplus_of(streams: list[Stream], allowed: int) -> list[Stream]:
-    """Those of one source's requests that a failed trial has left over."""
-    kept, surplus = list(streams), []
-    for stream in sorted(streams, key=lambda stream: -stream.position):
-        others = [other for other in kept if other is not stream and other.answer]
-        if len(kept) > allowed and is_covered(stream, others):
-            kept.remove(stream)
-            surplus.append(stream)
-    return surplus
 
 
 def one_to_replace(host: Host, streams: list[Stream], is_wanted: bool, now: float) -> Stream | None:
@@ -66,11 +54,11 @@ def one_to_replace(host: Host, streams: list[Stream], is_wanted: bool, now: floa
     silence = host.silence(now)
     stall = host.probe_interval(now)
     if not host.has_delivered or any(
-        not stream.received and now - stream.heard_at < stall for stream in streams
+        not stream.received and now - stream.active_at < stall for stream in streams
     ):
         return None  # the request that was sent last may yet show that the host works
     for stream in reversed(streams):
-        if now - stream.heard_at < stall or stream.may_pause:
+        if now - stream.active_at < stall or stream.may_pause:
             continue
         if stream.received:
             if stream.source.can_resume and stream.source.standing is Standing.ACTIVE:

@@ -14,7 +14,7 @@ class Tuning(NamedTuple):
     longest_pause: float = DEFAULT_WAIT  # that a host may ask for
     timeout: float = 120.0  # how long one request may stay silent
     retries: int | None = None
-    connections: int = 8  # to one host
+    connections: int = 16  # the most to one host
 
     # Before any mirror has delivered, or has asked for a pause.
     first_retries: int = 4
@@ -62,11 +62,22 @@ class Tuning(NamedTuple):
     stride: int = 256 * _MIB  # connections start this far apart at most, so the hash keeps up
     much_faster: float = 4.0
     in_flight: float = 3.0  # round trips' worth of data, lost when a request is cut short
-    most_waste: float = 0.04  # of the file, spent on cutting requests short
+    most_waste: float = 0.08  # of the file, spent on cutting requests short
+    trial_waste: float = 0.025  # the same, to find out whether more connections help
+    blind_waste: float = 0.015  # the same, while the line seems full, so that it may be in vain
+    full_line: float = 0.85  # of the best speed so far
     repeat: int = 256 * _KIB  # reading this much again is cheaper than a new request
-    first_ramp: int = 4  # connections in the first trial; later trials double them
-    least_gain: float = 0.3  # of a connection's fair share, for a trial to succeed
+
+    # How many connections to one host.
+    usual_connections: int = 8  # with no trial: on a long link, or for as many files
+    short_share: int = 32 * _MIB  # on a long link, a trial costs too much of so few bytes
+    first_ramp: int = 4  # times as many in the first trial on a short link; later ones double them
+    slow_start: float = 1.3  # a speed that still grows by this factor is no base for a trial
+    least_gain: float = 0.4  # of a connection's fair share, for a trial to succeed
+    full_gain: float = 0.8  # after this, the next trial has four times as many
+    trials_left: float = 5.0  # no trial starts unless a file has time left for so many
     ramp_rest: float = 4.0
+    forget_after: float = 60.0  # of idleness, since the link may then be another
 
     # Files with no pinned size, and files with wrong bytes.
     endless_size: int = 16 * _MIB  # past this, or `endless_after`, another mirror is tried
@@ -80,9 +91,9 @@ class Tuning(NamedTuple):
     most_streams: int = 64
     most_files: int = 64
     files_ahead: int = 8  # made ready while they wait for a connection
-    own_time: float = 0.0004  # spent here on a small file; one request is in flight for each
+    own_time: float = 0.002  # spent here on a small file; one request is in flight for each
     brief: float = 0.01  # a request that takes longer is not held back by that rule
-    multiplexed: int = 4  # requests for each allowed connection, on a long HTTP/2 link
+    multiplexed: int = 4  # requests for each usual connection, on a long HTTP/2 link
     shortest_tick: float = 0.025
     longest_tick: float = 1.0
     ticks_per_lull: float = 3.0  # a tick is this many times shorter than the time since news

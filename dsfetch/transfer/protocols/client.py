@@ -1,19 +1,24 @@
-"""The little that the engine needs from an HTTP library."""
+"""The little that the downloader needs from an HTTP library."""
 
 from __future__ import annotations
 
+import math
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from dsfetch.transfer.faults import Fault, Kind
+from dsfetch.transfer.replies import Fault, Kind
 
 
 class Control:
     """Lets another thread stop a request at any point, even while it connects or waits."""
 
-    def __init__(self, on_slow_connect: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, on_slow_connect: Callable[[], None] = lambda: None, *, timeout: float = math.inf
+    ) -> None:
+        """`timeout` is for a caller that waits less long than the user's options say."""
         self.on_slow_connect = on_slow_connect
+        self.timeout = timeout
         self.is_cancelled = False
         self._sleep: threading.Event | None = None
         self._lock = threading.Lock()
@@ -46,23 +51,31 @@ class Control:
 
     def check(self) -> None:
         if self.is_cancelled:
-            raise Fault(Kind.HICCUP, "cancelled")
+            raise Fault(Kind.TRANSIENT, "cancelled")
 
 
 class Request(NamedTuple):
     url: str  # already percent-encoded
     headers: Callable[[], Mapping[str, str]]  # called as late as possible, once connected
     form: bytes | None = None  # makes it a POST
-    foreign: bool = False  # a redirect led here, so the client's own credentials stay behind
+    foreign: bool = False  # the user did not name this host, so her client's logins stay behind
+    is_head: bool = False
+
+    @property
+    def method(self) -> str:
+        if self.is_head:
+            return "HEAD"
+        return "GET" if self.form is None else "POST"
 
 
 class Reply(NamedTuple):
     status: int
     headers: Mapping[str, str]  # names in lower case, and values decoded as Latin-1
-    read: Callable[[int], Iterator[bytes | memoryview]]  # a chunk is valid until the next
+    read: Callable[[int], Iterator[bytes]]  # each chunk as soon as some bytes are there
     close: Callable[[], None]
     cookies: Sequence[str] = ()  # Set-Cookie values, unless the client keeps its own
     multiplexed: bool = False
+    url: str = ""  # where redirects have led, if they were followed
 
 
 Send = Callable[[str, Mapping[str, str] | None], Reply]  # takes a URL, and a form to post
@@ -72,10 +85,11 @@ class Client(Protocol):
     def send(self, request: Request, control: Control) -> Reply:
         """Make one request and follow no redirect. Network trouble raises a Fault."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Close its connections. It can be used again."""
 
 
-def header_table(pairs: Sequence[tuple[str, str]]) -> tuple[dict[str, str], list[str]]:
+def header_table(pairs: Iterable[tuple[str, str]]) -> tuple[dict[str, str], list[str]]:
     """A reply's headers, and its cookies."""
     headers: dict[str, str] = {}
     cookies = []

@@ -1,18 +1,41 @@
-"""Whose password or token goes with a request. Each goes only to its own host."""
+"""Whose password, token or cookie goes with a request. Each goes only to its own host."""
 
 from __future__ import annotations
 
 import base64
+import io
+import netrc
 import os
+from collections.abc import Sequence
+from email.message import Message
 from functools import cached_property
+from http.cookiejar import CookieJar
+from types import SimpleNamespace
+from typing import Any
 from urllib.parse import unquote, urlsplit
+from urllib.request import Request
 
 from dsfetch import progress
 from dsfetch.model import Route
+from dsfetch.text import encoding_of
 from dsfetch.transfer.protocols.hub_logins import login_headers
 from dsfetch.transfer.protocols.logins import SITE_LOGINS
-from dsfetch.transfer.protocols.netrc import read_netrc
 from dsfetch.transfer.urls import host_of
+
+
+class _Netrc(netrc.netrc):
+    def _parse(self, file: str, fp: Any, default_netrc: bool) -> None:
+        """The library takes no BOM or UTF-16, and fails on many comments and on a last macro."""
+        data = fp.buffer.read()
+        lines = data.decode(encoding_of(data)).splitlines()
+        text = "".join(f"{line}\n" for line in lines if not line.lstrip().startswith("#"))
+        super()._parse(file, io.StringIO(text + "\n"), default_netrc)  # type: ignore[misc]
+
+
+def _logins_in(path: str) -> dict[str, tuple[str, str]]:
+    entries = _Netrc(path).hosts
+    entries.pop("default", None)  # its password would go to every mirror
+    return {host.lower(): (user, password) for host, (user, _, password) in entries.items()}
 
 
 class Credentials:
@@ -39,6 +62,9 @@ class Credentials:
         is_given = route.token or parts.username or login_headers(route.url)
         return bool(is_given or self.login_for(parts.hostname or ""))
 
+    def has_login_for(self, url: str) -> bool:
+        return url.startswith(("http:", "https:")) and self.can_log_in(Route(url))
+
     def login_for(self, hostname: str) -> tuple[str, str] | None:
         if site := SITE_LOGINS.get(hostname):
             user, password = (os.environ.get(name, "") for name in site.variables)
@@ -51,11 +77,31 @@ class Credentials:
         names = [os.environ["NETRC"]] if os.environ.get("NETRC") else ["~/.netrc", "~/_netrc"]
         for path in filter(os.path.isfile, map(os.path.expanduser, names)):
             try:
-                return read_netrc(path)
-            except (OSError, ValueError):  # the error's own text may quote a password
+                return _logins_in(path)
+            except (OSError, ValueError, netrc.NetrcParseError):  # its text may quote a password
                 progress.warn(f"{path} cannot be read as a netrc file, so it is ignored.")
         return {}
 
 
 def _basic(user: str, password: str) -> str:
     return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
+
+
+class Cookies:
+    def __init__(self, jar: CookieJar) -> None:
+        self._jar = jar
+        self._has_any = False  # most hosts set none, and a search of the jar is slow
+
+    def take(self, url: str, values: Sequence[str]) -> None:
+        headers = Message()
+        for value in values:
+            headers["Set-Cookie"] = value
+        reply: Any = SimpleNamespace(info=lambda: headers)
+        self._jar.extract_cookies(reply, Request(url))
+        self._has_any = True
+
+    def header_for(self, url: str) -> str:
+        if not self._has_any:
+            return ""
+        self._jar.add_cookie_header(request := Request(url))
+        return request.get_header("Cookie", "")

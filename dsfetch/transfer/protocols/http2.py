@@ -1,4 +1,4 @@
-"""The client for --http2: httpx's own core, over the same sockets as the default client."""
+"""HTTP/2: httpx, over the dialer's sockets. A host that does not offer it is left to the pools."""
 
 from __future__ import annotations
 
@@ -7,91 +7,106 @@ import threading
 import weakref
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import urlsplit
 
 import httpcore
+import httpx
 
 from dsfetch.errors import DsfetchError
 from dsfetch.transfer.protocols.client import Control, Reply, Request, header_table
-from dsfetch.transfer.protocols.http1 import Http1Client
 from dsfetch.transfer.protocols.network.dialer import Dialer, Origin, Wire
 from dsfetch.transfer.protocols.network.errors import network_fault
+from dsfetch.transfer.protocols.pooled import PooledClient
+
+
+class _NotOfferedError(Exception):
+    def __init__(self, wire: Wire | None) -> None:
+        self.wire = wire  # the connection that has shown it
 
 
 class Http2Client:
-    def __init__(self, dialer: Dialer) -> None:
-        self._plain = Http1Client(dialer)  # servers offer HTTP/2 only over TLS
+    def __init__(self, dialer: Dialer, plain: PooledClient) -> None:
+        self._plain = plain
         self._network = _Network(dialer)
-        self._pool = httpcore.ConnectionPool(
-            dialer.context(http2=True),
-            max_connections=None,
-            http2=True,
-            network_backend=self._network,
-        )
+        self._transport = _Transport(dialer.context(http2=True), self._network)
 
     def send(self, request: Request, control: Control) -> Reply:
-        if not request.url.startswith("https:"):
+        scheme, _, address, path = request.url.split("/", 3)
+        if scheme != "https:" or address in self._network.without_http2:
             return self._plain.send(request, control)
-        self._network.current.control = control
-        headers: Any = {"Host": urlsplit(request.url).netloc, **request.headers()}
-        if request.form is not None:
-            headers["Content-Length"] = str(len(request.form))
-        method = "GET" if request.form is None else "POST"
-        # httpcore lets the errors of h2 through as they are, hence the wide nets.
+        self._network.current.control, self._network.current.address = control, address
+        # httpx lets the errors of h2 through as they are, hence the wide nets.
         try:
-            built = httpcore.Request(method, request.url, headers=headers, content=request.form)
-            response = self._pool.handle_request(built)
+            built = httpx.Request(
+                request.method,
+                f"https://{address}/",
+                headers=request.headers(),
+                content=request.form,
+                extensions={"target": f"/{path}".encode()},  # as it is spelled, for signed URLs
+            )
+            response = self._transport.handle_request(built)
+        except _NotOfferedError as refusal:
+            wire = refusal.wire
         except DsfetchError:
             raise
         except Exception as exc:
             raise network_fault(exc) from exc
-
-        def read(size: int) -> Iterator[bytes]:
-            try:
-                yield from response.iter_stream()
-            except Exception as exc:
-                raise network_fault(exc) from exc
-
-        def close() -> None:
-            control.release()
-            response.close()
-
-        pairs = [
-            (name.decode("latin-1"), value.decode("latin-1")) for name, value in response.headers
-        ]
-        table, cookies = header_table(pairs)
-        is_multiplexed = response.extensions["http_version"] == b"HTTP/2"
-        return Reply(response.status, table, read, close, cookies, is_multiplexed)
+        else:
+            return _reply(response)
+        return self._plain.send(request, control, wire)
 
     def close(self) -> None:
         self._plain.close()
         for socket in list(self._network.sockets):
             socket.wire.wake()
-        self._pool.close()
+        self._transport.close()
+
+
+def _reply(response: httpx.Response) -> Reply:
+    def read(size: int) -> Iterator[bytes]:
+        try:
+            yield from response.iter_raw()
+        except Exception as exc:
+            raise network_fault(exc) from exc
+
+    pairs = ((k.decode("latin-1"), v.decode("latin-1")) for k, v in response.headers.raw)
+    headers, cookies = header_table(pairs)
+    return Reply(response.status_code, headers, read, response.close, cookies, multiplexed=True)
+
+
+class _Transport(httpx.HTTPTransport):
+    """httpx has no argument for where its sockets come from, but the pool inside it has."""
+
+    def __init__(self, context: ssl.SSLContext, network: _Network) -> None:
+        self._pool = httpcore.ConnectionPool(
+            context, max_connections=None, http1=False, http2=True, network_backend=network
+        )
 
 
 class _Network(httpcore.NetworkBackend):
     def __init__(self, dialer: Dialer) -> None:
-        self.current = threading.local()  # the Control of this thread's request
+        self.current = threading.local()  # the control and the address of this thread's request
         self.sockets: weakref.WeakSet[_Socket] = weakref.WeakSet()
+        self.without_http2: set[str] = set()
         self._dialer = dialer
 
     def connect_tcp(self, host: str, port: int, *_: Any, **__: Any) -> httpcore.NetworkStream:
-        wire = self._dialer.dial(Origin("https", host, port), self.current.control, http2=True)
-        self.current.control.release()
-        self.sockets.add(socket := _Socket(wire, self.current))
+        control, address = self.current.control, self.current.address
+        if address in self.without_http2:  # this request has waited for another's connection
+            raise _NotOfferedError(None)
+        wire = self._dialer.dial(Origin("https", host, port), control, http2=True)
+        if wire.sock.selected_alpn_protocol() != "h2":
+            self.without_http2.add(address)
+            raise _NotOfferedError(wire)
+        control.release()  # a shared connection cannot be shut for one request
+        self.sockets.add(socket := _Socket(wire))
         return socket
 
 
 class _Socket(httpcore.NetworkStream):
-    def __init__(self, wire: Wire, current: threading.local) -> None:
+    def __init__(self, wire: Wire) -> None:
         self.wire = wire
-        self._current = current
-        self._is_shared = wire.sock.selected_alpn_protocol() == "h2"
 
     def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
-        if not self._is_shared:  # one that also carries other requests cannot be shut
-            self._current.control.watch(self.wire.wake)
         try:
             return bytes(self.wire.sock.recv(max_bytes))
         except OSError as exc:
@@ -108,8 +123,3 @@ class _Socket(httpcore.NetworkStream):
 
     def start_tls(self, ssl_context: ssl.SSLContext, *_: Any, **__: Any) -> httpcore.NetworkStream:
         return self  # the dialer has done it
-
-    def get_extra_info(self, info: str) -> Any:
-        if info == "is_readable":
-            return self.wire.has_input()
-        return self.wire.sock if info == "ssl_object" else None

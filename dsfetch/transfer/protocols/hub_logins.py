@@ -15,19 +15,19 @@ from dsfetch.text import encoding_of
 
 class HubLogin(NamedTuple):
     bases: tuple[str, ...]
-    endpoint_variable: str  # a user who sets this trusts that place with the login too
+    endpoint_variable: str  # where a user has set this, the login is for that place alone
     headers: Callable[[], dict[str, str]]
 
 
 def login_headers(url: str) -> dict[str, str]:
     for login in _LOGINS:
         endpoint = _variable(login.endpoint_variable).rstrip("/")
-        if url.startswith(login.bases) or (endpoint and url.startswith(f"{endpoint}/")):
+        if url.startswith(f"{endpoint}/" if endpoint else login.bases):
             return login.headers()
     return {}
 
 
-def _hugging_face() -> dict[str, str]:
+def hugging_face_login() -> dict[str, str]:
     caches = _variable("XDG_CACHE_HOME") or "~/.cache"
     home = _variable("HF_HOME") or f"{caches}/huggingface"
     token = _variable("HF_TOKEN") or _variable("HUGGING_FACE_HUB_TOKEN")
@@ -78,7 +78,7 @@ def _text_in(path: str) -> str:
 
 
 _LOGINS = (
-    HubLogin(("https://huggingface.co/", "https://hf.co/"), "HF_ENDPOINT", _hugging_face),
+    HubLogin(("https://huggingface.co/", "https://hf.co/"), "HF_ENDPOINT", hugging_face_login),
     HubLogin(
         ("https://modelscope.cn/", "https://www.modelscope.cn/"), "MODELSCOPE_ENDPOINT", _modelscope
     ),

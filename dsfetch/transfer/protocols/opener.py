@@ -5,16 +5,15 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Iterator
-from typing import IO, Any, Protocol
+from typing import IO, Protocol
 
+from dsfetch.access import access_in
 from dsfetch.model import FileSpec, Route
-from dsfetch.transfer.faults import Fault, Kind
-from dsfetch.transfer.policy.tuning import Tuning
 from dsfetch.transfer.protocols import buckets
 from dsfetch.transfer.protocols.body import Body
 from dsfetch.transfer.protocols.client import Control
 from dsfetch.transfer.ranges import Span
-from dsfetch.transfer.replies import Answer
+from dsfetch.transfer.replies import Answer, Cause, Fault, Kind
 from dsfetch.transfer.urls import local_path
 
 Ask = Callable[[], Span | None]  # gives the span to ask for, or None for the whole file
@@ -31,12 +30,8 @@ class Scheme(Protocol):
 
 
 class Opener:
-    def __init__(self, tuning: Tuning, own_client: Any, http2: bool, read_size: int) -> None:
-        def web() -> Scheme:
-            from dsfetch.transfer.protocols.web import Web  # a folder mirror needs no HTTP code
-
-            return Web(tuning, own_client, http2, read_size)
-
+    def __init__(self, web: Callable[[], Scheme], read_size: int) -> None:
+        """`web` is called at the first http URL. A folder mirror needs no HTTP code."""
         self._makers: dict[str, Callable[[], Scheme]] = {
             "http": web,
             "https": web,
@@ -85,21 +80,27 @@ class _Files:
                     offset += len(chunk)
                     yield chunk
             except Exception as exc:  # an object store's library has its own classes
-                raise Fault(Kind.HICCUP, f"cannot be read ({exc})") from exc
+                raise Fault(Kind.TRANSIENT, f"cannot be read ({exc})") from exc
 
         answer = Answer(start, stop, total, ranged=span is not None, may_pause=self.may_pause)
-        return Body(answer, chunks(), stream.close)
+        return self._with_access(Body(answer, chunks(), stream.close), route.url, stream)
 
     def close(self) -> None:
         pass
+
+    def _with_access(self, body: Body, url: str, stream: IO[bytes]) -> Body:
+        return body._replace(access=access_in(os.fstat(stream.fileno())).as_original())
 
     def _open(self, url: str) -> tuple[IO[bytes], int]:
         try:
             stream = open(local_path(url), "rb", buffering=0)  # noqa: SIM115
             return stream, os.fstat(stream.fileno()).st_size
+        except FileNotFoundError as exc:
+            raise Fault(
+                Kind.MISSING, "no such file or directory", cause=Cause.NOT_IN_FOLDER
+            ) from exc
         except OSError as exc:
-            kind = Kind.MISSING if isinstance(exc, FileNotFoundError) else Kind.REFUSED
-            raise Fault(kind, str(exc.strerror).lower()) from exc
+            raise Fault(Kind.REFUSED, str(exc.strerror).lower()) from exc
 
 
 class _Objects(_Files):
@@ -107,6 +108,9 @@ class _Objects(_Files):
 
     def prepare(self, url: str) -> None:
         buckets.filesystem(url)
+
+    def _with_access(self, body: Body, url: str, stream: IO[bytes]) -> Body:
+        return body._replace(logged_in_at=url)  # a store is always asked with the user's keys
 
     def _open(self, url: str) -> tuple[IO[bytes], int]:
         return buckets.open_object(url)

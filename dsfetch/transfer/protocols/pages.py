@@ -8,7 +8,7 @@ from contextlib import suppress
 from html.parser import HTMLParser
 from urllib.parse import urlencode, urljoin
 
-from dsfetch.transfer.faults import Fault, Kind
+from dsfetch.transfer.replies import Fault, Kind
 
 
 def next_url(page: bytes, url: str, content_type: str) -> str:

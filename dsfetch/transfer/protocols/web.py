@@ -3,55 +3,67 @@
 from __future__ import annotations
 
 import itertools
-import re
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
-from urllib.parse import quote, urlencode, urljoin, urlsplit, urlunsplit
+from http.cookiejar import CookieJar
+from typing import Any
+from urllib.parse import urlencode, urljoin, urlsplit
 
 from dsfetch.digest import CHUNK, Hasher
-from dsfetch.extras import require
 from dsfetch.model import FileSpec, Route
+from dsfetch.redaction import login_headers_in, without_secrets
 from dsfetch.text import looks_like_html
-from dsfetch.transfer.faults import Fault, Kind
 from dsfetch.transfer.policy.tuning import Tuning
-from dsfetch.transfer.protocols import callers
-from dsfetch.transfer.protocols.body import Body, Chunks, answer_in, check_status
+from dsfetch.transfer.protocols import user_clients
+from dsfetch.transfer.protocols.body import Body, Chunks, answer_in, check_status, codings_in
 from dsfetch.transfer.protocols.client import Client, Control, Reply, Request
-from dsfetch.transfer.protocols.credentials import Credentials
-from dsfetch.transfer.protocols.http1 import Http1Client
+from dsfetch.transfer.protocols.credentials import Cookies, Credentials
 from dsfetch.transfer.protocols.logins import SITE_LOGINS, Account
 from dsfetch.transfer.protocols.network.dialer import Dialer
-from dsfetch.transfer.protocols.share_links import direct_link
+from dsfetch.transfer.protocols.pooled import PooledClient
 from dsfetch.transfer.ranges import OPEN_END, Span
-from dsfetch.transfer.urls import host_of
+from dsfetch.transfer.replies import Cause, Fault, Kind
+from dsfetch.transfer.urls import direct_link, encoded, host_of
 from dsfetch.version import __version__
-
-if TYPE_CHECKING:
-    from dsfetch.transfer.protocols.cookies import Cookies
 
 _MOST_HOPS = 12
 _MOST_SHORTCUTS = 256
+_SUFFIXES = {"br": ".br", "zstd": ".zst", "compress": ".z"}  # for gzip, the policy decides
 _AGENT = f"dsfetch/{__version__}"
-_PLAIN_URL = re.compile(
-    r"https?://[a-z0-9][a-z0-9.-]*(:[1-5]?\d{1,4})?(/[\w~+-][\w.~+-]*)+", re.ASCII
-)
 
 
 class Web:
-    def __init__(self, tuning: Tuning, own_client: Any, http2: bool, read_size: int) -> None:
-        self._dialer = Dialer(tuning)
-        self._client = _choose_client(self._dialer, tuning, own_client, http2)
-        self._read_size = read_size
-        self._credentials = Credentials()
+    """All the HTTP of one call: downloads, APIs and tests share its connections and logins."""
+
+    def __init__(
+        self,
+        dialer: Dialer,
+        credentials: Credentials,
+        tuning: Tuning,
+        *,
+        own_client: Any,
+        http2: bool,
+        read_size: int,
+    ) -> None:
+        self._dialer, self._credentials, self._read_size = dialer, credentials, read_size
+        pooled = PooledClient(dialer, tuning.most_streams)
+        self._client: Client = pooled
+        if own_client is not None:
+            self._client = user_clients.adapt(own_client, tuning.backstop)
+        elif http2:
+            from dsfetch.transfer.protocols.http2 import Http2Client
+
+            self._client = Http2Client(dialer, pooled)
+        self._client_has_login = own_client is not None and user_clients.has_login(own_client)
         self._accounts: dict[str, Account] = {}
-        self._cookies: Cookies | None = None
-        self._shortcuts: dict[str, str] = {}  # where a route's redirects last led
+        self._cookies = Cookies(pooled.session.cookies)
+        # Where a route's redirects last led, and where on the way a login was sent.
+        self._shortcuts: dict[str, tuple[str, str]] = {}
         self._lock = threading.Lock()
 
     def prepare(self, url: str) -> None:
-        if url.lower().startswith("https:") and isinstance(self._client, Http1Client):
+        if url.lower().startswith("https:") and isinstance(self._client, PooledClient):
             self._dialer.context()
 
     def close(self) -> None:
@@ -62,26 +74,40 @@ class Web:
     ) -> Body:
         if shortcut := self._shortcuts.get(route.url):
             try:
-                return self._follow(route, shortcut, file, ask, control)
+                return self._follow(route, *shortcut, file, ask, control)
             except Fault as fault:  # a signed URL expires, and the origin then gives a new one
                 control.check()
                 self._shortcuts.pop(route.url, None)
                 if fault.kind in (Kind.BUSY, Kind.SILENT):
                     raise
-        url = _encoded(direct_link(route.url))
-        if url.startswith("https:") and (site := url.split("/")[2]) in SITE_LOGINS:
+        url = encoded(direct_link(route.url))
+        is_own = (self._client_has_login and route.gets_callers_login) or self.has_login(route)
+        logged_in_at = route.url if is_own or without_secrets(route.url).secrets else ""
+        site = url.split("/")[2]
+        if url.startswith("https:") and site in SITE_LOGINS and not route.headers:
             url = self._account(site).url_of(file.name, self._sender(control))
-        return self._follow(route, url, file, ask, control)
+        return self._follow(route, url, logged_in_at, file, ask, control)
 
     def ask(
-        self, route: Route, span: Span | None, control: Control, *, follow: bool, anonymously: bool
+        self,
+        route: Route,
+        span: Span | None,
+        control: Control,
+        *,
+        follow: bool,
+        anonymously: bool,
+        is_head: bool = False,
     ) -> Reply:
         """For an API, whose statuses and headers are the caller's to read."""
-        url = _encoded(route.url)
+        url = encoded(route.url)
+        # A cookie may stand for a login. None reaches an anonymous request, or leaves this one.
+        cookies = Cookies(CookieJar())
         for _ in range(_MOST_HOPS):
-            reply = self._send(route, url, lambda: span, control, anonymously=anonymously)
+            reply = self._send(
+                route, url, lambda: span, control, cookies, anonymously=anonymously, is_head=is_head
+            )
             if not follow or not _is_a_redirect(reply):
-                return reply
+                return reply._replace(url=url)
             reply.close()
             url = _redirected(url, reply)
         raise Fault(Kind.REFUSED, "redirects without end")
@@ -93,12 +119,15 @@ class Web:
         self,
         route: Route,
         url: str,
+        logged_in_at: str,
         file: FileSpec,
         ask: Callable[[], Span | None],
         control: Control,
     ) -> Body:
+        # One request of a program's must not get the cookies of another, which had a login.
+        cookies = Cookies(CookieJar()) if route.headers else self._cookies
         for hops in range(_MOST_HOPS):
-            reply = self._send(route, url, ask, control)
+            reply = self._send(route, url, ask, control, cookies)
             try:
                 found = self._body_or_next_url(reply, url, file, ask() is not None)
             except BaseException:
@@ -106,20 +135,24 @@ class Web:
                 raise
             if isinstance(found, Body):
                 if hops:
-                    self._remember(route.url, url)
-                return found
+                    self._remember(route.url, (url, logged_in_at))
+                return found._replace(logged_in_at=logged_in_at) if logged_in_at else found
             reply.close()
             url = found
+            logged_in_at = logged_in_at or (url if self._credentials.headers(route, url) else "")
         raise Fault(Kind.REFUSED, "redirects without end")
 
     def _body_or_next_url(
-        self, reply: Reply, url: str, file: FileSpec, asked_range: bool
+        self, reply: Reply, url: str, file: FileSpec, requested_range: bool
     ) -> Body | str:
         headers = reply.headers
         if _is_a_redirect(reply):
             return _redirected(url, reply)
-        check_status(reply, asked_range)
-        answer, chunks = answer_in(reply, asked_range), reply.read(self._read_size)
+        check_status(reply, requested_range)
+        codings = codings_in(headers)
+        if codings and file.name.lower().endswith(_SUFFIXES.get(codings[0], ())):
+            codings = codings[1:]  # the server means the file's own format
+        answer, chunks = answer_in(reply, requested_range, codings), reply.read(self._read_size)
         is_html = "html" in headers.get("content-type", "").lower()
         if is_html and "content-disposition" not in headers and not answer.start:
             page, chunks = _take_page(chunks, file)
@@ -127,7 +160,7 @@ class Web:
                 from dsfetch.transfer.protocols import pages
 
                 return _hop(url, pages.next_url(page, url, headers["content-type"]))
-        return Body(answer, chunks, reply.close, headers.get("content-disposition", ""))
+        return Body(answer, chunks, reply.close, headers, url, codings=codings)
 
     def _send(
         self,
@@ -135,15 +168,22 @@ class Web:
         url: str,
         ask: Callable[[], Span | None],
         control: Control,
+        cookies: Cookies,
         form: Mapping[str, str] | None = None,
         *,
         anonymously: bool = False,
+        is_head: bool = False,
     ) -> Reply:
+        anonymously = anonymously or bool(route.headers)
+
         def headers() -> dict[str, str]:
             host = host_of(url).partition(":")[0]
             is_drive = host.endswith(".google.com")
-            login = {} if anonymously else self._credentials.headers(route, url)
-            cookies = (login.get("Cookie"), self._cookies.header_for(url) if self._cookies else "")
+            login = (
+                _programs_headers(route, url)
+                if anonymously
+                else self._credentials.headers(route, url)
+            )
             span = ask()
             last = "" if span is None or span[1] == OPEN_END else span[1] - 1
             values = {
@@ -154,34 +194,35 @@ class Web:
                 "X-Ms-Version": host.endswith(".web.core.windows.net") and "2019-12-12",
                 "Range": span and f"bytes={span[0]}-{last}",
                 **login,
-                "Cookie": "; ".join(filter(None, cookies)),
+                "Cookie": "; ".join(filter(None, (login.get("Cookie"), cookies.header_for(url)))),
                 "Content-Type": form and "application/x-www-form-urlencoded",
             }
             return {name: str(value) for name, value in values.items() if value}
 
         posted = None if form is None else urlencode(form).encode()
-        is_foreign = host_of(url) != host_of(route.url)
-        reply = self._client.send(Request(url, headers, posted, is_foreign), control)
+        is_foreign = (
+            anonymously or not route.gets_callers_login or host_of(url) != host_of(route.url)
+        )
+        reply = self._client.send(Request(url, headers, posted, is_foreign, is_head), control)
         if reply.cookies:
-            from dsfetch.transfer.protocols.cookies import Cookies
-
-            with self._lock:
-                self._cookies = self._cookies or Cookies()
-            self._cookies.take(url, reply.cookies)
+            cookies.take(url, reply.cookies)
         return reply
 
     def _sender(self, control: Control) -> Callable[[str, Mapping[str, str] | None], Reply]:
-        return lambda url, form: self._send(Route(url), url, lambda: None, control, form)
+        return lambda url, form: self._send(
+            Route(url), url, lambda: None, control, self._cookies, form
+        )
 
     def _account(self, site: str) -> Account:
         with self._lock:
             if site not in self._accounts:
                 if not (login := self._credentials.login_for(site)):
-                    raise Fault(Kind.REFUSED, f"needs {' and '.join(SITE_LOGINS[site].variables)}")
+                    reason = f"needs {' and '.join(SITE_LOGINS[site].variables)}"
+                    raise Fault(Kind.REFUSED, reason, cause=Cause.LOGIN)
                 self._accounts[site] = SITE_LOGINS[site].account(login)
             return self._accounts[site]
 
-    def _remember(self, start: str, end: str) -> None:
+    def _remember(self, start: str, end: tuple[str, str]) -> None:
         with self._lock:
             self._shortcuts[start] = end
             if len(self._shortcuts) > _MOST_SHORTCUTS:
@@ -189,41 +230,11 @@ class Web:
                     del self._shortcuts[next(iter(self._shortcuts))]
 
 
-def _choose_client(dialer: Dialer, tuning: Tuning, own: Any, http2: bool) -> Client:
-    if own is not None:
-        return callers.adapt(own, tuning.backstop)
-    if not http2:
-        return Http1Client(dialer)
-    for module in ("httpcore", "h2"):
-        require(module, extra="http2", purpose="HTTP/2")
-    from dsfetch.transfer.protocols.http2 import Http2Client
-
-    return Http2Client(dialer)
-
-
-def _encoded(url: str) -> str:
-    """A URL as it is sent: in ASCII, with no login. What is already escaped stays as it is."""
-    if _PLAIN_URL.fullmatch(url):
-        return url
-
-    def escaped(text: str) -> str:
-        text = re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", text)
-        return quote(text, safe="%/:=&?~+!$,;'@()*[]", errors="surrogateescape")
-
-    try:
-        parts = urlsplit(url)
-        host = (parts.hostname or "").encode("idna").decode()
-        address = (f"[{host}]" if ":" in host else host) + f":{parts.port}" * bool(parts.port)
-        if not host or re.search(r"[\x00-\x20\x7f]", host):
-            raise ValueError(host)
-    except ValueError as exc:
-        raise Fault(Kind.REFUSED, "its URL, or one that it redirects to, is not valid") from exc
-    path = (
-        urlsplit(urljoin("http://host/", "./" + parts.path[1:])).path
-        if "/." in parts.path
-        else parts.path
-    )
-    return urlunsplit((parts.scheme, address, escaped(path or "/"), escaped(parts.query), ""))
+def _programs_headers(route: Route, url: str) -> dict[str, str]:
+    """Its logins go only to the host that it sent them to."""
+    own = {name.title(): value for name, value in route.headers}
+    kept_back = login_headers_in(own) if own and host_of(url) != host_of(route.url) else {}
+    return {name: value for name, value in own.items() if name not in kept_back}
 
 
 def _is_a_redirect(reply: Reply) -> bool:
@@ -243,7 +254,7 @@ def _hop(url: str, location: str) -> str:
         raise Fault(Kind.REFUSED, "redirects to something that is not a URL") from exc
     if new not in ("https", old):
         raise Fault(Kind.REFUSED, f"redirects from {old} to {new}, which is not followed")
-    return _encoded(target)
+    return encoded(target)
 
 
 def _take_page(chunks: Chunks, file: FileSpec) -> tuple[bytes, Chunks]:

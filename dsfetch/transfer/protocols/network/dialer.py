@@ -2,23 +2,89 @@
 
 from __future__ import annotations
 
+import errno
+import itertools
+import os
 import selectors
 import socket
 import ssl
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
+from http.client import HTTPException
 from typing import Any, NamedTuple
 
-from dsfetch.transfer.faults import Fault, Kind
 from dsfetch.transfer.policy.tuning import Tuning
-from dsfetch.transfer.protocols.client import Control
-from dsfetch.transfer.protocols.network import eyeballs
-from dsfetch.transfer.protocols.network.errors import network_fault
-from dsfetch.transfer.protocols.network.messages import Incoming, Response, request_bytes
+from dsfetch.transfer.protocols.client import Control, header_table
+from dsfetch.transfer.protocols.network import errors, tls
 from dsfetch.transfer.protocols.network.proxies import ProxyServer, proxy_for
-from dsfetch.transfer.protocols.network.tls import tls_context
+from dsfetch.transfer.protocols.network.responses import TunnelResponse
+
+_UNUSABLE = (*errors.NO_ROUTE, errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL)
+_HEAD_START = 0.25  # seconds that each address has before the next is tried too
+_PENDING = (0, errno.EINPROGRESS, errno.EWOULDBLOCK, getattr(errno, "WSAEWOULDBLOCK", 0))
+_ERRORS = (OSError, ValueError, HTTPException)
+
+
+def connect(
+    host: str, port: int, tuning: Tuning, control: Control, winners: dict[str, Any]
+) -> socket.socket:
+    """`winners` remembers the address that worked for each host. It is tried first."""
+    addresses = _interleaved(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+    addresses.sort(key=lambda address: address[4] != winners.get(host))
+    failures: list[OSError] = []
+    next_at = time.monotonic()
+    deadline = next_at + min(tuning.connect_timeout, tuning.timeout, control.timeout)
+    with tls.new_selector() as attempts:
+        try:
+            while (addresses or attempts.get_map()) and (now := time.monotonic()) < deadline:
+                control.check()
+                if addresses and (now >= next_at or not attempts.get_map()):
+                    next_at = now + _HEAD_START
+                    try:
+                        _begin(addresses.pop(0), attempts)
+                    except OSError as exc:
+                        failures.append(exc)
+                        continue
+                if not (finished := attempts.select(tuning.long_round_trip)):
+                    control.on_slow_connect()
+                for key, _ in finished:
+                    sock, address = key.data
+                    attempts.unregister(sock)
+                    if not (code := sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)):
+                        winners[host] = address
+                        return sock  # type: ignore[no-any-return]
+                    sock.close()
+                    failures.append(OSError(code, os.strerror(code)))
+                    next_at = now
+            if attempts.get_map() or not failures:
+                raise TimeoutError
+            # Many machines have no route for IPv6. That says nothing if IPv4 has one.
+            raise min(failures, key=lambda error: error.errno in _UNUSABLE)
+        finally:
+            for key in attempts.get_map().values():
+                key.data[0].close()
+
+
+def _begin(address: Any, attempts: selectors.BaseSelector) -> None:
+    sock = socket.socket(*address[:3])
+    try:
+        sock.setblocking(False)
+        if (code := sock.connect_ex(address[4])) not in _PENDING:
+            raise OSError(code, os.strerror(code))
+    except BaseException:
+        sock.close()
+        raise
+    attempts.register(sock, selectors.EVENT_WRITE, (sock, address[4]))
+
+
+def _interleaved(addresses: list[Any]) -> list[Any]:
+    """IPv6 and IPv4 in turn, since usually a whole family is broken."""
+    first = [address for address in addresses if address[0] == addresses[0][0]]
+    others = [address for address in addresses if address[0] != addresses[0][0]]
+    return list(filter(None, itertools.chain(*itertools.zip_longest(first, others))))
 
 
 class Origin(NamedTuple):
@@ -37,9 +103,7 @@ class Wire(NamedTuple):
 
     def has_input(self) -> bool:
         """For an idle connection, input means that the server has closed it."""
-        with getattr(selectors, "PollSelector", selectors.SelectSelector)() as selector:
-            selector.register(self.outer, selectors.EVENT_READ)
-            return bool(selector.select(0))
+        return tls.is_ready(self.outer, selectors.EVENT_READ, 0)
 
 
 class Dialer:
@@ -47,7 +111,7 @@ class Dialer:
         self._tuning = tuning
         # The policy keeps the clock, and wakes a blocked thread by shutting its socket. A timeout
         # would double the system calls, so only Windows has one, where waking is less certain.
-        self._timeout = tuning.backstop if sys.platform == "win32" else None
+        self.timeout = tuning.backstop if sys.platform == "win32" else None
         self._contexts: dict[bool, ssl.SSLContext] = {}
         self._winners: dict[str, Any] = {}
         self._lock = threading.Lock()
@@ -55,7 +119,7 @@ class Dialer:
     def context(self, *, http2: bool = False) -> ssl.SSLContext:
         with self._lock:
             if http2 not in self._contexts:
-                self._contexts[http2] = tls_context(["h2"] * http2 + ["http/1.1"])
+                self._contexts[http2] = tls.new_context(["h2"] * http2 + ["http/1.1"])
             return self._contexts[http2]
 
     def dial(self, origin: Origin, control: Control, *, http2: bool = False) -> Wire:
@@ -69,26 +133,26 @@ class Dialer:
 
         def use(sock: socket.socket) -> socket.socket:
             sockets.append(sock)
-            sock.settimeout(self._timeout)
+            sock.settimeout(self.timeout)
             control.watch(lambda: _shut(sock))
             return sock
 
-        via = "the proxy: " if proxy else ""
+        is_through = False  # there is a way to the host, with or without a proxy
         try:
             sock = self._open(origin, proxy, control, use)
             if proxy and not proxy.is_socks:
                 if origin.scheme == "http":
                     return Wire(sock, sock, proxy)
                 _tunnel(sock, origin, proxy)
-            via = ""
+            is_through = True
             if origin.scheme != "https":
                 return Wire(sock, sock, None)
+            context, name = self.context(http2=http2), origin.host.removesuffix(".")
             if isinstance(sock, ssl.SSLSocket):
                 from urllib3.util.ssltransport import SSLTransport
 
-                inner = SSLTransport(sock, self.context(), server_hostname=origin.host)
-                return Wire(inner, sock, None)
-            sock = _handshake(self.context(http2=http2), sock, origin.host, use)
+                return Wire(SSLTransport(sock, self.context(), server_hostname=name), sock, None)
+            sock = _handshake(context, sock, name, use)
             if http2:  # a shared connection cannot be shut for one request
                 sock.settimeout(self._tuning.backstop)
             return Wire(sock, sock, None)
@@ -96,9 +160,13 @@ class Dialer:
             control.release()
             for opened in sockets:
                 opened.close()
-            if isinstance(exc, OSError | ValueError):
-                raise network_fault(exc, is_connected=bool(sockets), via=via) from exc
-            raise
+            if not isinstance(exc, _ERRORS):
+                raise
+            if is_through:
+                raise errors.handshake_fault(exc) from exc
+            if proxy:
+                raise errors.proxy_fault(exc, proxy, is_connected=bool(sockets)) from exc
+            raise errors.network_fault(exc, is_connected=False) from exc
 
     def _open(
         self,
@@ -108,7 +176,7 @@ class Dialer:
         use: Callable[[socket.socket], socket.socket],
     ) -> socket.socket:
         _, host, port = (proxy or origin)[:3]
-        sock = use(eyeballs.connect(host, port, self._tuning, control, self._winners))
+        sock = use(connect(host, port, self._tuning, control, self._winners))
         if proxy and proxy.is_socks:
             sock = _through_socks(sock, origin, proxy, use)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -125,7 +193,7 @@ def _handshake(
 ) -> socket.socket:
     wrapped = context.wrap_socket(sock, server_hostname=host, do_handshake_on_connect=False)
     use(wrapped)
-    wrapped.do_handshake()
+    tls.shake_hands(wrapped)
     return wrapped
 
 
@@ -149,14 +217,14 @@ def _through_socks(
 
 
 def _tunnel(sock: socket.socket, origin: Origin, proxy: ProxyServer) -> None:
-    target = f"[{origin.host}]" if ":" in origin.host else origin.host
-    headers = {"Host": f"{target}:{origin.port}", **proxy.headers}
-    sock.sendall(request_bytes("CONNECT", headers["Host"], headers, None))
-    reply = Response(Incoming(sock))
+    """urllib3's own tunnel does not pass on the headers of a refusal, which say why."""
+    target = (f"[{origin.host}]" if ":" in origin.host else origin.host) + f":{origin.port}"
+    fields = (f"{name}: {value}\r\n" for name, value in {"Host": target, **proxy.headers}.items())
+    sock.sendall(f"CONNECT {target} HTTP/1.1\r\n{''.join(fields)}\r\n".encode())
+    with TunnelResponse(sock, method="CONNECT") as reply:
+        reply.begin()
     if not 200 <= reply.status < 300:
-        advice = "; check the user name and password in HTTPS_PROXY" * (reply.status == 407)
-        kind = Kind.INTERCEPTED if reply.status < 500 else Kind.UNREACHABLE
-        raise Fault(kind, f"the proxy answered HTTP {reply.status}{advice}")
+        raise errors.proxy_refusal(reply.status, header_table(reply.getheaders())[0], proxy)
 
 
 def _shut(sock: socket.socket) -> None:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import base64
 import ipaddress
 import os
-import sys
 from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
-from dsfetch.transfer.faults import Fault, Kind
+from dsfetch.transfer.replies import Cause, Fault, Kind
 
 _PORTS = {
     "http": 80,
@@ -25,6 +25,12 @@ class ProxyServer(NamedTuple):
     port: int
     user: str
     password: str
+    setting: str  # the variable that names it
+
+    @property
+    def label(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"the proxy in {self.setting} ({self.scheme}://{host}:{self.port})"
 
     @property
     def is_socks(self) -> bool:
@@ -40,40 +46,57 @@ class ProxyServer(NamedTuple):
 
 
 def proxy_for(scheme: str, host: str, port: int) -> ProxyServer | None:
-    for variable in (f"{scheme}_proxy", "all_proxy"):
-        if url := _variable(variable):
-            return None if is_excluded(host, port) else _parse(url, variable.upper())
-    if sys.platform in ("win32", "darwin") and not is_excluded(host, port):
-        from urllib.request import getproxies, proxy_bypass
-
-        if (url := getproxies().get(scheme, "")) and not proxy_bypass(host):
-            return _parse(url, "the system's proxy setting")
-    return None
-
-
-def _variable(name: str) -> str:
-    return os.environ.get(name, os.environ.get(name.upper(), "")).strip()
+    proxies = getproxies()
+    key = scheme if proxies.get(scheme, "").strip() else "all"
+    if not (url := proxies.get(key, "")).strip() or is_excluded(host, port):
+        return None
+    spellings = (
+        name for name in sorted(os.environ, reverse=True) if name.lower() == f"{key}_proxy"
+    )
+    if variable := next((name for name in spellings if os.environ[name] == url), ""):
+        return _parse(url.strip(), variable)
+    return None if proxy_bypass(host) else _parse(url, "the system's settings")
 
 
-def _parse(url: str, origin: str) -> ProxyServer:
+def _parse(url: str, setting: str) -> ProxyServer:
+    url = url.strip("\"'")  # cmd.exe keeps the quotes of `set`
     scheme, _, rest = url.partition("://") if "://" in url else ("http", "", url)
     login, _, address = rest.rpartition("@")  # people seldom escape a `#` or `/` in a password
     user, _, password = login.partition(":")
     if (scheme := scheme.lower()) not in _PORTS:
-        reason = f"{origin} starts with {scheme}://; write socks5h://, http:// or https://"
-        raise Fault(Kind.REFUSED, reason)
+        raise _mistake(f"{setting} starts with {scheme}://; write socks5h://, http:// or https://")
     with suppress(ValueError):
         parts = urlsplit(f"//{address}")
+        if parts.path.lower().endswith((".pac", "wpad.dat")):
+            raise _mistake(f"{setting} names a PAC script; give the proxy that the script names")
         if parts.hostname:
             port = parts.port or _PORTS[scheme]
-            return ProxyServer(scheme, parts.hostname, port, unquote(user), unquote(password))
-    raise Fault(Kind.REFUSED, f"{origin} is not valid; write it as http://USER:PASSWORD@HOST:PORT")
+            login_parts = unquote(user), unquote(password)
+            return ProxyServer(scheme, parts.hostname, port, *login_parts, setting)
+    raise _mistake(f"{setting} is not valid; write it as http://USER:PASSWORD@HOST:PORT")
+
+
+def _mistake(reason: str) -> Fault:
+    return Fault(Kind.REFUSED, reason, cause=Cause.PROXY_SETTING)
+
+
+def hosts_excluded() -> list[str]:
+    """Those that NO_PROXY names. `*` names none: it says only that there is no proxy."""
+    return [item for item in _no_proxy() if item.strip("*.") and not item.endswith("/0")]
 
 
 def is_excluded(host: str, port: int) -> bool:
-    for item in _variable("no_proxy").lower().replace(",", " ").split():
-        name = item.removesuffix(f":{port}").lstrip("*.").strip("[]")
-        if item == "*" or host == name or host.endswith(f".{name}"):
+    return "*" in (items := _no_proxy()) or is_among(host, port, items)
+
+
+def _no_proxy() -> list[str]:
+    return os.environ.get("no_proxy", os.environ.get("NO_PROXY", "")).replace(",", " ").split()
+
+
+def is_among(host: str, port: int, items: list[str]) -> bool:
+    for item in items:
+        name = item.lower().removesuffix(f":{port}").lstrip("*.").strip("[]")
+        if host == name or host.endswith(f".{name}"):
             return True
         with suppress(ValueError):
             if ipaddress.ip_address(host) in ipaddress.ip_network(name, strict=False):

@@ -1,0 +1,1 @@
+"""Getting files into the store, and passing them on as they arrive."""

@@ -1,0 +1,32 @@
+"""What the user can do when a URL with no pin could not be had."""
+
+from __future__ import annotations
+
+from dsfetch.model import Provenance
+from dsfetch.redaction import without_secrets
+from dsfetch.session import Session
+from dsfetch.text import quoted
+
+
+def ways_to_unpinned(session: Session, url: str) -> list[str]:
+    """The steps, each of which may be enough. Offline, no mirror would help."""
+    steps = []
+    bundled = (
+        m for m in session.pins.at_url(url, offline=True) if m.provenance is Provenance.BUNDLE
+    )
+    if not session.settings.offline and (match := next(bundled, None)):
+        return [f"It is in {match.entry.full_name}, from a bundle. To use that, add --offline."]
+    if mirrors := [] if session.settings.offline else session.mirrors.could_supply(url):
+        best, *others = mirrors
+        step = (
+            f"To get it from a mirror, add: --mirror {best.id}\n"
+            f"  That trusts {best.run_by or 'whoever runs it'}: with no pin to check, the mirror "
+            "chooses the bytes, and they may be code."
+        )
+        if others:
+            listed = (f"{one.id} ({one.run_by})" if one.run_by else one.id for one in others)
+            step += f"\n  Others: {', '.join(listed)}."
+        steps.append(step)
+    start = "Or save" if steps else "Save"
+    shown = quoted(without_secrets(url).url)
+    return [*steps, f"{start} it with a browser, then: dsfetch import FILE --url {shown}"]

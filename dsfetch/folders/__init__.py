@@ -1,0 +1,1 @@
+"""A dataset's folder: building it, checking it, and copying it in and out."""

@@ -1,0 +1,106 @@
+"""What a name stands for when it is removed: this project's holds, and what can be had again."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from dsfetch.catalog.cache_keys import folder_name, variants_of
+from dsfetch.catalog.project_state import ProjectState
+from dsfetch.catalog.settings import PROJECT_FILE
+from dsfetch.fetching import remembered
+from dsfetch.fetching.holding import holder_of
+from dsfetch.folders.inventory import entries_named, is_for, named
+from dsfetch.model import UNREGISTERED, Entry, FileSpec, split_name
+from dsfetch.redaction import is_redacted
+from dsfetch.retention import holds
+from dsfetch.retention.deletable import Candidates, Holdings
+from dsfetch.retention.holds import Hold
+from dsfetch.session import Session
+
+
+def candidates_for(
+    session: Session, holdings: Holdings, names: Sequence[str], *, force: bool
+) -> Candidates:
+    """What `rm` asks for. `force`: also for other projects."""
+    found = named(session, session.cache.home, names, holdings.trees, holdings.holds)
+    ours = _Ours(session)
+    released = [
+        hold
+        for hold in found.holds
+        if not hold.is_closed
+        and (force or hold.pins is None or any(ours.has(hold, name) for name in names))
+    ]
+    replaceable = set().union(*(can_be_had_again(session, holdings, name) for name in names))
+    return Candidates(released, found.trees, found.blobs, replaceable)
+
+
+def can_be_had_again(session: Session, holdings: Holdings, text: str) -> set[str]:
+    """The sha256 of each file under a name that some URL should still give."""
+    name = split_name(text)[0]
+    if name == UNREGISTERED:
+        own = [hold for hold in holdings.holds if is_for(hold, name)]
+        imported = [hold for hold in own if hold.holder.place == remembered.IMPORTED]
+        return set().union(*map(holdings.hashes, own)).difference(*map(holdings.hashes, imported))
+    entries = entries_named(session, name)
+    # A URL holds one file: that of the current version, which comes first.
+    now = {url: f.pin for entry in entries[:1] for f in entry.files for url in f.urls}
+    pins = (
+        piece.pin.key
+        for entry in entries
+        for file in entry.files
+        if any(now.get(url, file.pin) == file.pin for url in _lasting_urls(entry, file))
+        for piece in (file, *file.contents)
+    )
+    return holds.hashes_in(session.cache.home, pins)
+
+
+def _lasting_urls(entry: Entry, file: FileSpec) -> Iterable[str]:
+    """Not that of a recorded reply, nor one that has lost its key, nor a path."""
+    if file.headers or entry.gated:
+        return ()
+    return (url for url in file.urls if not url.startswith("file:") and not is_redacted(url))
+
+
+class _Ours:
+    """Tells which holds this project, or this user's registry, may give up."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._file = os.path.realpath(session.settings.project_file or PROJECT_FILE)
+
+    def has(self, hold: Hold, text: str) -> bool:
+        if not is_for(hold, text):
+            return False
+        if hold.holder.dataset == UNREGISTERED:
+            return True
+        holder, registry = hold.holder, self._session.registry
+        if os.path.basename(holder.place) == os.path.basename(self._file) and self._is_this(hold):
+            return True
+        # A name that is no longer registered is looked for in every place that is in use here.
+        ours = holder_of(self._session, split_name(text)[0], holder.version)
+        if (f"{ours.dataset}@{ours.version}" if ours.version else ours.dataset) in registry:
+            return not ours.project and holder.place == ours.place != self._file
+        folders = self._session.settings.registry_folders
+        return holder.place in ("", *map(os.path.realpath, folders))
+
+    @cached_property
+    def _id(self) -> str:
+        return ProjectState(self._file).id()
+
+    def _is_this(self, hold: Hold) -> bool:
+        """Whether its project is this one, here or where it was before it moved."""
+        _, _, place, project = hold.holder
+        if place == self._file:
+            return project == self._id
+        if project:
+            return project == self._id and ProjectState(place).id() != project
+        # With no id it has only downloaded, so a wrong guess costs no more than a download.
+        entries = entries_named(self._session, hold.holder.dataset)
+        return not os.path.exists(place) and any(
+            folder_name(form) in hold.trees
+            and all(any(_lasting_urls(entry, f)) for f in form.files)
+            for entry in entries
+            for form in variants_of(entry)
+        )

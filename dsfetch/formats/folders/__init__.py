@@ -1,1 +1,0 @@
-"""Folders of pictures, recordings or texts, with a file for each item."""

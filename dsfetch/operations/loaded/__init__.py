@@ -1,1 +1,0 @@
-"""What `load` returns, beside `Split`. Pickles name these modules."""

@@ -1,0 +1,1 @@
+"""Reading data in four steps: resolve, plan, execute and cache."""

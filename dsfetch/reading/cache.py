@@ -1,0 +1,211 @@
+"""Keeping a split with its notes, so that a later `load` only maps it, and says the same."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from dsfetch import notes
+from dsfetch.catalog.cache_keys import (
+    ARRAYS_PART,
+    LOADED_FILES,
+    READING_RECIPE,
+    arrays_name,
+    folder_name,
+)
+from dsfetch.digest import key_of
+from dsfetch.errors import DataError, UsageError
+from dsfetch.formats.options import ReadOptions
+from dsfetch.model import Dataset, LongList
+from dsfetch.reading import derived
+from dsfetch.reading.source import Source, entrys_split
+from dsfetch.session import Session
+from dsfetch.store.trees import Tree
+
+if TYPE_CHECKING:
+    from dsfetch.reading.execute import SplitData
+    from dsfetch.reading.steps import Planned
+
+_Keep = Callable[[Callable[[Path], dict[str, str]]], "Prepared"]  # takes what fills a folder
+
+
+class Prepared(NamedTuple):
+    """A split in the cache. `about` says its kind, and the rest of what `load` needs."""
+
+    folder: Path
+    about: Mapping[str, Any]
+    stamp: str = ""  # of the user's files that it was made from
+
+    @classmethod
+    def at(cls, folder: Path, stamp: str = "") -> Prepared:
+        try:
+            return cls(folder, json.loads((folder / "about.json").read_bytes()), stamp)
+        except ValueError as exc:
+            raise DataError(f"{folder} is damaged.", hint="Run `dsfetch verify --repair`.") from exc
+
+    @property
+    def root(self) -> Path | None:
+        """Of the files that it lists."""
+        if "in_cache" in self.about:
+            return self.folder.parent.parent / str(self.about["in_cache"])
+        return Path(self.about["folder"]) if "folder" in self.about else None
+
+    @property
+    def root_tree(self) -> list[str]:
+        """The name of the tree that has those files, if one does."""
+        return ["/".join(self.about["in_cache"].split("/")[:2])] if "in_cache" in self.about else []
+
+    @property
+    def notes(self) -> list[notes.Note]:
+        return [notes.Note(notes.Code(code), text) for code, text in self.about.get("notes", ())]
+
+
+class InPlaceSplit(NamedTuple):
+    """A split that is read where it is: a FileSet, an ImageSequence, or the plan of Scenes."""
+
+    split: str
+    opened: Any
+    notes: list[notes.Note]
+
+
+def open_split(
+    session: Session, source: Source, split: str, options: ReadOptions, *, is_damaged: bool = False
+) -> Prepared | InPlaceSplit:
+    """`is_damaged`: a file of the dataset has proved wrong, so its folder is checked first."""
+    if not isinstance(source, Dataset):
+        return _of_paths(session, source, split, options)
+    found = _of_dataset(session, source, split, options)
+    if isinstance(found, InPlaceSplit) or not found.about.get("in_cache", "").startswith(
+        "datasets/"
+    ):
+        return found
+    if is_damaged or not _looks_unchanged(found):
+        from dsfetch.folders.building import ensure_folder
+
+        files = source.select([entrys_split(source, split)] if source.read else ())
+        folder = ensure_folder(session, source, files)
+        _, _, *inside = found.about["in_cache"].split("/")
+        about = {key: value for key, value in found.about.items() if key != "in_cache"}
+        return found._replace(about=about | {"folder": str(folder.joinpath(*inside))})
+    return found
+
+
+def _looks_unchanged(found: Prepared) -> bool:
+    """A folder's time changes when a file in it is removed or replaced."""
+    times, base = found.about.get("times", {}), os.path.join(found.root or "", "")
+    try:
+        return bool(times) and all(os.stat(base + n).st_mtime_ns == t for n, t in times.items())
+    except OSError:
+        return False
+
+
+def _cached(session: Session, tree: Tree | None, part: str) -> Prepared | None:
+    if tree is None:
+        return None
+    found = Prepared.at(tree.path, part)
+    session.lease.add(found.root_tree)
+    return found
+
+
+def _of_dataset(
+    session: Session, dataset: Dataset, split: str, options: ReadOptions
+) -> Prepared | InPlaceSplit:
+    from dsfetch.fetching.holding import hold, hold_if_possible
+
+    if "splits" in dataset.read:
+        name = arrays_name(dataset, split := entrys_split(dataset, split))
+    else:
+        pins = dataset.files.sha256 if isinstance(dataset.files, LongList) else folder_name(dataset)
+        name = (
+            f"arrays/{dataset.name}-{key_of(READING_RECIPE, pins, dataset.within, split, options)}"
+        )
+    if found := _cached(session, tree := session.find_tree(name, [ARRAYS_PART]), ARRAYS_PART):
+        if dataset.read and tree and tree.root == session.cache.home:
+            hold_if_possible(session, dataset)
+        return found
+    from dsfetch.gating import source_access
+    from dsfetch.reading import steps
+
+    def keep(fill: Callable[[Path], dict[str, str]]) -> Prepared:
+        hold(session, dataset)
+        access = source_access(session, dataset)
+        return Prepared.at(derived.build(session, name, ARRAYS_PART, access, fill), ARRAYS_PART)
+
+    return _read(session, steps.plan(session, dataset, options, [split]), split, options, keep)
+
+
+def _of_paths(
+    session: Session, paths: list[Path], split: str, options: ReadOptions
+) -> Prepared | InPlaceSplit:
+    from dsfetch.archives.parts import parts_beside
+    from dsfetch.reading import gathering
+
+    files = gathering.of_paths(paths)
+    wholes = [str(path.absolute()) for path in paths]
+
+    def stamp() -> str:
+        parts = (part for name in files.given for part in parts_beside(files.path(name)))
+        own = ["/".join(map(str, files.place(name))) for name in files.names]
+        return key_of(derived.stamp_of([*own, *sorted(parts)]), files.classes_beside)
+
+    # The name has no recipe in it, so that what an earlier recipe made is found, and removed.
+    made = derived.OfUsersFiles(
+        session, f"arrays/{LOADED_FILES}-{key_of(1, wholes, split, options)}", stamp
+    )
+    # A folder of pictures is never cached, so it is spared a look at each file.
+    found = (
+        _cached(session, made.find(), made.stamp) if files.given or made.has_any_state() else None
+    )
+    if found and (not found.root or found.root.exists()):
+        return found
+    from dsfetch.reading import steps
+
+    def keep(fill: Callable[[Path], dict[str, str]]) -> Prepared:
+        from dsfetch.gating import source_access
+
+        return Prepared.at(made.build(source_access(session, paths), fill).path, made.stamp)
+
+    return _read(session, steps.plan(session, paths, options, [split], files), split, options, keep)
+
+
+def _read(
+    session: Session, planned: Planned, wanted: str, options: ReadOptions, keep: _Keep
+) -> Prepared | InPlaceSplit:
+    from dsfetch.reading.execute import execute
+    from dsfetch.reading.plan import Scenes
+
+    split, plan = planned.split(wanted)
+    said = list(planned.plan.notes)
+    if isinstance(plan, Scenes):
+        return InPlaceSplit(split, plan, said)
+    data = _as_asked(execute(plan), options, planned.label)
+    opened = getattr(data, "opened", None)
+    root = getattr(opened, "root", None) or getattr(data, "paths_under", None)
+    records = planned.records if root and root.parent.name == "datasets" else {}
+    if opened is not None and not (root and records):
+        return InPlaceSplit(split, opened, said)
+    from dsfetch.reading import prepared
+
+    return keep(
+        lambda folder: prepared.write(session, folder, data, records, planned.label, split, said)
+    )
+
+
+def _as_asked(data: SplitData, options: ReadOptions, label: str) -> SplitData:
+    from dsfetch.formats.tables.rows import Rows
+
+    is_shaped = options.shape or options.dtype
+    if isinstance(data, Rows):
+        if is_shaped or (options.label and not data.is_of_files):
+            hint = "Leave out label=, shape= and dtype=. Its columns are read as they are."
+            raise UsageError(f"{label} is a table, not images.", hint=hint)
+        return data
+    from dsfetch.formats.shaping import shaped
+
+    if getattr(data, "encoded", None) and is_shaped:
+        hint = "Resize them with size=, and change their type in a transform."
+        raise UsageError(f"The pictures of {label} have their own shape and type.", hint=hint)
+    return shaped(data, options, label)

@@ -1,0 +1,173 @@
+"""Planning arrays: which are images, which are their labels, and which name the classes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from dsfetch import notes
+from dsfetch.formats.arrays import idx, npy, safe_pickle
+from dsfetch.formats.detect import FormatName
+from dsfetch.formats.file_sets import numbering
+from dsfetch.formats.items import Array, Items
+from dsfetch.formats.options import ReadOptions
+from dsfetch.formats.unclear import UnclearError
+from dsfetch.reading.files import Files
+from dsfetch.reading.planning import shards
+from dsfetch.reading.planning.label_columns import ways_to_label
+from dsfetch.reading.planning.shapes import check_not_planes
+from dsfetch.reading.splits import split_in
+from dsfetch.text import some
+
+OPENERS = {
+    "idx": idx.arrays,
+    "npy": npy.arrays,
+    "npz": npy.open_arrays,
+    "pickle": safe_pickle.arrays,
+}
+_OF_LABELS = re.compile(r"label|target|(?<![a-z])y(?![a-z])")
+_OF_CLASSES = re.compile(r"(?i)class|categor|label_?names|target_?names")
+_CIFAR_ROW = 3 * 32 * 32
+
+
+class _Named(NamedTuple):
+    file: str
+    key: str  # in that file; or the file's own name
+    items: Items
+
+    def __str__(self) -> str:
+        return self.file if self.file.endswith(self.key) else f"{self.file}:{self.key}"
+
+    @property
+    def split(self) -> str:
+        return split_in(self.key) or shards.split_of(self.file)
+
+    @property
+    def is_text(self) -> bool:
+        return self.items.dtype.kind in "SU"
+
+    @property
+    def is_labels(self) -> bool:
+        shape = self.items.shape
+        return shape in ((), (1,)) or (
+            len(shape) == 1 and bool(_OF_LABELS.search(self.key.lower()))
+        )
+
+
+class ArrayPair(NamedTuple):
+    images: Items  # not read yet
+    labels: Array | None
+    classes: tuple[str, ...]
+    labels_name: str
+
+    def open(self) -> Items:
+        items = replace(self.images, classes=self.classes)
+        return items if self.labels is None else items.with_labels(self.labels, self.labels_name)
+
+
+def plan(
+    files: Files, formats: Mapping[str, FormatName], options: ReadOptions
+) -> dict[str, ArrayPair]:
+    arrays = [
+        _Named(name, key, items)
+        for name, format in formats.items()
+        for key, items in OPENERS[format](files.path(name)).items()
+    ]
+    texts = [one for one in arrays if one.is_text]
+    lists = [one for one in texts if _OF_CLASSES.search(one.key) and not one.items.shape]
+    arrays = [
+        one
+        for one in arrays
+        if not one.is_text or (_OF_LABELS.search(one.key) and one not in lists)
+    ]
+    pairs = _paired(files, arrays, options.label)
+    if unused := [str(one) for one in texts if one not in arrays and one not in lists[:1]]:
+        notes.add(notes.Code.LEFT_OUT_COLUMNS, f"Left out these arrays of text: {some(unused)}.")
+    values = {split: _values(mate) for split, (_, mate) in pairs.items() if mate}
+    classes = tuple(_values(lists[0]).tolist()) if lists else ()
+    if names := {
+        name for own in values.values() if own.dtype.kind == "U" for name in own.ravel().tolist()
+    }:
+        numbers, own_classes = numbering(names)
+        if not names.issubset(classes):
+            classes = own_classes
+        numbers = {name: at for at, name in enumerate(classes)} or numbers
+        values = {s: np.array([numbers[str(v)] for v in own.ravel()]) for s, own in values.items()}
+    elif any(own.size and own.max() >= len(classes) for own in values.values()):
+        classes = ()  # the labels do not count from 0, so the list may be off by one
+    return {
+        split: ArrayPair(
+            _images(one, formats[one.file], options), values.get(split), classes, str(mate)
+        )
+        for split, (one, mate) in pairs.items()
+    }
+
+
+def _values(array: _Named) -> Array:
+    values = array.items.whole()
+    return np.char.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values
+
+
+def _images(array: _Named, format: FormatName, options: ReadOptions) -> Items:
+    items = array.items
+    if format == "pickle" and array.key == "data" and items.shape == (_CIFAR_ROW,):  # as CIFAR has
+        if options.shape != (3, 32, 32):
+            return items.mapped(lambda rows: rows.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1))
+    elif options.shape and len(items.shape) == 1:
+        check_not_planes(next(items.read(), ()), options.shape, array)
+    return items
+
+
+def _paired(
+    files: Files, arrays: Sequence[_Named], stated: str | None
+) -> dict[str, tuple[_Named, _Named | None]]:
+    """By the split in their names, or else by count. `stated` is a part of the labels' names."""
+    images = [array for array in arrays if not array.is_labels]
+    labels = every = [array for array in arrays if array.is_labels]
+    # The same key serves each split, as y_train and y_test do.
+    choices = list(
+        dict.fromkeys(
+            re.sub(r"(?i)[_.-]?(train|test|val\w*)[_.-]?", "", a.key) or a.key for a in every
+        )
+    )
+    if stated and images:
+        by_place = {"first": labels[:1], "last": labels[-1:], "none": []}
+        by_name = [a for a in labels if a.key == stated] or [a for a in labels if stated in str(a)]
+        if not (labels := by_place.get(stated, by_name)) and stated != "none":
+            raise UnclearError(f"No array of labels is called {stated!r}.", ways_to_label(choices))
+    pairs: dict[str, tuple[_Named, _Named | None]] = {}
+    for found in images:
+        mates = labels if len(images) == 1 else [m for m in labels if m.split == found.split]
+        if len(mates) > 1 or not (mates or found.split):
+            mates = [mate for mate in mates or labels if mate.items.count == found.items.count]
+        split = found.split or (mates[0].split if mates else "") or "train"
+        if split in pairs:
+            rivals = [pairs[split][0], found]
+            own = [
+                [one.file, *(m.file for m in every if m.items.count == one.items.count)][:2]
+                for one in rivals
+            ]
+            ways = [
+                files.only(f"For {names[0]}", *dict.fromkeys(names))
+                for names in own
+                if own[0] != own[1]
+            ]
+            hint = (
+                "" if ways else "Save each array of images, with its labels, in a file of its own."
+            )
+            raise files.unclear(
+                f"two arrays of images both give {split}", map(str, rivals), *ways, hint=hint
+            )
+        if len(mates) > 1:
+            doubt = f"it is not clear which labels belong to {found}"
+            raise files.unclear(doubt, map(str, mates), *ways_to_label(choices))
+        pairs[split] = found, next(iter(mates), None)
+        labels = [other for other in labels if all(other is not mate for mate in mates)]
+    if labels or not pairs:
+        doubt = "no images go with these arrays"
+        raise files.unclear(doubt, map(str, labels or arrays), hint="Give the file of images too.")
+    return pairs

@@ -1,0 +1,44 @@
+"""The names that dsfetch gives to what it makes in a cache. Nothing else there is ever deleted."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+_KEY, _SHA256, _TOKEN = "[0-9a-f]{16}", "[0-9a-f]{64}", r"[0-9a-f]{8}-\d+-[0-9a-f]{8}"
+_HEX = "(?:[0-9a-f]{16}){1,8}"
+_OWN = re.compile(
+    "|".join(
+        (
+            rf"blobs/[0-9a-f]{{2}}/{_SHA256}",
+            rf"(manifests/)?(datasets|arrays)/[^/]+-{_KEY}",
+            rf"manifests/(datasets|arrays)/[^/]+-{_KEY}/(batch-)?{_KEY}\.json",
+            rf"holds/[^/-]+-({_KEY}|({_KEY}|{_TOKEN})\.journal)",
+            rf"(leases|deleting)/({_KEY}|{_TOKEN})",
+            rf"partial/{_HEX}\.([0-9a-f]{{8}}|{_TOKEN})",
+            rf"quarantine/{_HEX}\.bad",
+            rf"sent/{_HEX}\.{_TOKEN}",
+            r"aliases/(sha512|sha1|git_sha1|md5|first_download)-[0-9a-f]{32,128}",
+            rf"gated/{_SHA256}\.(login|owner)",
+            rf"names/{_SHA256}-{_KEY}",
+            rf"(stamps|urls)/{_KEY}",
+            r"url-sites/([0-9a-f]{2})+",
+            rf"exports/{_KEY}-{_KEY}",
+            r"(hubs|bundled|entries)/[^/]+\.(toml|txt)",
+            rf"(.+/)?\.dsfetch-{_TOKEN}\.tmp",
+        )
+    )
+)
+
+
+def is_ours(home: Path, path: Path) -> bool:
+    return path.is_relative_to(home) and bool(_OWN.fullmatch(path.relative_to(home).as_posix()))
+
+
+def own_files(home: Path, folder: str) -> list[Path]:
+    """Those in one of a cache's folders, in name order."""
+    try:
+        names = sorted(path.name for path in (home / folder).iterdir())
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    return [home / folder / name for name in names if _OWN.fullmatch(f"{folder}/{name}")]

@@ -1,0 +1,132 @@
+"""What one call needs, each piece made when it is first used."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from dsfetch.catalog.registry import ENTRY_FOLDERS, Registry
+from dsfetch.catalog.settings import Options, Settings
+from dsfetch.retention.leases import Lease
+from dsfetch.store import trees
+from dsfetch.store.cache import Cache
+from dsfetch.store.trees import Tree
+
+if TYPE_CHECKING:
+    from dsfetch.catalog.lookup.pin_index import PinIndex
+    from dsfetch.catalog.mirrors import Mirrors
+    from dsfetch.model import Route
+    from dsfetch.sources.api_client import WebApiClient
+    from dsfetch.store.blobs import Blobs
+    from dsfetch.transfer.protocols.credentials import Credentials
+    from dsfetch.transfer.protocols.network.dialer import Dialer
+    from dsfetch.transfer.protocols.web import Web
+    from dsfetch.transfer.scheduler import Scheduler
+
+
+class Session:
+    def __init__(self, options: Options) -> None:
+        self.settings = Settings(options)
+        self.cache = Cache(
+            self.settings.cache,
+            self.settings.shared_caches,
+            is_default=self.settings.has_default_cache,
+        )
+        self.lease = Lease(self.cache)  # on what this call uses. It ends with a `with` block
+        # Entries from hubs and from bundles are kept in the cache, and yield to the user's own.
+        folders = [root / name for name in ENTRY_FOLDERS for root in self.cache.roots]
+        self.registry = Registry(self.settings, folders)
+
+    def __enter__(self) -> Session:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.lease.end()
+        if "web" in self.__dict__:
+            self.web.close()
+
+    def find_tree(self, name: str, parts: Iterable[str]) -> Tree | None:
+        """The tree that has all of `parts`. It is leased, and so is one that is then built."""
+        self.lease.add([name])
+        return trees.find(self.cache, name, parts)
+
+    @cached_property
+    def blobs(self) -> Blobs:
+        from dsfetch.store.blobs import Blobs
+
+        return Blobs(self.cache)
+
+    @cached_property
+    def mirrors(self) -> Mirrors:
+        from dsfetch.catalog.mirrors import Mirrors
+
+        return Mirrors(self.settings, lambda url: self.credentials.has_login_for(url))
+
+    @cached_property
+    def credentials(self) -> Credentials:
+        from dsfetch.transfer.protocols.credentials import Credentials
+
+        return Credentials()
+
+    @cached_property
+    def pins(self) -> PinIndex:
+        from dsfetch.catalog.lookup.pin_index import PinIndex
+
+        return PinIndex(self.registry)
+
+    @cached_property
+    def dialer(self) -> Dialer:
+        from dsfetch.transfer.protocols.network.dialer import Dialer
+        from dsfetch.transfer_setup import tuning_in
+
+        return Dialer(tuning_in(self.settings.options))
+
+    @cached_property
+    def web(self) -> Web:
+        from dsfetch.transfer.protocols.web import Web
+        from dsfetch.transfer_setup import limiter_in, tuning_in
+
+        options = self.settings.options
+        return Web(
+            self.dialer,
+            self.credentials,
+            tuning_in(options),
+            own_client=options.get("client"),
+            http2=options.get("http2", False),
+            read_size=limiter_in(options).read_size,
+        )
+
+    def api_client(self, limits: Options | None = None) -> WebApiClient:
+        """For asking a service's API."""
+        from dsfetch.sources.api_client import WebApiClient
+        from dsfetch.transfer_setup import tuning_in
+
+        def routes_for(url: str) -> list[Route]:
+            return [] if self.settings.offline else self.mirrors.with_no_pin(url)
+
+        return WebApiClient(self.web, tuning_in(self.settings.options | (limits or {})), routes_for)
+
+    def reload(self) -> None:
+        """Read the entries again, after this process or another has changed them."""
+        self.registry.reload()
+        self.__dict__.pop("pins", None)
+
+    def portable_options(self, *, is_private: bool) -> Options:
+        """These settings, spelled out for a process that has other files and variables.
+
+        There, each mirror counts as the user's. So for private data a project's are left out.
+        """
+        named = self.mirrors.named_by_user if is_private else self.mirrors.named
+        return self.settings.options | {
+            "cache": str(self.cache.home),
+            "mirror": [mirror.url or mirror.id for mirror in named if not mirror.is_on_standby],
+            "offline": self.settings.offline,
+            "client": None,
+        }
+
+    @cached_property
+    def scheduler(self) -> Scheduler:
+        from dsfetch.transfer_setup import new_scheduler
+
+        return new_scheduler(self.settings.options, self.cache, self.blobs, lambda: self.web)

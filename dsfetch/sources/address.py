@@ -1,0 +1,103 @@
+"""What every service's module takes and gives."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple, Protocol
+
+from dsfetch.errors import DsfetchError, UnavailableError, UsageError
+from dsfetch.model import FileSpec
+
+Problem = Literal["missing", "revision", "private", "gated"]
+
+
+class Address(NamedTuple):
+    service: Service
+    repository: str  # in the service's own form
+    revision: str = ""  # empty for the newest
+    path: str = ""  # a file or a folder in it
+    is_a_file_page: bool = False
+
+    def __str__(self) -> str:
+        """Without its path."""
+        return self.service.spell(self)
+
+
+class Listing(NamedTuple):
+    address: Address  # with a revision that cannot change, where the service has one
+    version: str  # empty if it has none
+    files: list[FileSpec]
+    homepage: str
+    title: object = ""  # these two are as the service gives them
+    licence: object = ""
+    needs_login: bool = False
+    facts: Mapping[str, Any] = {}  # the service's own description, for its own clients
+    other_names: tuple[str, ...] = ()  # repositories that the service says are this one
+
+
+class Response(NamedTuple):
+    status: int
+    headers: Mapping[str, str]  # names in lower case
+    data: Any  # the JSON, if it sent any
+    had_login: bool = False
+
+
+class ApiClient(Protocol):
+    def json(self, url: str) -> Response:
+        """A success with its JSON, or a refusal. Anything that may pass is tried again."""
+
+    def headers(self, url: str, *, follow: bool) -> Response:
+        """Ask for one byte of a file."""
+
+    def needs_login(self, url: str) -> bool:
+        """Whether a file that we may read is closed to others."""
+
+
+class Service(Protocol):
+    NAME: str
+    LOGIN: str  # how to give it a login
+    EXAMPLE: str  # a small public repository, for `mirror test`
+
+    def parse(self, text: str) -> Address | None: ...
+
+    def spell(self, address: Address) -> str: ...
+
+    def resolve(self, address: Address, api: ApiClient) -> Listing: ...
+
+
+class HubRefusalError(DsfetchError):
+    """The service has answered, so asking again or elsewhere will not help."""
+
+    problem: Problem
+
+
+class _NotThereError(HubRefusalError, UsageError):
+    pass
+
+
+class _NotAllowedError(HubRefusalError, UnavailableError):
+    pass
+
+
+def refusal(problem: Problem, address: Address, *, had_login: bool = False) -> HubRefusalError:
+    service, bare = address.service, address._replace(revision="")
+    login = f"Check that your login is valid and may read it. {service.LOGIN}"
+    message, hint = {
+        "missing": (f"{bare} does not exist.", f"Check its name on {service.NAME}."),
+        "revision": (
+            f"{bare} has no revision {address.revision!r}.",
+            "Check it, or leave it out to get the newest.",
+        ),
+        "private": (
+            f"{bare} does not exist, or is private.",
+            login if had_login else f"Check its name. If it is private: {service.LOGIN}",
+        ),
+        "gated": (
+            f"{bare} is gated: its owner decides who may download it.",
+            f"Ask for access on its page at {service.NAME}. {service.LOGIN}",
+        ),
+    }[problem]
+    kind = _NotThereError if problem in ("missing", "revision") else _NotAllowedError
+    error = kind(message, hint=hint)
+    error.problem = problem
+    return error

@@ -1,0 +1,106 @@
+"""Datasets on any Dataverse server. A repository is the server's URL, a space and a DOI."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+import sys
+from typing import Any
+from urllib.parse import parse_qs, quote
+
+from dsfetch import progress
+from dsfetch.model import FileSpec
+from dsfetch.sources.address import Address, ApiClient, Listing, refusal
+from dsfetch.sources.listing import BadListingError, data_in, listed_file, pages
+from dsfetch.text import some
+
+NAME = "Dataverse"
+LOGIN = "dsfetch has no login for it: download the files, and pin them with `dsfetch add`."
+EXAMPLE = "doi:10.7910/DVN/RLMYMR"
+
+_PAGE = re.compile(r"(https?://[^/@\s]+)/(dataset\.xhtml|citation|file\.xhtml)\?([^#]+).*")
+_PAGE_SIZE = 1000
+_SUFFIXES = {
+    "csv": ".csv",
+    "stata": ".dta",
+    "spss-sav": ".sav",
+    "rlang": ".RData",
+    "sheet": ".xlsx",
+}
+
+
+def parse(text: str) -> Address | None:
+    if not (found := _PAGE.fullmatch(text)):
+        return None
+    fields = {name: values[0] for name, values in parse_qs(found[3]).items()}
+    if not (identifier := fields.get("persistentId")):
+        return None
+    version = (
+        fields.get("version", "") if re.fullmatch(r"\d+\.\d+", fields.get("version", "")) else ""
+    )
+    if found[2] == "file.xhtml":  # a file's DOI is its dataset's, and one part more
+        identifier = identifier.rpartition("/")[0]
+    return address_of(found[1], identifier, version)
+
+
+def address_of(server: str, identifier: str, version: str = "") -> Address:
+    service: Any = sys.modules[__name__]
+    return Address(service, f"{server} {identifier}", version)
+
+
+def spell(address: Address) -> str:
+    server, _, identifier = address.repository.partition(" ")
+    version = f"&version={address.revision}" * bool(address.revision)
+    return f"{server}/dataset.xhtml?persistentId={quote(identifier, safe=':/')}{version}"
+
+
+def resolve(address: Address, api: ApiClient) -> Listing:
+    server, _, identifier = address.repository.partition(" ")
+    url = f"{server}/api/datasets/:persistentId?persistentId={quote(identifier, safe=':/')}"
+    dataset = data_in(api.json(url), address._replace(revision=""))["data"]
+    latest = dataset["latestVersion"]
+    newest = f"{int(latest['versionNumber'])}.{int(latest['versionMinorNumber'])}"
+    version = address.revision or newest
+    base = f"{server}/api/datasets/{int(dataset['id'])}/versions/{version}/files"
+    offset = 0
+
+    def read(number: int) -> tuple[list[Any], bool]:
+        nonlocal offset
+        page = data_in(api.json(f"{base}?limit={_PAGE_SIZE}&offset={offset}"), address)
+        offset += len(page["data"])
+        if not page["data"] and offset < page.get("totalCount", 0):
+            raise BadListingError(f"is cut short: it has {offset} of {page['totalCount']} files")
+        return page["data"], offset < page.get("totalCount", 0)
+
+    is_at_hand = version == newest and "files" in latest
+    items = latest["files"] if is_at_hand else list(pages(read, lambda i: i["dataFile"]["id"]))
+    if closed := [str(item["label"]) for item in items if item.get("restricted")]:
+        if len(closed) == len(items):
+            raise refusal("gated", address)
+        progress.warn(f"Left out of {identifier}, as they need a login: {some(closed)}.")
+    fields = latest.get("metadataBlocks", {}).get("citation", {}).get("fields", ())
+    licence = latest.get("license")
+    return Listing(
+        address._replace(revision=version),
+        version,
+        [_file_in(item, server) for item in items if not item.get("restricted")],
+        homepage=spell(address._replace(revision="")),
+        title=next((field["value"] for field in fields if field["typeName"] == "title"), ""),
+        licence=licence.get("name") if isinstance(licence, dict) else licence != "NONE" and licence,
+    )
+
+
+def _file_in(item: Any, server: str) -> FileSpec:
+    file, name = item["dataFile"], item["label"]
+    url, size = f"{server}/api/access/datafile/{int(file['id'])}", file["filesize"]
+    if kind := file.get("originalFileFormat"):  # the checksum is of the upload, not of its .tab
+        url, size = f"{url}?format=original", file.get("originalFileSize")
+        suffix = next((suffix for word, suffix in _SUFFIXES.items() if word in kind), None)
+        name = file.get("originalFileName") or (
+            posixpath.splitext(name)[0] + suffix if suffix else name
+        )
+    checksum = file.get("checksum") or {"type": "md5", "value": file.get("md5")}
+    algorithm = checksum["type"].lower().replace("-", "")
+    folder = (item.get("directoryLabel") or "").strip("/")
+    path = f"{folder}/{name}" if folder else name
+    return listed_file(path, None if size == -1 else size, algorithm, checksum["value"], url)

@@ -1,0 +1,105 @@
+"""Checking what a service lists. It is outside input, like any download."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from dsfetch.catalog.file_spec import first_download_pin, is_url
+from dsfetch.digest import ALGORITHMS, is_hex
+from dsfetch.errors import UnavailableError
+from dsfetch.model import FileSpec, inner_path
+from dsfetch.sources.address import Address, Response, refusal
+
+MOST_FILES = 1_000_000
+_MOST_PAGES = 6000
+_SPLITS = {
+    **{word: word for word in ("train", "test", "validation", "dev", "unsupervised", "unlabeled")},
+    "training": "train",
+    "testing": "test",
+    "t10k": "test",
+    "val": "validation",
+    "valid": "validation",
+}
+_PLAIN_TEXT = re.compile("[^\x00-\x1f\x7f-\x9f\ud800-\udfff]+")
+_SHARD = re.compile(r"(\w+)-\d{5}-of-\d{5}")
+
+
+class BadListingError(Exception):
+    """Its text finishes the sentence "The listing ..."."""
+
+
+def listed_file(name: Any, size: Any, algorithm: str, value: Any, *urls: Any) -> FileSpec:
+    """With no hash, or one that is masked, the file's first download will pin it."""
+    if not isinstance(name, str) or inner_path(name) != name or not _PLAIN_TEXT.fullmatch(name):
+        raise BadListingError(f"names {name!r:.200}, which is not a path inside its folder")
+    if size is not None and (type(size) is not int or not 0 <= size < 1 << 60):
+        raise BadListingError(f"gives {name} the size {size!r:.40}")
+    if not all(isinstance(url, str) and re.match("https?://", url) and is_url(url) for url in urls):
+        raise BadListingError(f"gives {name} a link that is not a web URL")
+    if value is None or (isinstance(value, str) and not value.strip("*")):
+        hashes = first_download_pin(urls[0], size)
+    elif algorithm in ALGORITHMS and isinstance(value, str) and is_hex(value.lower(), algorithm):
+        hashes = {algorithm: value.lower()}
+    else:
+        raise BadListingError(f"gives {name} a {algorithm} that is not one: {value!r:.140}")
+    return FileSpec(name, hashes, size, urls, unpack=False)
+
+
+def pages(
+    read: Callable[[int], tuple[list[Any], bool]], key: Callable[[Any], Any]
+) -> Iterator[Any]:
+    """The items of all pages. `read` takes a page's number from 0, and says if another follows."""
+    seen: set[Any] = set()
+    for number in range(_MOST_PAGES):
+        items, has_more = read(number)
+        if not isinstance(items, list):
+            raise TypeError(items)
+        keys = set(map(key, items))
+        if number and keys <= seen and (items or has_more):
+            break
+        yield from (item for item in items if key(item) not in seen)
+        seen |= keys
+        if len(seen) > MOST_FILES:
+            raise BadListingError(f"has more than {MOST_FILES:,} files")
+        if not has_more:
+            return
+    raise BadListingError("has pages without end")
+
+
+def data_in(response: Response, address: Address) -> Any:
+    """For a service whose statuses mean the usual things."""
+    if response.status in (404, 410):
+        raise refusal("revision" if address.revision else "missing", address)
+    if response.status in (401, 403):
+        raise refusal("private", address, had_login=response.had_login)
+    if response.status != 200:
+        message = f"{address.service.NAME} answered HTTP {response.status} for {address}."
+        raise UnavailableError(message, hint="Check the address, or try again later.")
+    return response.data
+
+
+def check_names(files: Iterable[FileSpec]) -> None:
+    names: set[str] = set()
+    for file in files:
+        if file.name in names:
+            raise BadListingError(f"has {file.name} twice")
+        names.add(file.name)
+    for folder in {name[:at] for name in names for at, mark in enumerate(name) if mark == "/"}:
+        if folder in names:
+            raise BadListingError(f"has {folder} as a file and as a folder")
+
+
+def splits_in(name: str) -> tuple[str, ...]:
+    """The outermost name decides, since a class may be called `train` or `test_tube`."""
+    parts = name.split("/")
+    if whole := next((part.lower() for part in parts[:-1] if part.lower() in _SPLITS), None):
+        return (_SPLITS[whole],)
+    for part in parts:
+        words = re.findall(r"t10k|[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", part).lower())
+        if found := tuple(dict.fromkeys(_SPLITS[word] for word in words if word in _SPLITS)):
+            return found
+        if name.startswith("data/") and (shard := _SHARD.match(part)):
+            return (shard[1],)
+    return ()

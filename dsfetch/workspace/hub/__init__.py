@@ -1,1 +1,0 @@
-"""Datasets that are named by an address on a hub."""

@@ -1,1 +1,0 @@
-"""From a name, an address or a path to the splits in it, and keeping those in the cache."""
