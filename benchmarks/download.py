@@ -4,21 +4,37 @@ import hashlib
 import os
 from contextlib import ExitStack, closing, suppress
 
-from harness import DSFETCH, MIB, PYTHON, TMPFS, clear, main, race, run, target, workspace
+from harness import (
+    ARIA2,
+    DSFETCH,
+    MIB,
+    PYTHON,
+    ROUNDS,
+    TMPFS,
+    clear,
+    main,
+    named,
+    race,
+    run,
+    target,
+    warm_memory,
+    workspace,
+)
 from support.files import noise, sha256, write
 from support.mirror import Mirror
 from support.programs import nginx
 
 SHA256 = "import hashlib, sys; hashlib.file_digest(open(sys.argv[1], 'rb'), 'sha256')"
-ROUNDS = int(os.environ.get("ROUNDS", 5))
 
 
 def contenders(urls, pin, size):
-    aria2 = ["aria2c", "-q", "-x8", "-s8", "-k1M", "-d", "out"]
-    return {
-        "dsfetch": [*DSFETCH, "get", *urls, "--sha256", pin, "--size", size],
-        "aria2": [*aria2, f"--checksum=sha-256={pin}", *urls],
-    }
+    theirs = {name: [*own, f"--checksum=sha-256={pin}", *urls] for name, own in ARIA2.items()}
+    return {"dsfetch": [*DSFETCH, "get", *urls, "--sha256", pin, "--size", size], **theirs}
+
+
+def over_aria2(costs):
+    """Over the time of its better setting."""
+    return costs["dsfetch"].seconds / min(costs[name].seconds for name in ARIA2)
 
 
 def fresh():
@@ -28,24 +44,44 @@ def fresh():
     os.sync()  # so that nobody pays for flushing what another has written
 
 
-def throttled(faults, limit):
-    data = noise(48 * MIB)
+def throttled(faults, mebibytes, limit, at_most, *flags):
+    """`limit` is the least time that the servers allow."""
+    data = noise(mebibytes * MIB)
     with workspace(TMPFS), ExitStack() as stack:
-        servers = [stack.enter_context(closing(Mirror({"f": data}, **f))) for f in faults]
+        servers = [
+            stack.enter_context(closing(Mirror({"f": data, "b": b"b"}, **f))) for f in faults
+        ]
         commands = contenders([server.url + "f" for server in servers], sha256(data), len(data))
+        commands["dsfetch"] += flags
+        commands["start-up"] = contenders([servers[0].url + "b"], sha256(b"b"), 1)["dsfetch"]
         costs = race(commands, ROUNDS, fresh)
-    print("  " + ", ".join(f"{name} {cost.seconds / limit:.2f}x" for name, cost in costs.items()))
-    target(f"time over the limit of {limit:.1f} s", costs["dsfetch"].seconds / limit, at_most=1.1)
+        before = sum(server.sent for server in servers)
+        fresh()
+        run(*commands["dsfetch"])
+        sent = sum(server.sent for server in servers) - before
+    print(f"  time over aria2's: {over_aria2(costs):.2f}")
+    print(f"  time over the limit of {limit:.1f} s: {costs['dsfetch'].seconds / limit:.2f}")
+    own = costs["dsfetch"].seconds - costs["start-up"].seconds
+    target("the same after start-up", own / limit, at_most=at_most)
+    target("bytes over the size", sent / len(data), at_most=1.03)
 
 
 def per_connection():
-    """48 MiB at 1 MiB/s a connection"""
-    throttled([{"rate": MIB}], 48 / 8)
+    """48 MiB at 1 MiB/s a connection, with --connections 8; then 96 MiB with the default"""
+    throttled([{"rate": MIB}], 48, 48 / 8, 1.09, "--connections", 8)
+    throttled([{"rate": MIB}], 96, 96 / 16, 1.09)
 
 
 def three_mirrors():
     """48 MiB from mirrors at 0.25, 2 and 6 MiB/s"""
-    throttled([{"total_rate": rate * MIB} for rate in (0.25, 2, 6)], 48 / 8.25)
+    throttled([{"total_rate": rate * MIB} for rate in (0.25, 2, 6)], 48, 48 / 8.25, 1.08)
+
+
+def shared(rate):
+    def benchmark():
+        throttled([{"total_rate": rate * MIB}], 10 * rate, 10, 1.05)
+
+    return named(benchmark, f"shared_{rate}", f"10 s at {rate} MiB/s for all connections")
 
 
 def large_file(path, gibibytes):
@@ -59,28 +95,28 @@ def large_file(path, gibibytes):
 
 def gibibyte(parent):
     with workspace(TMPFS) as site, nginx(site) as (url, _), workspace(parent):
-        commands = contenders([url + "f"], large_file(site / "f", 1), 1 << 30)
+        urls, pin = [url + "f"], large_file(site / "f", 1)
         costs = race(
-            commands
+            contenders(urls, pin, 1 << 30)
             | {
                 "cp alone": ["cp", site / "f", "out"],
                 "sha256 alone": [PYTHON, "-c", SHA256, site / "f"],
             },
             ROUNDS,
-            fresh,
+            lambda: (fresh(), warm_memory(1.5)),
         )
-    target("peak MB", costs["dsfetch"].megabytes, at_most=150)
-    return costs["dsfetch"].seconds / costs["sha256 alone"].seconds
+    target("peak MB", costs["dsfetch"].megabytes, at_most=60)
+    return over_aria2(costs)
 
 
 def to_tmpfs():
     """1 GiB from nginx to tmpfs"""
-    target("time over sha256 alone", gibibyte(TMPFS), at_most=1.7)
+    target("time over aria2's better one", gibibyte(TMPFS), at_most=0.7)
 
 
 def to_disk():
     """1 GiB from nginx to disk; only dsfetch syncs it"""
-    print(f"  time over sha256 alone: {gibibyte(None):.2f}")
+    print(f"  time over aria2's better one: {gibibyte(None):.2f}")
 
 
 def scaling():
@@ -136,4 +172,13 @@ def small_to_disk():
 
 
 if __name__ == "__main__":
-    main(per_connection, three_mirrors, to_tmpfs, to_disk, scaling, small_to_tmpfs, small_to_disk)
+    main(
+        per_connection,
+        three_mirrors,
+        *map(shared, (1, 8, 20)),
+        to_tmpfs,
+        to_disk,
+        scaling,
+        small_to_tmpfs,
+        small_to_disk,
+    )

@@ -17,6 +17,8 @@ PYTHON = sys.executable
 DSFETCH = [PYTHON, "-m", "dsfetch"]
 TMPFS = "/dev/shm" if os.path.isdir("/dev/shm") else None
 MIB = 1 << 20
+ROUNDS = int(os.environ.get("ROUNDS", 5))
+ARIA2 = {f"aria2 -x{n}": ["aria2c", "-q", f"-x{n}", f"-s{n}", "-k1M", "-d", "out"] for n in (8, 16)}
 _missed = []
 # A child's peak memory starts at its parent's, so each is started by this small process.
 _LAUNCHER = """
@@ -105,6 +107,11 @@ def target(what, value, *, at_most=None, at_least=None):
     print(f"  {what}: {value:.2f} ({bound}: {'met' if is_met else 'MISSED'})", flush=True)
     if not is_met:
         _missed.append(what)
+
+
+def named(benchmark, name, about):
+    benchmark.__name__, benchmark.__doc__ = name, about
+    return benchmark
 
 
 def main(*benchmarks):

@@ -1,4 +1,4 @@
-"""A long, lossy link with real TCP. It needs root, vde-switch and vde-wirefilter."""
+"""Real TCP, with delay, loss or a bottleneck. It needs root, vde-switch and vde-wirefilter."""
 
 import os
 import subprocess
@@ -11,6 +11,7 @@ from typing import NamedTuple
 from support.programs import wait_until
 
 NEAR, FAR = "192.0.2.1", "192.0.2.2"  # reserved for documentation, and only in our namespaces
+_PAYLOAD, _QUEUE_MS = 1448, 100
 _HEADERS = 66  # Ethernet, IP, and TCP with timestamps
 
 
@@ -33,8 +34,8 @@ def enter_a_network_namespace():
 
 
 @contextmanager
-def lossy_link(congestion_control, delay_ms=150, loss_percent=2):
-    """The delay and the loss apply in each direction."""
+def shaped_link(congestion_control, round_trip_ms, loss_percent=0, rate=0):
+    """The loss applies in each direction. `rate` limits the payload that comes from the far end."""
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
 
@@ -58,7 +59,7 @@ def lossy_link(congestion_control, delay_ms=150, loss_percent=2):
         holder = start("unshare --net sleep infinity")
         start(f"vde_switch --hub --tap near --sock {folder}/hub")
         wait_until(lambda: has_carrier("near") and os.path.exists(f"{folder}/hub/ctl"))
-        start(f"wirefilter -v {folder}/hub:tap://far -d {delay_ms} -l {loss_percent}")
+        start(f"wirefilter -v {folder}/hub:tap://far -d {round_trip_ms / 2} -l {loss_percent}")
         wait_until(lambda: has_carrier("far"))
         far_side = ["nsenter", "--target", str(holder.pid), "--net"]
         _sh(f"ip link set far netns {holder.pid}")
@@ -70,6 +71,10 @@ def lossy_link(congestion_control, delay_ms=150, loss_percent=2):
             _sh(f"{there} ip neighbour add {other} lladdr 02:00:00:00:00:0{other[-1]} dev {name}")
             _sh(f"{there} ip route add {other} dev {name} congctl {congestion_control}")
             _sh(f"{there} sh -c 'echo 1 > /proc/sys/net/ipv4/tcp_no_metrics_save'")
+        if rate:
+            bits = int(8 * rate * (_PAYLOAD + _HEADERS) / _PAYLOAD)
+            bucket = f"tbf rate {bits} burst {max(rate // 100, 8000)} latency {_QUEUE_MS}ms"
+            _sh(f"{' '.join(far_side)} tc qdisc add dev far root {bucket}")
         yield Link(far_side)
 
 

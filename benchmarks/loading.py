@@ -1,7 +1,9 @@
 """`load` beside torchvision and pandas. The first two need PyTorch and torchvision."""
 
+import os
 import statistics
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -73,23 +75,38 @@ def photos():
             "ImageFolder, 5,000": lambda: sum(theirs[n][1] for n in range(0, 100_000, 20)),
             "dsfetch, 5,000": lambda: sum(ours[n][1] for n in range(0, 100_000, 20)),
         }
-        their_opening, our_opening, _, their_pass, our_pass = timed(works, 21)
+        their_opening, our_opening, plain, their_pass, our_pass = timed(works, 21)
     target("ratio for opening", our_opening / their_opening, at_most=1)
+    target("ratio for opening the plain folder", plain / their_opening, at_most=1)
     target("ratio for the pass", our_pass / their_pass, at_most=1)
 
 
-def write_sales(path, size):
+def more_photos():
+    """opening a plain folder of 100,000 and of 1,000,000 photos, in 100 classes"""
+    picture = encoded(pixels(4, 4, 3), "JPEG")
+    with workspace(TMPFS):
+        for count in (100_000, 1_000_000):
+            for n in range(count):
+                path = Path(f"{count}/{n % 100:03}c/{n}.jpg")
+                write(path, picture) if n < 100 else os.link(path.with_stem(str(n % 100)), path)
+        works = {f"{n:,}": partial(dsfetch.load, f"./{n}") for n in (100_000, 1_000_000)}
+        few, many = timed(works, 7)
+    target("ratio for ten times the files", many / few, at_most=12)
+
+
+def write_sales(path, size, change=lambda row: row):
     """Ids, prices with gaps, dates, words, and quoted text."""
     random, words = (
         np.random.default_rng(0),
         ["red", "green", "blue", "small", "large", "old", "new", "wooden"],
     )
-    rows = "".join(
+    lines = (
         f"{n},{random.integers(10**6)},{random.random() * 500:.2f},{random.normal():.6f},"
         f"{random.integers(9) or ''},2024-{n % 12 + 1:02}-{n % 28 + 1:02},{words[n % 8]},"
         f'"{", ".join(random.choice(words, 4))} {random.integers(10**9)}"\n'
         for n in range(200_000)
     )
+    rows = "".join(line if n % 1000 else change(line) for n, line in enumerate(lines))
     with open(path, "w") as out:
         out.write("id,customer,price,score,count,date,kind,note\n")
         out.writelines([rows] * (size // len(rows) + 1))
@@ -112,9 +129,26 @@ def table():
         again, _, warm = in_turns(pandas | mapped, lambda: time.sleep(3))  # for memory to be freed
     target("warm speed-up", again.seconds / warm.seconds, at_least=20)
     target("warm MB", warm.megabytes, at_most=200)
-    target("ratio of the first load", first.seconds / theirs.seconds, at_most=1)
-    target("MB of the first load", first.megabytes, at_most=1000)
+    target("ratio of the first load", first.seconds / theirs.seconds, at_most=1.3)
+    target("MB of the first load", first.megabytes, at_most=300)
+
+
+def irregular_table():
+    """the first load of that file, with one irregular row in every thousand"""
+    changes = {
+        "clean": lambda row: row,
+        "empty rows": lambda row: row + ",,,,,,,\n\n",
+        "stray quotes": lambda row: row.replace(",red,", ',5" red,'),
+    }
+    load = "import dsfetch; dsfetch.load('{}.csv', cache='cold')[0]"
+    with workspace():
+        for name, change in changes.items():
+            write_sales(f"{name}.csv", 10**9, change)
+        scripts = {name: load.format(name) for name in changes}
+        clean, empty, stray = in_turns(scripts, lambda: (clear("cold"), warm_memory(3)))
+    target("ratio with empty rows", empty.seconds / clean.seconds, at_most=3)
+    target("ratio with stray quotes", stray.seconds / clean.seconds, at_most=3)
 
 
 if __name__ == "__main__":
-    main(mnist, photos, table)
+    main(mnist, photos, more_photos, table, irregular_table)

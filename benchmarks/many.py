@@ -21,7 +21,7 @@ def make_photos(count):
 
 
 def start_afresh():
-    clear("../cache", "../copy", "dsfetch.lists")
+    clear("../cache", "../copy", "dsfetch.lists", ".dsfetch-project")
     write(Path("dsfetch.toml"), "")
 
 
@@ -53,7 +53,7 @@ def add_and_get():
         with workspace(TMPFS):
             make_photos(count)
             theirs, ours = race_with_cp()
-            target("ratio", ours.seconds / theirs.seconds, at_most=10)
+            target("ratio", ours.seconds / theirs.seconds, at_most=6.5)
             target("peak MB", ours.megabytes, at_most=300)
             cached, own = disk_megabytes("../cache"), disk_megabytes("photos")
             print(f"  cache: {cached:.0f} MB; photos: {own:.0f} MB")
@@ -94,7 +94,7 @@ def time_each_command(count):
             "import": ["import", "../b.tar", "--cache", "../far"],
             "verify": ["verify"],
             "restore": ["get"],
-            "rm": ["rm", "photos"],
+            "rm": ["rm", "photos", "--yes"],
         }
         times = {}
         for name, words in steps.items():

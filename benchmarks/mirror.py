@@ -22,14 +22,13 @@ def serve():
         run(*DSFETCH, "add", "own", "big", write(site / "small", noise(20_000_000)))
         ours = f"http://127.0.0.1:{port}/own/"
         with running([*DSFETCH, "serve", "-q", "--offline", "--port", port], port) as server:
+            run(*WGET, ours + "big")  # the first time, it also hashes the file
             costs = race({"dsfetch": [*WGET, ours + "big"], "nginx": [*WGET, url + "big"]}, 7)
             slowly = [*WGET, "--limit-rate=4m", ours + "small"]
             clients = [subprocess.Popen(slowly) for _ in range(200)]
             assert not any(client.wait() for client in clients)
             peak = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{server.pid}/status").read_text())
-    target(
-        "throughput over nginx's", costs["nginx"].seconds / costs["dsfetch"].seconds, at_least=0.7
-    )
+    target("time over nginx's", costs["dsfetch"].seconds / costs["nginx"].seconds, at_most=1.1)
     target("peak MB", int(peak[1]) * 1024 / 1e6, at_most=200)
 
 

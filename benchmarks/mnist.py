@@ -39,7 +39,9 @@ def convert():
             "dsfetch, from an empty cache": cold,
         }
         costs = race(commands, 3, lambda: clear("out", "cold"))
-    target("speed-up", costs["row by row"].seconds / costs["dsfetch"].seconds, at_least=15)
+    target("speed-up", costs["row by row"].seconds / costs["dsfetch"].seconds, at_least=17)
+    cold_speed_up = costs["row by row"].seconds / costs["dsfetch, from an empty cache"].seconds
+    target("speed-up from an empty cache", cold_speed_up, at_least=12)
     target("peak MB", max(costs[name].megabytes for name in list(costs)[1:]), at_most=200)
 
 

@@ -1,6 +1,5 @@
 """`run`, and what the wider registry costs. Needs nginx, curl, and the git history."""
 
-import os
 import re
 import subprocess
 from contextlib import closing
@@ -11,7 +10,7 @@ from download import large_file
 
 from harness import DSFETCH, PYTHON, TMPFS, clear, main, race, run, target, workspace
 from promises.releases import RELEASES, build
-from support.files import MINI, noise, sha256
+from support.files import MINI, noise, sha256, write
 from support.mirror import Mirror
 from support.programs import nginx
 
@@ -20,10 +19,50 @@ URL = "https://lab.example/big"
 
 
 def start():
-    """`run -- true`"""
-    with workspace(TMPFS):
-        costs = race({"dsfetch": [*DSFETCH, "run", "--", "true"]}, 21)
-    target("seconds", costs["dsfetch"].seconds, at_most=0.4)
+    """`run -- true`, `enable` and a warm `load`, beside the last release"""
+    with workspace(TMPFS) as here:
+        release = build(RELEASES[-1], here / "release")
+        subprocess.run([PYTHON, "-m", "compileall", "-q", release], check=True)
+        old, new = (["env", f"PYTHONPATH={path}", PYTHON] for path in (release, ""))
+        true, load = ["-m", "dsfetch", "run", "--", "true"], "dsfetch.load('fashion-mini', cache="
+        commands = {
+            "run, released": [*old, *true],
+            "run": [*new, *true],
+            "enable": [*new, "-c", "import dsfetch; dsfetch.enable()"],
+            "load, released": [*old, "-c", f"import dsfetch; {load}'old')"],
+            "load": [*new, "-c", f"import dsfetch; {load}'new')"],
+        }
+        old_run, new_run, enable, old_load, new_load = (
+            c.seconds for c in race(commands, 31).values()
+        )
+    target("run over the release's", new_run / old_run, at_most=1.1)
+    target("enable over run", enable / new_run, at_most=1.1)
+    target("load over the release's", new_load / old_load, at_most=1.05)
+
+
+def recording():
+    """recording 500 and 5,000 files, each behind a signed redirect"""
+    signed = "return 302 /files/$1?Expires=1&Signature=$request_id;"
+    rule = f"location ~ ^/get/(.*) {{ absolute_redirect off; {signed} }}"
+    with workspace(TMPFS) as site, nginx(site, directives=rule) as (url, _):
+        for number in range(5000):
+            write(site / f"files/{number}.bin", noise(2000, number))
+        # nginx also answers a request that is meant for a proxy, and so plays any host.
+        start = ["env", f"http_proxy={url}", *DSFETCH, "run", "--record", "paper", "--", PYTHON]
+        script = "import requests; s = requests.Session(); "
+        script += (
+            "[s.get(f'http://lab.example/get/{{n}}.bin').raise_for_status() for n in range({})]"
+        )
+        commands = {f"{n:,} files": [*start, "-c", script.format(n)] for n in (500, 5000)}
+
+        def forget():
+            clear("cache", ".dsfetch-project")
+            for path in site.glob("dsfetch*"):
+                path.unlink() if path.is_file() else clear(path)
+
+        few, many = race(commands, 3, forget).values()
+    target("time for ten times the files", many.seconds / few.seconds, at_most=12)
+    target("peak MB", many.megabytes, at_most=200)
 
 
 def throughput():
@@ -61,10 +100,10 @@ def throughput():
 
 
 def registry():
-    """everyday commands, beside a version with only the main datasets (or BEFORE=COMMIT)"""
+    """everyday commands, beside a version with only the main datasets"""
     data = noise(100_000)
     with workspace(TMPFS) as here, closing(Mirror({"f": data})) as server:
-        before = build(os.environ.get("BEFORE", RELEASES[0]), here / "before")
+        before = build(RELEASES[0], here / "before")
         subprocess.run([PYTHON, "-m", "compileall", "-q", before], check=True)
         cases = {
             "list": ["-m", "dsfetch", "list"],
@@ -78,7 +117,6 @@ def registry():
                 "--sha256",
                 sha256(data),
             ],
-            "warm load": ["-c", "import dsfetch; dsfetch.load('fashion-mini', cache='warm')"],
         }
         for name, arguments in cases.items():
             commands = {
@@ -86,8 +124,8 @@ def registry():
                 name: ["env", "PYTHONPATH=", PYTHON, *arguments],
             }
             old, new = race(commands, 21, lambda: clear("cache")).values()
-            target("ratio", new.seconds / old.seconds, at_most=1.05 if "load" in name else 1.5)
+            target("ratio", new.seconds / old.seconds, at_most=1.5)
 
 
 if __name__ == "__main__":
-    main(start, throughput, registry)
+    main(start, recording, throughput, registry)

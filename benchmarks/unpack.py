@@ -67,6 +67,16 @@ def zip():
     target("time over zipfile's", costs["dsfetch"].seconds / costs["zipfile"].seconds, at_most=1)
 
 
+def seven_zip():
+    """20,000 files from a 7z"""
+    with workspace(TMPFS) as folder:
+        for name, data in members(20_000):
+            write(folder / "in" / name, data)
+        run("7z", "a", "-mx1", "a.7z", "./in/*")
+        run(*DSFETCH, "add", "own", "a.7z")
+        race({"dsfetch": GET, "bsdtar": ["bsdtar", "xf", "a.7z", "-C", "out"]}, 3, fresh)
+
+
 def scaling():
     """ten times the files, and one member of 2 GiB"""
     costs = []
@@ -100,4 +110,4 @@ def crowded_import():
 
 
 if __name__ == "__main__":
-    main(tar, zip, scaling, crowded_import)
+    main(tar, zip, seven_zip, scaling, crowded_import)
