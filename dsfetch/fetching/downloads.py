@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 from dsfetch import progress
 from dsfetch.access import OPEN, Access
@@ -26,6 +27,7 @@ from dsfetch.transfer.urls import direct_link
 
 _OWN_LOCK_FROM = 1 << 20  # smaller files share one lock for their dataset
 _MOST_ROUTES = 16
+_TAKE_EVERY = 1  # seconds
 _FILES_LISTED = 12
 _NEEDS_A_LOGIN = (
     "It is gated, so it may need a login in ~/.netrc. A project's mirror is asked for it only if "
@@ -62,6 +64,47 @@ def download(session: Session, dataset: Dataset, files: Sequence[FileSpec]) -> d
     if failures:
         raise _explain(session, dataset, failures)
     return {name: job for name, job in jobs.items() if job.digest}
+
+
+class Order(NamedTuple):
+    dataset: Dataset
+    files: Sequence[FileSpec]
+    plan: Mapping[str, list[list[Route]]]  # each file's routes, by its name
+
+
+def download_together(
+    session: Session, orders: Sequence[Order], take: Callable[[list[dict[str, Job]]], None]
+) -> None:
+    """Download for several datasets at once. A file that fails stops no other.
+
+    `take` gets each order's jobs by name: now and then, and at the end, however that comes.
+    """
+    sizes = [file.size for order in orders for file in order.files]
+    if not sizes:
+        return
+    total = sum(filter(None, sizes))
+    with session.scheduler as scheduler:
+        check_space(scheduler, [file for order in orders for file in order.files])
+        progress.confirm_download("The list", total)
+        progress.note(f"Getting {plural(len(sizes), 'file')}, {total_size(sizes)}.")
+        with progress.bar("Downloading", None if None in sizes else total) as advance:
+            batches = [Batch(advance, privacy_of(session, order.dataset)) for order in orders]
+            jobs = [_add_jobs(batch, *order) for batch, order in zip(batches, orders, strict=True)]
+            try:
+                for batch in batches:
+                    batch.notes = batches[0].notes
+                    scheduler.submit(batch)
+                for batch in batches:
+                    while not batch.done.wait(_TAKE_EVERY):
+                        take(jobs)
+                    if batch.fatal:
+                        raise batch.fatal
+            finally:
+                for batch in (unfinished := [one for one in batches if not one.done.is_set()]):
+                    scheduler.cancel(batch)
+                for batch in unfinished:
+                    batch.done.wait(_TAKE_EVERY)  # while it saves what has arrived
+                take(jobs)
 
 
 def check_space(scheduler: Scheduler, files: Sequence[FileSpec]) -> None:
@@ -127,7 +170,7 @@ def _plan(
 
 
 def _add_jobs(
-    batch: Batch, dataset: Dataset, files: Sequence[FileSpec], plan: dict[str, list[list[Route]]]
+    batch: Batch, dataset: Dataset, files: Sequence[FileSpec], plan: Mapping[str, list[list[Route]]]
 ) -> dict[str, Job]:
     """Each file's job, by name. Files with the same bytes share a job, and their routes."""
     jobs: dict[str, Job] = {}

@@ -96,7 +96,7 @@ def _with_no_hash(session: Session, file: FileSpec) -> Dataset:
     with journal(session, Holder(UNREGISTERED)):
         found = None if _has_left_its_pin(session, url, copy) else _by_its_entry(session, file)
         if found is None:
-            found = copy and _if_current(session, file, url, copy)
+            found = copy and if_current(session, file, url, copy)
             found = found or _download_and_remember(session, file, url)
             progress.warn(
                 f"Nothing was verified: no hash was given for {found.name}. To pin it: "
@@ -132,7 +132,7 @@ def moved_on(url: str, match: Match) -> str:
     )
 
 
-def _if_current(session: Session, file: FileSpec, url: str, copy: Copy) -> FileSpec | None:
+def if_current(session: Session, file: FileSpec, url: str, copy: Copy) -> FileSpec | None:
     """The remembered file, unless its host has another now."""
     if copy.is_imported:
         progress.note(f"{copy.url} is the file that was imported for it, {copy.age} ago.")
@@ -144,8 +144,7 @@ def _if_current(session: Session, file: FileSpec, url: str, copy: Copy) -> FileS
     else:
         why = "You are offline" if session.settings.offline else "Its host cannot be reached"
         progress.note(f"{why}, so this is the copy of {copy.url} from {copy.age} ago.")
-    given = name_given(copy.headers.get("content-disposition", "")) if _is_nameless(file) else ""
-    name = _safe(given) or file.name
+    name = name_from(file, copy.headers)
     return file._replace(name=name, hashes={"sha256": copy.sha256}, size=copy.size)
 
 
@@ -173,13 +172,18 @@ def _head_of(session: Session, url: str, conditions: Mapping[str, str]) -> Reply
 
 def _download_and_remember(session: Session, file: FileSpec, url: str) -> FileSpec:
     file, job = _download(session, file)
-    if not (job and job.digest and job.url) or job.access != OPEN or has_a_secret(url):
-        return file
-    if may_keep(job.headers):
-        headers = as_decoded(job.headers, file.name)
-        copy = remembered.fetched_copy(url, job.digest, source=job.url, reply=headers, request={})
+    if job and (copy := copy_from(job, url, file.name)):
         remembered.save_typed(session, copy)
     return file
+
+
+def copy_from(job: Job, url: str, name: str) -> Copy | None:
+    """What to remember of a download that had no pin. None if it is not to be remembered."""
+    is_open = job.access == OPEN and not has_a_secret(url)
+    if not (job.digest and job.url and is_open and may_keep(job.headers)):
+        return None
+    headers = as_decoded(job.headers, name)
+    return remembered.fetched_copy(url, job.digest, source=job.url, reply=headers, request={})
 
 
 def listed_at(
@@ -240,7 +244,8 @@ def _by_its_entry(session: Session, file: FileSpec) -> FileSpec | None:
         f"This URL is {listed.name} of {entry.full_name}{whose}"
         + (", and has its pin." if is_verified else ". Its publisher's hash is not known here.")
     )
-    return file._replace(hashes={"sha256": blob.sha256}, size=blob.path.stat().st_size)
+    name = name_from(file, dict(listed.headers))
+    return file._replace(name=name, hashes={"sha256": blob.sha256}, size=blob.path.stat().st_size)
 
 
 def file_at(urls: list[str], sha256: str | None, size: int | None = None) -> FileSpec:
@@ -280,6 +285,12 @@ def _download(session: Session, file: FileSpec) -> tuple[FileSpec, Job | None]:
 
 def name_in(url: str) -> str:
     return _safe(unquote(urlsplit(without_secrets(url).url).path)) or "download"
+
+
+def name_from(file: FileSpec, headers: Mapping[str, str]) -> str:
+    """The name that a reply gives, if the file's URL has none."""
+    given = name_given(headers.get("content-disposition", "")) if _is_nameless(file) else ""
+    return _safe(given) or file.name
 
 
 def _is_nameless(file: FileSpec) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from dsfetch import progress
@@ -66,11 +66,17 @@ def choose(
             if names:
                 raise _refusal(entry, why)
             progress.warn(f"{_refusal(entry, why).message} It is left out. {_INCLUDE_GATED}")
-        elif files:
-            entry = entry if dry_run else settled(session, entry.whole(), files)
-            files = [file for file in entry.files if file.name in chosen]
+        elif files and dry_run:
             shares.append(Share(entry, files, _is_current(session, entry)))
+        elif files:
+            shares.append(share_of(session, entry, chosen))
     return sorted(shares, key=lambda share: not share.is_current)
+
+
+def share_of(session: Session, entry: Entry, names: Collection[str]) -> Share:
+    """Some of an entry's files. Those that have no hash yet are downloaded, and get one."""
+    entry = settled(session, entry.whole(), [file for file in entry.files if file.name in names])
+    return Share(entry, [f for f in entry.files if f.name in names], _is_current(session, entry))
 
 
 def checked(session: Session, entry: Entry, *, include_gated: bool) -> Entry:
