@@ -18,6 +18,7 @@ from dsfetch.retention import holds
 from dsfetch.retention.deletable import Candidates, Holdings
 from dsfetch.retention.holds import Hold
 from dsfetch.session import Session
+from dsfetch.store import arriving
 
 
 def candidates_for(
@@ -33,7 +34,9 @@ def candidates_for(
         and (force or hold.pins is None or any(ours.has(hold, name) for name in names))
     ]
     replaceable = set().union(*(can_be_had_again(session, holdings, name) for name in names))
-    return Candidates(released, found.trees, found.blobs, replaceable)
+    waiting = (path for name in names for path in arriving.kept_for(session.cache, name))
+    spare = dict.fromkeys(waiting, "a part of a bundle")
+    return Candidates(released, found.trees, found.blobs, replaceable, dict(spare.items()))
 
 
 def can_be_had_again(session: Session, holdings: Holdings, text: str) -> set[str]:

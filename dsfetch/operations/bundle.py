@@ -1,73 +1,112 @@
-"""`bundle`: a mirror's tree as one uncompressed tar."""
+"""`bundle`: choosing what crosses an air gap, and writing it."""
 
 from __future__ import annotations
 
-import tarfile
-from collections.abc import Iterable
+import os
+import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import IO
+from typing import NamedTuple
 
-from dsfetch import fs, progress
+from dsfetch import progress
 from dsfetch.access import OWNERS_ONLY, access_to
-from dsfetch.catalog.index import INDEX_FILE, SUMS_FILE, Index
-from dsfetch.errors import DataError, UsageError
-from dsfetch.folders import output
+from dsfetch.arguments import existing_path
+from dsfetch.catalog.index import Index, Summary, edition_of
+from dsfetch.digest import key_of
+from dsfetch.errors import UsageError
 from dsfetch.folders.building import ensure_blobs
 from dsfetch.mirror import contents
-from dsfetch.operations.importing.bundles import INDEX_COPY, OWNER
+from dsfetch.mirror.bundle_files import summary_of
+from dsfetch.mirror.bundle_writing import Writer, damaged
+from dsfetch.operations.bundle_for import gather
 from dsfetch.session import Session
 from dsfetch.store.blobs import Blob
 
 
+class Bundled(NamedTuple):
+    listing: Index  # it has no entries if there was nothing to pack
+    paths: list[Path]
+    left_out: int  # files, which an earlier bundle had
+    failures: list[str]
+
+
 def write_bundle(
-    session: Session, names: list[str], out: Path, *, include_gated: bool, force: bool
-) -> Index:
-    index = Index()
-    blobs: dict[str, Blob] = {}
-    for entry, files, is_current in contents.choose(session, names, include_gated=include_gated):
-        ensure_blobs(session, entry.whole(), files)
+    session: Session,
+    names: list[str],
+    out: Path | None,
+    *,
+    wanted: Path | None = None,
+    since: Sequence[str] = (),
+    volume: int | None = None,
+    include_gated: bool,
+    force: bool,
+) -> Bundled:
+    """With no `out`, to stdout."""
+    if out is None:
+        _check_stream(volume)
+    olds = [existing_path(name) for name in since]
+    if out and not force and out.exists() and any(map(out.samefile, olds)):
+        raise UsageError(f"{out} is both --since and --out.", hint="Choose another --out.")
+    earlier = list(map(summary_of, olds))
+    shares = contents.choose(session, names, include_gated=include_gated) if names else []
+    failures: list[str] = []
+    if wanted:
+        gathered = gather(session, wanted, include_gated=include_gated)
+        shares, failures = shares + gathered.shares, gathered.failures
+    elif not shares:
+        raise UsageError("There is nothing to bundle.", hint="Name a dataset.")
+    index, blobs, left_out = _listed(session, shares, earlier, include_gated=include_gated)
+    if not shares:
+        return Bundled(index, [], 0, failures)
+    request = key_of(names, wanted and os.path.abspath(wanted), list(map(os.path.abspath, olds)))
+    index.incomplete = request if failures else ""
+    is_gated = any(entry.is_marked_gated for entry in index.entries)
+    access = OWNERS_ONLY if is_gated else access_to(blob.location for blob in blobs.values())
+    writer, paths = Writer(index, blobs, access, request), []
+    if out is None:
+        writer.to_stream(sys.stdout.fileno())
+    elif volume is not None:
+        paths = writer.to_volumes(out, volume, force=force)
+    else:
+        writer.to_file(out, force=force)
+        paths = [out]
+    return Bundled(index, paths, left_out, failures)
+
+
+def _check_stream(volume: int | None) -> None:
+    if volume is not None:
+        raise UsageError("--volume writes files, not a stream.", hint="Give --out a file's name.")
+    if progress.is_terminal(sys.stdout):
+        raise UsageError(
+            "A bundle is not written to a terminal.",
+            hint="Give --out a file's name, or add a pipe: | ssh HOST dsfetch import -",
+        )
+
+
+def _listed(
+    session: Session, shares: list[contents.Share], earlier: list[Summary], *, include_gated: bool
+) -> tuple[Index, dict[str, Blob], int]:
+    """The index, the blob for each of its paths, and how many files are left out."""
+    had = set[str]().union(*(summary.pins for summary in earlier))
+    index, blobs, left_out = Index(earlier=had), {}, 0
+    for entry, files, is_current in sorted(shares, key=lambda share: not share.is_current):
+        new = [file for file in files if file.pin.hex[:64] not in had]
+        left_out += len(files) - len(new)
+        ensure_blobs(session, entry.whole(), new)
         entry = contents.checked(session, entry, include_gated=include_gated)
         index.add_entry(contents.as_shared(entry), is_current=is_current)
-        named = contents.by_name(index, entry)
-        for file in files:
-            stored = session.blobs.stored(file)
-            if stored is None:
-                raise _damaged(file.name)
+        is_named = index.datasets[entry.name].version == entry.version
+        named = {file.name for file in new} if is_named else contents.by_name(index, entry)
+        for file in new:
+            if (stored := session.blobs.stored(file)) is None:
+                raise damaged(file.name)
             for path, listed, blob in contents.placements(
                 entry.name, stored, is_named=file.name in named
             ):
-                index.files[path], blobs[path] = listed, blob
-    if not blobs:
-        raise UsageError("There is nothing to bundle.", hint="Name a dataset.")
-    total = sum(listed.size for listed in index.files.values())
-    is_gated = any(entry.is_marked_gated for entry in index.entries)
-    access = OWNERS_ONLY if is_gated else access_to(blob.location for blob in blobs.values())
-    with (
-        output.one_file(out, access, force=force) as tar,
-        progress.bar("Bundling", total) as advance,
-    ):
-        described = index.to_json()
-        _add(tar, INDEX_FILE, len(described), [described])
-        for path, listed in index.files.items():
-            with open(blobs[path].location, "rb") as source:
-                if _add(tar, path, listed.size, fs.chunks_of(source)) != listed.sha256:
-                    raise _damaged(path)
-            advance(listed.size)
-        # With a second index, damage at either end still leaves the entries readable.
-        for name, data in ((SUMS_FILE, index.to_sums()), (INDEX_COPY, described)):
-            _add(tar, name, len(data), [data])
-        tar.write(bytes(2 * tarfile.BLOCKSIZE))
-    return index
-
-
-def _add(tar: IO[bytes], name: str, size: int, chunks: Iterable[bytes]) -> str:
-    info = tarfile.TarInfo(name)
-    info.size, info.uname = size, OWNER
-    tar.write(info.tobuf(tarfile.PAX_FORMAT, "utf-8"))
-    digest = fs.copy_hashing(chunks, tar)
-    tar.write(bytes(-size % tarfile.BLOCKSIZE))
-    return digest.sha256
-
-
-def _damaged(name: str) -> DataError:
-    return DataError(f"{name} is damaged in the cache.", hint="Run: dsfetch verify --repair")
+                if listed.pin not in had:
+                    index.files[path], blobs[path] = listed, blob
+    for name, entry in index.datasets.items() if earlier else ():
+        editions = {edition for summary in earlier for edition in summary.editions.get(name, ())}
+        if editions := editions - {edition_of(entry)}:
+            index.follows[name] = sorted(editions)
+    return index, blobs, left_out

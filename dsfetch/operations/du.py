@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from dsfetch.fetching import remembered
@@ -16,6 +17,7 @@ from dsfetch.retention.deletion import measured
 from dsfetch.retention.holds import UNRECORDED
 from dsfetch.retention.leases import users_of
 from dsfetch.session import Session
+from dsfetch.store import arriving
 from dsfetch.store.trees import RESCUED
 
 
@@ -47,7 +49,8 @@ def use_of(session: Session, holdings: Holdings, name: str) -> dict[str, Any]:
         named(session, session.cache.home, [name], holdings.trees, holdings.holds),
         DiskUsage(),
     )
-    sizes = {"downloads": sum(map(usage.size, found.blobs))}
+    pieces = filter(Path.is_dir, arriving.kept_for(session.cache, name))
+    sizes = {"downloads": sum(map(usage.size, found.blobs)) + sum(map(usage.size, pieces))}
     for key, kind in (("unpacked", "datasets"), ("arrays", "arrays")):
         sizes[key] = sum(usage.size(tree) for tree in found.trees if tree.name.startswith(kind))
     return {"name": name, **sizes, "total": sum(sizes.values())}

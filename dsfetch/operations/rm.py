@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 from dsfetch.catalog.registry import ENTRY_FOLDERS
@@ -17,6 +18,8 @@ from dsfetch.retention.holds import hashes_in
 from dsfetch.retention.own_names import own_files
 from dsfetch.session import Session
 from dsfetch.text import plural, some
+
+_BESIDE_AN_ENTRY = re.compile(r"\+(rest|earlier)$")
 
 
 def remove(session: Session, names: list[str], *, dry_run: bool, force: bool, yes: bool) -> Cleanup:
@@ -70,4 +73,4 @@ def _stored_entries(session: Session, names: list[str]) -> list[Path]:
     """Those that bundles and hubs gave, for each name that stands for all its versions."""
     whole = {loose(name) for name, version, _ in map(split_name, names) if not version}
     paths = (path for folder in ENTRY_FOLDERS for path in own_files(session.cache.home, folder))
-    return [p for p in paths if loose(split_name(p.stem.removesuffix("+rest"))[0]) in whole]
+    return [p for p in paths if loose(split_name(_BESIDE_AN_ENTRY.sub("", p.stem))[0]) in whole]

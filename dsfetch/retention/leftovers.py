@@ -19,6 +19,7 @@ from dsfetch.store.cache import IN_USE_FILE, Cache
 _DAY = 24 * 3600  # another machine's process cannot be seen from here, so its files get this long
 _FLAT_FOLDERS = (
     "aliases",
+    "arriving",
     "stamps",
     "entries",
     "bundled",

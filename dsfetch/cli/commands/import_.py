@@ -1,6 +1,8 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from collections import Counter
+from itertools import groupby
 
 from dsfetch.cli import flags, terminal
 from dsfetch.model import UNREGISTERED
@@ -10,7 +12,9 @@ from dsfetch.text import plural, some
 EXAMPLES = """\
 dsfetch import ./train-images-idx3-ubyte.gz
 dsfetch import ~/Downloads
+ssh outside dsfetch bundle mnist --out - | dsfetch import -
 dsfetch import model.pt --url https://lab.example/model.pt"""
+_MOST_NAMED = 12
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -19,7 +23,7 @@ def configure(parser: ArgumentParser) -> None:
         nargs="+",
         action=flags.Paths,
         metavar="PATH",
-        help="a file, a folder or an archive",
+        help="a file, a folder, an archive or a bundle; - is a bundle on stdin",
     )
     parser.add_argument("--url", help="this file is that URL, for every script that asks for it")
     flags.add_json(parser)
@@ -32,6 +36,7 @@ def run(args: Namespace) -> None:
             {
                 "imported": [item._asdict() for item in report.imported],
                 "missing": report.missing,
+                "parts": [parts._asdict() for parts in report.parts],
                 "rejected": [{"path": path, "error": e.message} for path, e in report.rejected],
             }
         )
@@ -42,7 +47,7 @@ def run(args: Namespace) -> None:
 
 def _show(report: ImportReport) -> None:
     lines = []
-    for item in report.imported:
+    for item in report.imported[: len(report.imported) - len(report.bundled)]:
         if item.dataset == UNREGISTERED:
             lines.append(f"{item.path} now answers for {item.file}. It is not verified.")
             continue
@@ -51,11 +56,42 @@ def _show(report: ImportReport) -> None:
             f"{item.path}: {item.dataset}, {what}{'' if item.new else ' (already cached)'}"
         )
     terminal.show_some(lines, 40)
-    for dataset, names in report.missing.items():
-        if names:
+    _show_datasets(report)
+    for given, total, to_come in report.parts:
+        state = f"Still to come, of {plural(total, 'part')}: {_ranges(to_come)}"
+        terminal.show(f"{some(given, 3)}: {state if to_come else 'All its parts are here'}.")
+
+
+def _show_datasets(report: ImportReport) -> None:
+    files = {(item.dataset, item.file) for item in report.bundled if item.new}
+    new = Counter(dataset for dataset, _ in files)
+    unsaid = dict.fromkeys(item.dataset for item in report.bundled)
+    awaits_parts = any(parts.to_come for parts in report.parts)
+    for label, names in report.missing.items():
+        dataset = label.partition(":")[0]
+        came = f" {plural(new[dataset], 'new file')} came." if dataset in unsaid else ""
+        unsaid.pop(dataset, None)
+        if not names:
+            terminal.show(f"{label} is complete.{came}")
+            continue
+        listed = some(names, _MOST_NAMED)
+        rest = " --json lists them all." if len(names) > _MOST_NAMED else ""
+        terminal.show(f"{label} still lacks {plural(len(names), 'file')}: {listed}.{rest}{came}")
+        if dataset in report.lacks_base:
             terminal.show(
-                f"{dataset} still lacks {plural(len(names), 'file')}: {some(names, 12)}.",
-                f"Import the missing files, or download only those: dsfetch get {dataset}",
+                "The bundle was made with --since. Import the earlier bundle too, or bundle "
+                f"{dataset} with no --since."
             )
-        else:
-            terminal.show(f"{dataset} is complete.")
+        elif not awaits_parts:
+            terminal.show(f"Import the missing files, or download only those: dsfetch get {label}")
+    for dataset in unsaid:
+        terminal.show(f"{dataset}: {plural(new[dataset], 'new file')} came.")
+
+
+def _ranges(numbers: list[int]) -> str:
+    """Such as `2, 3, 5 to 9`."""
+    words = []
+    for _, pairs in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
+        run = [str(number) for _, number in pairs]
+        words += [f"{run[0]} to {run[-1]}"] if len(run) > 4 else run
+    return ", ".join(words)

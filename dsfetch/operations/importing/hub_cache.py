@@ -16,7 +16,7 @@ from dsfetch.digest import digest_file, is_hex
 from dsfetch.fetching.holding import hold
 from dsfetch.gating import folder_access
 from dsfetch.model import Entry, FileSpec
-from dsfetch.operations.importing.bundles import save_as_bundled
+from dsfetch.operations.importing.adoption import save_as_bundled
 from dsfetch.operations.importing.recognise import Find
 from dsfetch.resolving.addresses import entries_at, remembered, with_its_rest
 from dsfetch.session import Session

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,13 +15,14 @@ from dsfetch import fs, progress
 from dsfetch.archives.parts import parts_beside
 from dsfetch.arguments import as_list, existing_path
 from dsfetch.catalog.cache_keys import variants_of
-from dsfetch.catalog.index import INDEX_FILE, Index, is_index, parse_index
+from dsfetch.catalog.index import INDEX_FILE, SMALL_INDEX, parse_index
 from dsfetch.errors import DataError, UsageError, local_errors
 from dsfetch.fetching.cache_status import cache_status_of
 from dsfetch.fs import StrPath
-from dsfetch.model import UNREGISTERED, Entry, FileSpec
-from dsfetch.operations.importing import bundles
+from dsfetch.mirror import bundle_files
+from dsfetch.model import UNREGISTERED, Entry
 from dsfetch.operations.importing.as_url import import_as_url
+from dsfetch.operations.importing.bundles import BundleImporter
 from dsfetch.operations.importing.recognise import IMPORT_ARCHIVE, OWN_DATA, Find, Recogniser
 from dsfetch.redaction import without_secrets
 from dsfetch.session import Session
@@ -38,11 +40,22 @@ class Imported(NamedTuple):
     new: bool
 
 
+class Parts(NamedTuple):
+    """Of a bundle in volumes."""
+
+    given: list[str]
+    total: int
+    to_come: list[int]
+
+
 @dataclass
 class ImportReport:
     imported: list[Imported] = field(default_factory=list)
     missing: dict[str, list[str]] = field(default_factory=dict)  # by dataset; empty if complete
     rejected: list[tuple[str, DataError]] = field(default_factory=list)
+    bundled: list[Imported] = field(default_factory=list)  # those of `imported` from bundles
+    parts: list[Parts] = field(default_factory=list)
+    lacks_base: list[str] = field(default_factory=list)  # datasets that need an earlier bundle
 
     def raise_for_rejected(self) -> None:
         if self.rejected:
@@ -67,37 +80,81 @@ def import_files(
 
 
 def import_paths(session: Session, names: list[str], url: str | None = None) -> ImportReport:
-    paths = [existing_path(name) for name in names]
+    """`-` is a bundle on stdin."""
+    paths = [Path(name) if name == "-" else existing_path(name) for name in names]
     report = ImportReport()
     recogniser = Recogniser(session)
+    bundles = BundleImporter(session, recogniser)
     if url is not None:
         if len(paths) != 1:
             raise UsageError("--url names one file.", hint="Import each file with its own URL.")
         if import_as_url(session, recogniser, paths[0], url):
             shown = without_secrets(url).url
             report.imported.append(Imported(str(paths[0]), UNREGISTERED, shown, False, True))
-    for path in paths if url is None else ():
+    given = {path.name: path for path in paths}
+    joined: set[Path] = set()  # the later parts of bundles that `split` has cut
+    for name, path in zip(names, paths, strict=True) if url is None else ():
         try:
             with session.blobs.grouping():
-                if path.is_dir():
-                    _import_folder(session, recogniser, path)
-                elif bundles.is_bundle(str(path)):
-                    _import_bundle(session, recogniser, str(path))
+                if name == "-" or path.is_fifo():
+                    _import_stream(bundles, name, path)
+                elif path.is_dir():
+                    _import_folder(session, recogniser, bundles, path)
+                elif path in joined:
+                    continue
+                elif parts := bundle_files.parts_of(path, given):
+                    joined.update(parts if parts[1:] else ())
+                    bundles.take_file(parts)
                 elif len(parts := parts_beside(path)) > 1:
                     _import_parts(recogniser, path, parts)
                 elif not recogniser.take_in(str(path), thorough=True):
                     raise recogniser.why_not(str(path))
         except DataError as exc:
             report.rejected.append((str(path), exc))
-    seen: dict[str, tuple[Entry, list[FileSpec]]] = {}
-    for label, match, is_new in recogniser.finds:
-        report.imported.append(
-            Imported(label, match.entry.full_name, match.file.name, match.is_content, is_new)
-        )
-        seen.setdefault(match.entry.full_name, (match.entry, []))[1].append(match.file)
-    for entry, files in seen.values():
-        report.missing |= missing_files(session, entry, {file.name for file in files})
+    _fill_in(report, session, recogniser.finds, bundles)
     return report
+
+
+def _fill_in(
+    report: ImportReport, session: Session, finds: list[Find], bundles: BundleImporter
+) -> None:
+    seen: dict[str, tuple[Entry, set[str]]] = {}
+
+    def noted(find: Find) -> Imported:
+        entry, file, _ = find.match
+        seen.setdefault(entry.full_name, (entry, set()))[1].add(file.name)
+        return Imported(find.label, entry.full_name, file.name, find.match.is_content, find.is_new)
+
+    for bundle, item, digest, is_new in bundles.taken:
+        label = f"{bundle}/{item.path}"
+        report.bundled += (noted(Find(label, m, is_new)) for m in session.pins.matches(digest))
+    for bundle, item, _, is_new in bundles.loose:
+        name = item.path.partition("/")[2]
+        report.bundled.append(Imported(f"{bundle}/{item.path}", item.dataset, name, False, is_new))
+    report.imported += [*map(noted, finds), *report.bundled]
+    left_out: dict[str, set[str]] = {}
+    for entry, index in bundles.adopted:  # also what was lost, left out, or is in other volumes
+        carried = {listed.pin for listed in index.files.values()}
+        left_out.setdefault(entry.full_name, set()).update(_names_with(entry, index.earlier))
+        names = _names_with(entry, carried) | left_out[entry.full_name]
+        seen.setdefault(entry.full_name, (entry, set()))[1].update(names)
+    for arrival, given in bundles.arrivals.values():
+        report.parts.append(Parts(given, arrival.total, arrival.to_come))
+        # Until the last part, a long list of files is not read again for each one.
+        for name in () if arrival.to_come else set(arrival.adopted) - seen.keys():
+            if last := session.registry.readable(name):
+                levels = cache_status_of(session, last.whole())
+                seen[name] = last, {name for name, level in levels.items() if level}
+    for name, (entry, names) in seen.items():
+        missing = missing_files(session, entry, names)
+        report.missing |= missing
+        if any(left_out.get(name, set()).intersection(own) for own in missing.values()):
+            report.lacks_base.append(name)
+
+
+def _names_with(entry: Entry, pins: set[str]) -> set[str]:
+    files = entry.files if pins else ()
+    return {f.name for f in files for piece in (f, *f.contents) if piece.pin.hex[:64] in pins}
 
 
 def missing_files(session: Session, entry: Entry, names: set[str]) -> dict[str, list[str]]:
@@ -124,23 +181,26 @@ def _import_parts(recogniser: Recogniser, path: Path, parts: list[Path]) -> None
         )
 
 
-def _adopt(session: Session, recogniser: Recogniser, index: Index) -> None:
-    for entry in bundles.adopt_entries(session, index):
-        recogniser.hold(entry)
-
-
-def _import_bundle(session: Session, recogniser: Recogniser, bundle: str) -> None:
-    index = bundles.read_index(bundle)
-    _adopt(session, recogniser, index)
-    taken = bundles.take_files(session, bundle, index)
-    for path, (digest, is_new) in taken.items():
-        matches = session.pins.matches(digest)
-        recogniser.finds += [Find(f"{bundle}/{path}", match, is_new) for match in matches]
-    if lost := [path for path in index.files if path not in taken]:
-        raise DataError(
-            f"{bundle} is damaged or cut off. Lost: {some(lost, _DAMAGE_LISTED)}.",
-            hint="Its other files were imported. Copy it again, or bundle only what was lost.",
+def _import_stream(bundles: BundleImporter, name: str, path: Path) -> None:
+    is_stdin = name == "-"
+    if is_stdin and progress.is_terminal(sys.stdin):
+        raise UsageError(
+            "`import -` reads a bundle from a pipe, and not from a terminal.",
+            hint="Name a file, or add a pipe: dsfetch bundle NAME --out - | dsfetch import -",
         )
+    with open(sys.stdin.fileno() if is_stdin else path, "rb", closefd=not is_stdin) as stream:
+        bundles.take_stream(stream, "stdin" if is_stdin else name)
+
+
+def _import_bundles(bundles: BundleImporter, found: list[list[Path]]) -> None:
+    """A damaged one does not keep the others out."""
+    report = ImportReport()
+    for parts in found:
+        try:
+            bundles.take_file(parts)
+        except DataError as error:
+            report.rejected.append((str(parts[0]), error))
+    report.raise_for_rejected()
 
 
 def _import_hub_caches(session: Session, recogniser: Recogniser, folders: list[Path]) -> None:
@@ -158,24 +218,28 @@ def _import_hub_caches(session: Session, recogniser: Recogniser, folders: list[P
         )
 
 
-def _import_folder(session: Session, recogniser: Recogniser, folder: Path) -> None:
+def _import_folder(
+    session: Session, recogniser: Recogniser, bundles: BundleImporter, folder: Path
+) -> None:
     found, damage, unknown = False, [], set[str]()
-    data = index.read_bytes() if (index := folder / INDEX_FILE).is_file() else b""
-    if is_a_bundle := is_index(data):  # untarred, or a mirror
-        _adopt(session, recogniser, parse_index(data, str(index)))
-    found_bundles, hub_caches = [], dict[str, None]()
+    index = folder / (INDEX_FILE if (folder / INDEX_FILE).is_file() else SMALL_INDEX)
+    if is_a_bundle := bundle_files.is_index_file(index):  # untarred, or a mirror
+        bundles.adopt(parse_index(index.read_bytes(), str(index)))
+    found_bundles: list[list[Path]] = []
+    hub_caches, joined = dict[str, None](), set[str]()
     staging = str(session.cache.home / "staging")
     with progress.bar(f"Searching {folder}", None, unit=" files") as advance:
         for entry in fs.walk(folder):
             advance(1)
-            if staging in entry.path:
+            if staging in entry.path or entry.path in joined:
                 continue
             if (inside := _HUB_CACHE.match(entry.path)) and os.path.isdir(f"{inside[0]}snapshots"):
                 hub_caches[inside[0]] = None
                 continue
             try:
-                if entry.name.endswith(".tar") and bundles.is_bundle(entry.path):
-                    found_bundles.append(entry.path)
+                if parts := bundle_files.starting_at(entry):
+                    found_bundles.append(parts)
+                    joined.update(os.path.join(os.path.dirname(entry.path), p.name) for p in parts)
                 elif recogniser.take_in(entry.path, thorough=False, by_name=not is_a_bundle):
                     found = True
                 elif session.pins.same_name(entry.name):
@@ -192,8 +256,7 @@ def _import_folder(session: Session, recogniser: Recogniser, folder: Path) -> No
                 if exc.filename != entry.path:
                     raise
                 progress.warn(f"Skipped {entry.path}: {exc.strerror}.")
-    for bundle in found_bundles:
-        _import_bundle(session, recogniser, bundle)
+    _import_bundles(bundles, found_bundles)
     if hub_caches:
         _import_hub_caches(session, recogniser, list(map(Path, hub_caches)))
     if not found and not found_bundles and not hub_caches:
