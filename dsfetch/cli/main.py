@@ -30,6 +30,7 @@ COMMANDS = {
     "add": "record a dataset or your own files, with hashes, in dsfetch.toml",
     "status": "show what differs between a dataset's pins and a folder",
     "mirror": "list, test, choose and write mirrors",
+    "wanted": "list what was asked for here and could not be had, for `bundle --for`",
     "bundle": "put datasets in one tar file, for a machine with no network",
     "serve": "share the cache over HTTP, and download what is missing",
     "inspect": "show a file's format and contents, and check it for damage",

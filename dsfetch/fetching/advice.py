@@ -1,4 +1,4 @@
-"""What the user can do when a URL with no pin could not be had."""
+"""What the user can do when a file could not be had."""
 
 from __future__ import annotations
 
@@ -6,6 +6,18 @@ from dsfetch.model import Provenance
 from dsfetch.redaction import without_secrets
 from dsfetch.session import Session
 from dsfetch.text import quoted
+from dsfetch.transfer.replies import Cause, Fault
+
+_OUT_OF_REACH = {
+    *(Cause.NO_NETWORK, Cause.NO_DNS, Cause.UNKNOWN_HOST, Cause.NO_ANSWER),
+    *(Cause.PROXY_DOWN, Cause.PROXY_BLOCKS),
+}
+
+
+def is_out_of_reach(error: Exception | None) -> bool:
+    """Whether a host could not be asked, so that another machine may do better."""
+    causes = {error.cause} if isinstance(error, Fault) else getattr(error, "causes", ())
+    return not _OUT_OF_REACH.isdisjoint(causes)
 
 
 def ways_to_unpinned(session: Session, url: str) -> list[str]:

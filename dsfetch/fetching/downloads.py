@@ -9,7 +9,7 @@ from dsfetch import progress
 from dsfetch.access import OPEN, Access
 from dsfetch.error_replies import WrongReplyError
 from dsfetch.errors import DataError, DsfetchError, UnavailableError
-from dsfetch.fetching.advice import ways_to_unpinned
+from dsfetch.fetching.advice import is_out_of_reach, ways_to_unpinned
 from dsfetch.fetching.pack_download import get_as_content, get_packs
 from dsfetch.gating import is_known_as_public
 from dsfetch.model import UNREGISTERED, Dataset, Entry, FileSpec, Route
@@ -62,7 +62,9 @@ def download(session: Session, dataset: Dataset, files: Sequence[FileSpec]) -> d
             and not get_as_content(session, file, jobs[file.name].wrong_routes, privacy)
         ]
     if failures:
-        raise _explain(session, dataset, failures)
+        error = _explain(session, dataset, failures)
+        is_cut_off = session.settings.offline or any(is_out_of_reach(e) for _, e in failures)
+        raise _noted(session, dataset, [f for f, _ in failures], error) if is_cut_off else error
     return {name: job for name, job in jobs.items() if job.digest}
 
 
@@ -165,7 +167,7 @@ def _plan(
             f"{_asked_for(session)} has no copy of {part}{dataset.label}. Trying other mirrors."
         )
     if unreachable := [file for file in files if not plan[file.name]]:
-        raise _out_of_reach(session, dataset, unreachable)
+        raise _noted(session, dataset, unreachable, _out_of_reach(session, dataset, unreachable))
     return plan
 
 
@@ -191,6 +193,16 @@ def _add_jobs(
 
 def _shared_lock(dataset: Dataset) -> str:
     return f"files of {dataset.name}"
+
+
+def _noted(
+    session: Session, dataset: Dataset, files: list[FileSpec], error: DsfetchError
+) -> DsfetchError:
+    from dsfetch.fetching.misses import NOTED, Misses
+
+    if isinstance(error, UnavailableError) and Misses(session).of_files(dataset, files):
+        error.hint += f"\n{NOTED}"
+    return error
 
 
 def _explain(
@@ -271,7 +283,7 @@ def _out_of_reach(session: Session, dataset: Dataset, files: list[FileSpec]) -> 
     lines = [f"{subject} needs {plural(len(files), 'file')}, and {reason}:"]
     for file in files[:_FILES_LISTED]:
         lines.append(f"  {file.name} ({human_size(file.size)})")
-        lines += [f"    {url}" for url in session.mirrors.urls(dataset.entry, file)[:3]]
+        lines += [f"    {url}" for url in _one_for_each_region(session, dataset.entry, file)]
     if len(files) > _FILES_LISTED:
         lines.append(
             f"  and {len(files) - _FILES_LISTED:,} more: dsfetch info {dataset.label} --json"
@@ -301,6 +313,15 @@ def _out_of_reach(session: Session, dataset: Dataset, files: list[FileSpec]) -> 
         )
         hint = f"{start}, then run: dsfetch import PATH  (the files, or their folder)"
     return UnavailableError("\n".join(lines), hint=hint)
+
+
+def _one_for_each_region(session: Session, entry: Entry, file: FileSpec) -> list[str]:
+    """A file's best URL in China, and its best elsewhere."""
+    best: dict[bool, str] = {}
+    for url in session.mirrors.urls(entry, file):
+        mirror = session.mirrors.claimant(url)
+        best.setdefault(bool(mirror and mirror.region == "cn"), url)
+    return list(best.values())
 
 
 def _manual_steps(dataset: Dataset, files: list[FileSpec]) -> str:

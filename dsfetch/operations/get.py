@@ -58,7 +58,7 @@ def get(
 def select(
     session: Session, name: str, choice: Choice, unpack: bool, layout: str | None
 ) -> Selection:
-    dataset, address = resolve(session, name), address_in(name)
+    dataset, address = resolve(session, name, choice), address_in(name)
     if not address:
         _say_which(session, name, dataset)
     if layout:

@@ -17,6 +17,7 @@ import h11
 
 from dsfetch import progress
 from dsfetch.errors import DsfetchError
+from dsfetch.fetching.advice import is_out_of_reach
 from dsfetch.proxy import redaction, tunnel
 from dsfetch.proxy.authority import Authority
 from dsfetch.proxy.child.jobs import is_our_wget
@@ -123,7 +124,7 @@ class Connection:
         starts = recorder.starts_of(request) if recorder else set()
         wanted = services.onward.wanted_by(request)
         asked = Asked(request, wanted.url, wanted.has_login, recorder, starts, None)
-        with self._reporting(lambda: asked.shown, is_a_file=request.only_reads):
+        with self._reporting(request, lambda: asked.shown, is_a_file=request.only_reads):
             if is_ours:
                 self._answer(asked)
             if self._is_unanswered and self._may_pass(request):
@@ -172,7 +173,7 @@ class Connection:
         if not self._may_pass(request):
             return False
         url = request.url + UNREAD
-        with self._reporting(lambda: url, is_a_file=True), ExitStack() as waiting:
+        with self._reporting(request, lambda: url, is_a_file=True), ExitStack() as waiting:
             steps = partial(services.failures.steps_for, url)
             waiting.enter_context(services.summary.waiting(url, steps))
             wire, _ = self._upstream.connect(origin._replace(scheme="tcp"))
@@ -227,6 +228,7 @@ class Connection:
         if request.method == "CONNECT":
             summary.refuse(url + UNREAD, "")
         elif request.only_reads and not is_git(url):
+            self._services.failures.note_miss(request)
             summary.refuse(url, self._services.failures.what_it_is(request.url))
         else:
             summary.not_files.add(url)
@@ -236,10 +238,14 @@ class Connection:
         return False
 
     @contextmanager
-    def _reporting(self, shown: Callable[[], str], *, is_a_file: bool) -> Iterator[None]:
+    def _reporting(self, request: Request, shown: Callable[[], str], *, is_a_file: bool) -> Iterator[None]:
         try:
             yield
         except (Fault, DsfetchError) as error:
+            # Behind a firewall that drops all, the program gives up before we do.
+            is_given_up = self._upstream.is_interrupted and self._is_unanswered
+            if (is_given_up or is_out_of_reach(error)) and not is_direct(request.origin):
+                self._services.failures.note_miss(request)
             if not self._upstream.is_interrupted:
                 self._services.failures.add(shown(), error, is_a_file=is_a_file)
                 self._client.refuse(502, "the host cannot be reached")

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from dsfetch import progress
 from dsfetch.catalog.lookup.url_normalisation import site_in
@@ -11,12 +13,16 @@ from dsfetch.fetching.advice import ways_to_unpinned
 from dsfetch.fetching.urls import listed_at
 from dsfetch.proxy import redaction
 from dsfetch.proxy.hub import Hub
+from dsfetch.proxy.peer import Request
 from dsfetch.proxy.pinned import title_of
 from dsfetch.proxy.summary import Failure, Summary
 from dsfetch.redaction import is_redacted
 from dsfetch.session import Session
 from dsfetch.transfer import advice
 from dsfetch.transfer.replies import Cause, Fault
+
+if TYPE_CHECKING:
+    from dsfetch.fetching.misses import Misses
 
 UNREAD = "..."  # in place of the path of a URL whose https was not opened
 FOR_GIT = (
@@ -55,6 +61,29 @@ class Failures:
         ways = self.steps_for(shown) if (is_a_file or is_git(shown)) and not is_local else []
         is_ours_first = isinstance(error, Fault) and error.cause in advice.OF_THIS_MACHINE
         self._note(shown, reason.rstrip("."), own + ways if is_ours_first else ways + own)
+
+    def note_miss(self, request: Request) -> None:
+        """Put what a request asked for on the wanted list, if a bundle could answer it."""
+        from dsfetch.fetching.misses import NOTED
+
+        if request.only_reads and not is_git(request.url) and self._is_noted(request):
+            self._summary.about_wanted = NOTED
+
+    def _is_noted(self, request: Request) -> bool:
+        url, headers = request.url, request.headers
+        question = Hub.question_in(request)
+        if question and not (question.route == "info" and question.extras):
+            return self._misses.of_hub_question(question, headers.get("user-agent", ""))
+        if match := listed_at(self._session, url, headers):
+            return self._misses.of_published(match.entry, match.file)
+        shown = redaction.shown(url, redaction.secrets_in(url, headers))
+        return self._misses.of_programs_url(url, shown)
+
+    @cached_property
+    def _misses(self) -> Misses:
+        from dsfetch.fetching.misses import Misses
+
+        return Misses(self._session)
 
     def has_changed(self, shown: str) -> None:
         self._note(shown, "it changed on its host during the download", [_DELETE])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 from concurrent.futures import wait
 from functools import cached_property
 
@@ -33,8 +34,8 @@ _OFFLINE_VARIABLE = re.compile(
 
 
 class Hub:
-    def __init__(self, session: Session, pinned: PinnedFiles, record: str) -> None:
-        self._session, self._pinned = session, pinned
+    def __init__(self, session: Session, pinned: PinnedFiles, record: str, note_miss: Callable[[Request], None]) -> None:
+        self._session, self._pinned, self._note_miss = session, pinned, note_miss
         self._offline = offline = session.settings.offline
         self._renewing = "" if offline else split_name(record)[0]
         # A replay must know which files are absent too, so a recording lists them all.
@@ -52,6 +53,10 @@ class Hub:
         """The address of the repository that a URL belongs to. Empty if there is none."""
         address = hf_routes.repository_in(url) if _is_the_hub(url) else None
         return str(address) if address else ""
+
+    @staticmethod
+    def question_in(request: Request) -> hf_routes.Question | None:
+        return hf_routes.question_in(request.path) if _is_the_hub(request.url) else None
 
     def opens(self, origin: Origin) -> bool:
         """Whether a tunnel may carry a request that `answer` refuses, so that it must be read."""
@@ -83,7 +88,7 @@ class Hub:
             if is_the_hub and "/commit/" in request.path:  # its own upload moves the branch
                 self._repositories.forget()
             return
-        question = hf_routes.question_in(request.path) if is_the_hub else None
+        question = self.question_in(request)
         if question is None or question.extras:
             has_replied = self._replay(client, request, recorder)
             if has_replied or question is None or not self._offline:
@@ -99,6 +104,8 @@ class Hub:
         self._pinned.name_a_stranger(str(question.address), repository.entry)
         if recorder and not repository.is_part:
             self._record_listing(recorder, question, repository)
+        if not repository.knows(question):
+            self._note_miss(request)
         if isinstance(reply := repository.reply(question), Match):
             self._send_file(client, request, reply, repository, recorder)
         else:

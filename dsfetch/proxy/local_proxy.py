@@ -127,11 +127,11 @@ def _services(session: Session, scope: Scope, recorder: Recorder | None, folder:
     offline, record = session.settings.offline, scope.record or ""
     summary = Summary(tells_at_once=scope.tells_at_once)
     relay = Relay(session, checks_all=False)
-    pinned = PinnedFiles(session, summary, relay, scope.skips, record, recorder)
-
-    hub = Hub(session, pinned, record)
+    failures = Failures(session, summary)
+    pinned = PinnedFiles(session, summary, relay, scope.skips, record, recorder, failures.note_miss)
+    hub = Hub(session, pinned, record, failures.note_miss)
     hosts = OpenedHosts(pinned, hub, opens_all=scope.any_url or bool(recorder) or offline)
-    onward, failures = Onward(session, hosts.admit), Failures(session, summary)
+    onward = Onward(session, hosts.admit)
     unpinned = Unpinned(session, summary, failures, onward, relay)
     authority = Authority(hosts.limit, folder)
     return Services(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
@@ -17,6 +17,7 @@ from dsfetch.catalog import trust
 from dsfetch.catalog.lookup.pin_index import Match
 from dsfetch.catalog.lookup.url_normalisation import hosts_of, site_in
 from dsfetch.fetching import remembered
+from dsfetch.fetching.advice import is_out_of_reach
 from dsfetch.fetching.relay import Relay, is_dsfetch
 from dsfetch.fetching.urls import listed_at, may_have_moved
 from dsfetch.model import Entry, Provenance, Route, split_name
@@ -51,7 +52,9 @@ class PinnedFiles:
         skips: Sequence[str],
         record: str,
         recorder: Recorder | None,
+        note_miss: Callable[[Request], None],
     ) -> None:
+        self._note_miss = note_miss
         self._session, self._summary, self._skips = session, summary, skips
         self._offline = session.settings.offline
         self._renewed = "" if self._offline else split_name(record)[0]
@@ -145,6 +148,8 @@ class PinnedFiles:
             with self._summary.getting(url, pull := self._pull(request, match)):
                 blob = answer.from_arrival(pull, lambda: self._is_closed)
             if not blob:
+                if self._offline or is_out_of_reach(pull.error):
+                    self._note_miss(request)
                 self._fail(client, url, pull)
         if blob:
             self._count(url, match, blob)

@@ -63,6 +63,7 @@ class Summary:
         self.not_files: set[str] = set()  # those of them that no recording could answer
         self.failed: dict[str, Failure] = {}  # by URL
         self.unfinished: dict[str, str] = {}  # by URL: how far it was
+        self.about_wanted = ""  # set once a miss is on the wanted list
         self._said: dict[str, object] = {}
         self._active: dict[_Activity, None] = {}
         self._is_over = threading.Event()
@@ -95,7 +96,7 @@ class Summary:
             listing = _listing([(url, remark)])
             self.say_once(progress.warn, f"dsfetch is offline, and refused:{listing}")
             step = "Record it where there is a network, or run: dsfetch import FILE --url URL"
-            self.say_once(progress.warn, step)
+            self.say_once(progress.warn, self.about_wanted or step)
 
     def got(self, url: str) -> None:
         """An earlier try of it may have failed."""
@@ -149,13 +150,15 @@ class Summary:
             lines = [f"dsfetch is offline, and refused:{_listing(self.refused.items())}"]
             if not self.refused.keys() <= self.not_files:
                 lines += [
-                    "On a machine with a network, run:",
+                    "To find all that it needs at once, run this on a machine with a network:",
                     f"  dsfetch run --record NAME -- {command}",
                     "  dsfetch bundle NAME --out NAME.tar",
                     "Then run here: dsfetch import NAME.tar",
                     "Or, for a file that you have: dsfetch import FILE --url URL",
                 ]
             progress.warn("\n".join(lines))
+        if self.about_wanted:
+            self.say_once(progress.warn, self.about_wanted)
 
     def _note_unfinished(self, activity: _Activity, transfer: Transfer) -> None:
         if transfer.arrived != transfer.size:

@@ -13,7 +13,7 @@ from dsfetch.catalog.registry import shipped_entry
 from dsfetch.errors import UsageError
 from dsfetch.fs import StrPath
 from dsfetch.model import Dataset, is_dataset_name, split_name
-from dsfetch.resolving.names import address_in, is_plain_url, resolve
+from dsfetch.resolving.names import Choice, address_in, is_plain_url, resolve
 from dsfetch.session import Session
 
 Source = Dataset | list[Path]
@@ -23,7 +23,7 @@ def source_of(session: Session, given: StrPath | Iterable[StrPath]) -> Source:
     """A registered name wins over a path."""
     values = [given] if isinstance(given, str | os.PathLike) else list(given)
     if len(values) == 1 and isinstance(name := values[0], str) and _is_a_dataset(session, name):
-        return _with_reader(resolve(session, name))
+        return _with_reader(resolve(session, name, Choice()))
     for name in as_list(values):
         if name in session.registry and not os.path.exists(name):
             raise UsageError(

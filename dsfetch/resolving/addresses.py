@@ -163,8 +163,10 @@ def _best_of(session: Session, entries: list[Entry]) -> Entry | None:
     speaking = [e for e in entries if trust.speaks_for_address(e.provenance, offline=offline)]
     if (listing := _listing_among(session, speaking)) or not (offline and speaking):
         return listing
-    same = (with_its_rest(e) for e in speaking if e.addresses[0] == speaking[0].addresses[0])
-    return min(same, key=lambda entry: entry.is_part)
+    same = [entry for entry in speaking if entry.addresses[0] == speaking[0].addresses[0]]
+    if exact := parse_address(speaking[0].addresses[0]):  # the rest may have come by its commit
+        same += entries_at(session, exact)
+    return min(map(with_its_rest, same), key=lambda entry: entry.is_part)
 
 
 def _listing_among(session: Session, entries: list[Entry]) -> Entry | None:

@@ -199,6 +199,9 @@ class Repositories:
         repository = Repository(address, first, facts).add(same)
         if repository.is_part and (listed := hf_listings.known(self._session, address)):
             repository.add([listed])
+        if repository.is_part and policy.trusts_bundles:  # the rest may have come by its commit
+            at_commit = entries_at(self._session, address)
+            repository.add([e for e in at_commit if e.provenance is Provenance.BUNDLE])
         if policy.may_ask and policy.file_by_file and any(map(is_growing, repository.entries)):
             return repository
         if repository.is_part:

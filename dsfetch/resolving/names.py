@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, NamedTuple
 
-from dsfetch.errors import UsageError
+from dsfetch.errors import UnavailableError, UsageError
 from dsfetch.model import Dataset, FileSpec, Provenance, loose
 from dsfetch.session import Session
 from dsfetch.text import is_web, some
@@ -54,8 +54,11 @@ def is_plain_url(text: object) -> bool:
     return is_web(text) and not address_in(text)
 
 
-def resolve(session: Session, text: str) -> Dataset:
-    """The dataset that a name or an address means. A new address takes the network."""
+def resolve(session: Session, text: str, needed: Choice | None = None) -> Dataset:
+    """The dataset that a name or an address means. A new address takes the network.
+
+    If that is out of reach, the files that are `needed` go on the wanted list.
+    """
     if is_plain_url(text):
         from dsfetch.redaction import without_secrets
 
@@ -68,8 +71,17 @@ def resolve(session: Session, text: str) -> Dataset:
             error.hint = _as_a_variant(text) or error.hint
             raise
     from dsfetch.resolving.addresses import dataset_at
+    from dsfetch.sources.address import HubRefusalError
 
-    return dataset_at(session, address)
+    try:
+        return dataset_at(session, address)
+    except UnavailableError as error:
+        from dsfetch.fetching.misses import NOTED, Misses
+
+        if needed is not None and not isinstance(error, HubRefusalError):
+            patterns = () if needed.splits else [*needed.only, *needed.include]
+            error.hint += f"\n{NOTED}" * Misses(session).of_address(address, patterns)
+        raise
 
 
 def cached_name(session: Session, text: str) -> str:

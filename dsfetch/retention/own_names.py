@@ -21,7 +21,7 @@ _OWN = re.compile(
             r"aliases/(sha512|sha1|git_sha1|md5|first_download)-[0-9a-f]{32,128}",
             rf"gated/{_SHA256}\.(login|owner)",
             rf"names/{_SHA256}-{_KEY}",
-            rf"(stamps|urls)/{_KEY}",
+            rf"(stamps|urls|wanted)/{_KEY}",
             r"url-sites/([0-9a-f]{2})+",
             rf"exports/{_KEY}-{_KEY}",
             r"(hubs|bundled|entries)/[^/]+\.(toml|txt)",

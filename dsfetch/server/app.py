@@ -14,6 +14,8 @@ from dsfetch import fs, progress
 from dsfetch.catalog.index import INDEX_FILE, SUMS_FILE
 from dsfetch.fetching.cache_status import can_share
 from dsfetch.fetching.downloads import tiers_for
+from dsfetch.fetching.advice import is_out_of_reach
+from dsfetch.fetching.misses import Misses
 from dsfetch.fetching.pull_through import Pulls
 from dsfetch.fetching.relay import Rehash, Relay
 from dsfetch.gating import is_known_as_public
@@ -46,7 +48,8 @@ class Server:
         self._token, self._include_gated = token, include_gated
         self._relay = Relay(session, checks_all=True)
         self._pulls = Pulls(session, max_pull)
-        self._hub = HubRoutes(session, include_gated=include_gated, any_repository=any_repository)
+        self._misses = Misses(session)
+        self._hub = HubRoutes(session, self._misses, include_gated=include_gated, any_repository=any_repository)
         self._offer = Offer(session, include_gated=include_gated)
 
     def application(self) -> web.Application:
@@ -139,7 +142,10 @@ class Server:
             if check.is_damaged and is_published and not check.blob():
                 self._pulls.follow(entry, file)  # for the client's next try
             return response
-        if not is_published or not tiers_for(self._session, entry, file):
+        if not is_published:
+            raise web.HTTPNotFound
+        if not tiers_for(self._session, entry, file):
+            await asyncio.to_thread(self._misses.of_published, entry, file)
             raise web.HTTPNotFound
         if request.method == "HEAD" and file.size is not None and self._pulls.has_room(file.size):
             return web.Response(
@@ -157,6 +163,8 @@ class Server:
                 f"Not fetching {file.name} of {entry.name}: that would exceed --max-pull."
             )
             raise web.HTTPInsufficientStorage(text="This would exceed the server's --max-pull.\n")
+        if self._session.settings.offline or is_out_of_reach(pull.error):
+            await asyncio.to_thread(self._misses.of_published, entry, file)
         marks = {WRONG_UPSTREAM_HEADER: "1"} if pull.got_wrong_bytes else {}
         raise web.HTTPBadGateway(text="The server could not get this file.\n", headers=marks)
 

@@ -12,7 +12,8 @@ from dsfetch.catalog.lookup.pin_index import Match
 from dsfetch.catalog.registry import ENTRY_FOLDERS
 from dsfetch.catalog.settings import PROJECT_FILE
 from dsfetch.errors import DsfetchError
-from dsfetch.resolving.hf_repositories import LookupPolicy, Repositories
+from dsfetch.resolving.hf_repositories import LookupPolicy, Repositories, Repository
+from dsfetch.fetching.misses import Misses
 from dsfetch.session import Session
 from dsfetch.sources import hf_routes
 from dsfetch.sources.address import HubRefusalError
@@ -21,7 +22,8 @@ PREFIX = "/hf"
 
 
 class HubRoutes:
-    def __init__(self, session: Session, *, include_gated: bool, any_repository: bool) -> None:
+    def __init__(self, session: Session, misses: Misses, *, include_gated: bool, any_repository: bool) -> None:
+        self._misses = misses
         may_ask = any_repository and not session.settings.offline
         self._session, self._lookup_policy = (
             session,
@@ -43,6 +45,9 @@ class HubRoutes:
         except DsfetchError as error:
             progress.warn(error.message)
             raise web.HTTPBadGateway(text="The server could not list this repository.\n") from error
+        if self._session.settings.offline and self._lacks(found, question, request.method):
+            agent = request.headers.get("User-Agent", "")
+            await asyncio.to_thread(self._misses.of_hub_question, question, agent)
         if found is None:
             message = f"This server does not have {question.address}. Its admin can get or add it."
             return _response(hf_routes.refusal_reply("missing", message))
@@ -53,6 +58,12 @@ class HubRoutes:
         if isinstance(reply, Match):
             return reply, hf_routes.file_headers(reply.file, found.address.revision)
         return _response(reply)
+
+    def _lacks(self, found: Repository | None, question: hf_routes.Question, method: str) -> bool:
+        if found is None or not found.knows(question):
+            return True
+        match = found.files.get(question.address.path) if method == "GET" else None
+        return bool(match and not any(self._session.blobs.candidates(match.file.pin)))
 
     def _current(self) -> Repositories:
         """So that the admin can get, add or import a repository while the server runs."""

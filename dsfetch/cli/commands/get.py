@@ -5,7 +5,7 @@ from typing import Any
 
 from dsfetch.catalog.file_spec import is_url
 from dsfetch.cli import flags, terminal
-from dsfetch.errors import UsageError
+from dsfetch.errors import UnavailableError, UsageError
 from dsfetch.fetching import urls
 from dsfetch.fetching.cache_status import cache_status_of
 from dsfetch.model import unregistered
@@ -57,27 +57,54 @@ def run(args: Namespace) -> None:
     is_one_file = args.sha256 is not None or any(
         (is_url(name) or "://" in name) and not address_in(name) for name in args.names
     )
-    selections = [_select_url(session, args)] if is_one_file else _select(session, args)
+    misses: list[UnavailableError] = []  # one of them must not hide the others
+    selections = [_select_url(session, args)] if is_one_file else _select(session, args, misses)
     results: list[dict[str, Any]] = []
     for selection in selections:
         results.append({"name": selection.dataset.name if is_one_file else selection.dataset.label})
         if args.dry_run:
             results[-1] |= _dry_run(session, selection, quietly=args.json)
             continue
-        results[-1]["path"] = get.deliver(session, selection, args.out, args.force)
+        try:
+            results[-1]["path"] = get.deliver(session, selection, args.out, args.force)
+        except UnavailableError as error:
+            misses.append(error)
+            continue
         if not args.json:
             terminal.show(results[-1]["path"])
+    if misses:
+        raise _as_one(misses)
     if args.json:
         terminal.show_json(results)
 
 
-def _select(session: Session, args: Namespace) -> list[get.Selection]:
+def _as_one(errors: list[UnavailableError]) -> UnavailableError:
+    """A step that several of them give is said once, after the last."""
+    from dsfetch.fetching.misses import NOTED
+
+    hints = [error.hint.removesuffix(NOTED).rstrip() for error in errors]
+    parts = []
+    for at, (error, hint) in enumerate(zip(errors, hints, strict=True)):
+        parts += [error.message, hint * (hint not in hints[at + 1 :])]
+    *said, last = filter(None, [*parts, NOTED * any(NOTED in error.hint for error in errors)])
+    return UnavailableError("\n".join(said), hint=last) if errors[1:] else errors[0]
+
+
+def _select(
+    session: Session, args: Namespace, misses: list[UnavailableError]
+) -> list[get.Selection]:
     names = args.names or session.registry.project_names()
     if not names:
         hint = "`dsfetch list` shows them all. `dsfetch add NAME` pins one for this project."
         raise UsageError("Name a dataset to get: no dsfetch.toml here lists any.", hint=hint)
     choice = Choice(args.split, args.only, args.include, args.exclude)
-    return [get.select(session, name, choice, args.unpack, args.layout) for name in names]
+    selections = []
+    for name in names:
+        try:
+            selections.append(get.select(session, name, choice, args.unpack, args.layout))
+        except UnavailableError as error:
+            misses.append(error)
+    return selections
 
 
 def _select_url(session: Session, args: Namespace) -> get.Selection:
