@@ -58,7 +58,7 @@ class Misses:
     def of_files(self, dataset: Dataset, files: Sequence[FileSpec]) -> bool:
         """For a command or a call. The rest of the variant is noted too."""
         if dataset.name == UNREGISTERED:
-            return all([self._of_typed(file) for file in files])
+            return all(map(self._of_typed, files))
 
         def note() -> MissNote:
             wider = {file.name: file for file in (*_with_the_rest(dataset, files[0]), *files)}
@@ -181,7 +181,9 @@ def _with_the_rest(dataset: Dataset, file: FileSpec) -> Sequence[FileSpec]:
     if dataset.asked or (entry.addresses and not trust.is_shipped(entry.provenance)):
         return ()
     if entry.variants and not dataset.variant:
-        dataset = entry.choose(next((v for v in entry.variants if v in file.variants), ""))
+        if not file.variants:  # it does not show which variant is meant
+            return [one for one in dataset.select() if not one.variants]
+        dataset = entry.choose(next(name for name in entry.variants if name in file.variants))
     return dataset.select()
 
 

@@ -12,7 +12,7 @@ import string
 import sys
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlsplit
 
 from dsfetch.catalog.file_spec import is_url
 from dsfetch.digest import ALGORITHMS, Pin, is_hex
@@ -61,8 +61,7 @@ class Line(NamedTuple):
         return () if self.is_a_name or self.address else (self.what, *self.other_urls)
 
     def __str__(self) -> str:
-        places = (self.what, *self.other_urls)
-        words = [quote(place, string.punctuation, errors="replace") for place in places]
+        words = list(map(_in_ascii, (self.what, *self.other_urls)))
         words += [f"for:{self.client}"] * bool(self.client)
         words += [str(field) for field in (self.pin, self.size) if field is not None]
         if self.file:
@@ -70,6 +69,12 @@ class Line(NamedTuple):
             is_clear = re.fullmatch(r"(?!(?i:for|sha|md5|git_))[^\s:]*\.[A-Za-z]\w*", name)
             words.append(name if is_clear else f'"{name}"')
         return " ".join(words)
+
+
+def _in_ascii(place: str) -> str:
+    if is_web(place) and not (host := urlsplit(place).netloc).isascii():
+        place = place.replace(host, host.encode("idna").decode(), 1)
+    return quote(place, string.punctuation, errors="replace")
 
 
 def read_list(path: Path) -> list[Line]:
@@ -131,7 +136,7 @@ def parse_line(text: str) -> Line | None:
     if any(_HASH.fullmatch(word.lower()) or "://" in word for word in rest):
         raise ValueError("a hash or a URL is out of place. Write a space in a URL as %20.")
     if name := unquote(" ".join(rest).strip('"')):
-        if not (inner := inner_path(name)) or inner != printable(inner) or "\n" in inner:
+        if not (inner := inner_path(name)) or re.search("[\r\n]", inner):
             raise ValueError(f"{name!r:.80} is not a file's name inside a folder.")
         line = line._replace(file=inner)
     _check_together(line)

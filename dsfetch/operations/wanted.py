@@ -97,7 +97,9 @@ class _Missing:
         entries: dict[str, Entry] = {}
         files: defaultdict[str, list[tuple[Line, FileSpec]]] = defaultdict(list)
         for line in lines:
-            for entry, file, piece in self._session.pins.with_hash(line.pin.hex if line.pin else ""):
+            for entry, file, piece in self._session.pins.with_hash(
+                line.pin.hex if line.pin else ""
+            ):
                 entries[entry.full_name] = entry
                 files[entry.full_name] += [(line, file)] * (piece is file)
         for name, own in files.items():

@@ -238,7 +238,9 @@ class Connection:
         return False
 
     @contextmanager
-    def _reporting(self, request: Request, shown: Callable[[], str], *, is_a_file: bool) -> Iterator[None]:
+    def _reporting(
+        self, request: Request, shown: Callable[[], str], *, is_a_file: bool
+    ) -> Iterator[None]:
         try:
             yield
         except (Fault, DsfetchError) as error:

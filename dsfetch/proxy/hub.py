@@ -34,7 +34,13 @@ _OFFLINE_VARIABLE = re.compile(
 
 
 class Hub:
-    def __init__(self, session: Session, pinned: PinnedFiles, record: str, note_miss: Callable[[Request], None]) -> None:
+    def __init__(
+        self,
+        session: Session,
+        pinned: PinnedFiles,
+        record: str,
+        note_miss: Callable[[Request], None],
+    ) -> None:
         self._session, self._pinned, self._note_miss = session, pinned, note_miss
         self._offline = offline = session.settings.offline
         self._renewing = "" if offline else split_name(record)[0]

@@ -150,6 +150,7 @@ class Summary:
             lines = [f"dsfetch is offline, and refused:{_listing(self.refused.items())}"]
             if not self.refused.keys() <= self.not_files:
                 lines += [
+                    *filter(None, [self.about_wanted]),
                     "To find all that it needs at once, run this on a machine with a network:",
                     f"  dsfetch run --record NAME -- {command}",
                     "  dsfetch bundle NAME --out NAME.tar",
@@ -157,7 +158,7 @@ class Summary:
                     "Or, for a file that you have: dsfetch import FILE --url URL",
                 ]
             progress.warn("\n".join(lines))
-        if self.about_wanted:
+        elif self.about_wanted:
             self.say_once(progress.warn, self.about_wanted)
 
     def _note_unfinished(self, activity: _Activity, transfer: Transfer) -> None:

@@ -12,9 +12,9 @@ from aiohttp import web
 
 from dsfetch import fs, progress
 from dsfetch.catalog.index import INDEX_FILE, SUMS_FILE
+from dsfetch.fetching.advice import is_out_of_reach
 from dsfetch.fetching.cache_status import can_share
 from dsfetch.fetching.downloads import tiers_for
-from dsfetch.fetching.advice import is_out_of_reach
 from dsfetch.fetching.misses import Misses
 from dsfetch.fetching.pull_through import Pulls
 from dsfetch.fetching.relay import Rehash, Relay
@@ -49,7 +49,9 @@ class Server:
         self._relay = Relay(session, checks_all=True)
         self._pulls = Pulls(session, max_pull)
         self._misses = Misses(session)
-        self._hub = HubRoutes(session, self._misses, include_gated=include_gated, any_repository=any_repository)
+        self._hub = HubRoutes(
+            session, self._misses, include_gated=include_gated, any_repository=any_repository
+        )
         self._offer = Offer(session, include_gated=include_gated)
 
     def application(self) -> web.Application:

@@ -12,8 +12,8 @@ from dsfetch.catalog.lookup.pin_index import Match
 from dsfetch.catalog.registry import ENTRY_FOLDERS
 from dsfetch.catalog.settings import PROJECT_FILE
 from dsfetch.errors import DsfetchError
-from dsfetch.resolving.hf_repositories import LookupPolicy, Repositories, Repository
 from dsfetch.fetching.misses import Misses
+from dsfetch.resolving.hf_repositories import LookupPolicy, Repositories, Repository
 from dsfetch.session import Session
 from dsfetch.sources import hf_routes
 from dsfetch.sources.address import HubRefusalError
@@ -22,7 +22,9 @@ PREFIX = "/hf"
 
 
 class HubRoutes:
-    def __init__(self, session: Session, misses: Misses, *, include_gated: bool, any_repository: bool) -> None:
+    def __init__(
+        self, session: Session, misses: Misses, *, include_gated: bool, any_repository: bool
+    ) -> None:
         self._misses = misses
         may_ask = any_repository and not session.settings.offline
         self._session, self._lookup_policy = (
