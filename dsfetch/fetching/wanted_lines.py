@@ -21,7 +21,7 @@ from dsfetch.model import inner_path, is_dataset_name, is_version, split_name
 from dsfetch.sources.address import Address
 from dsfetch.sources.hf_clients import CLIENTS
 from dsfetch.sources.services import parse_address
-from dsfetch.text import encoding_of, human_size, is_web, printable, some
+from dsfetch.text import encoding_of, human_size, is_web, printable, some, without_login
 
 _LARGEST = 256 << 20
 _MOST_NAMED = 10
@@ -157,7 +157,7 @@ def _checked_start(what: str) -> str:
                 return what
         except UsageError as error:
             raise ValueError(f"its address is not whole. {error.hint}") from error
-    shown = re.split(r"[?@]", what)[0]
+    shown = without_login(what).partition("?")[0]
     raise ValueError(f"{shown!r:.80} is not a dataset's name, an address or a URL.")
 
 

@@ -32,8 +32,8 @@ import tempfile
 os.environ |= {"HF_HOME": tempfile.mkdtemp(dir="."), "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
 sys.excepthook = lambda kind, *_: print(kind.__name__, file=sys.stderr)
 import huggingface_hub as hub
-def take(name, **keywords):
-    path = hub.hf_hub_download("lab/model", name, library_name="transformers", library_version="4", **keywords)
+def take(name):
+    path = hub.hf_hub_download("lab/model", name, user_agent="transformers/4.57.1")
     print(hashlib.sha256(open(path, "rb").read()).hexdigest())
 """
 slow = pytest.mark.slow
