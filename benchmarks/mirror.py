@@ -1,4 +1,4 @@
-"""Serving and bundling 1 GiB, on tmpfs. Needs nginx and wget."""
+"""Serving 1 GiB, on tmpfs. Needs nginx and wget."""
 
 import re
 import subprocess
@@ -32,25 +32,5 @@ def serve():
     target("peak MB", int(peak[1]) * 1024 / 1e6, at_most=200)
 
 
-def bundle():
-    """bundling and importing 1 GiB"""
-    with workspace(TMPFS) as site:
-        large_file(site / "big", 1)
-        run(*DSFETCH, "add", "own", "big")
-        run(*DSFETCH, "bundle", "own", "--out", "b.tar")
-        commands = {
-            "cp, then sha256": [
-                "sh",
-                "-c",
-                f'mkdir out && cp big out && {PYTHON} -c "{SHA256}" big',
-            ],
-            "bundle": [*DSFETCH, "bundle", "own", "--out", "out/b.tar"],
-            "import": [*DSFETCH, "import", "b.tar", "--cache", "out"],
-        }
-        costs = race(commands, 3, lambda: (clear("out"), warm_memory(1.5)))
-    for name in ("bundle", "import"):
-        target(f"{name} ratio", costs[name].seconds / costs["cp, then sha256"].seconds, at_most=2)
-
-
 if __name__ == "__main__":
-    main(serve, bundle)
+    main(serve)

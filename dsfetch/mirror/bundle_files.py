@@ -80,11 +80,12 @@ def is_index_file(path: Path) -> bool:
 
 
 def _first_names(name: str) -> Iterable[str]:
+    """A later part's mark may be longer than the first one's."""
     for length in range(1, min(_LONGEST_MARK, len(name)) + 1):
-        if (mark := name[-length:]).isalnum():
-            for first in ("0" * length, "1".zfill(length)) if mark.isdigit() else ("a" * length,):
-                if FIRST_PART.search(candidate := name[:-length] + first):
-                    yield candidate
+        start, mark = name[:-length], name[-length:]
+        for width in range(1, length + 1) if mark.isalnum() else ():
+            firsts = ("0" * width, "1".zfill(width)) if mark.isdigit() else ("a" * width,)
+            yield from filter(FIRST_PART.search, (start + first for first in firsts))
 
 
 def _later_parts(first: str, files: dict[str, Path]) -> list[Path]:

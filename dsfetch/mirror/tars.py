@@ -49,13 +49,15 @@ def members(stream: IO[bytes]) -> Iterator[Member]:
     extended: dict[bytes, bytes] = {}
     is_first = True
     while len(block := stream.read(BLOCK)) == BLOCK:
-        is_first = is_first or block == END[:BLOCK]
-        while not (info := _parsed(block)):
+        info = _parsed(block)
+        is_first = is_first if info else block == END[:BLOCK]
+        while not info:
             extended = {}
             found = block.find(_MAGIC, _MAGIC_AT + 1)
             step = (found if found > 0 else BLOCK - len(_MAGIC)) - _MAGIC_AT
             if len(block := block[step:] + stream.read(step)) < BLOCK:
                 return
+            info = _parsed(block)
         if info.type == tarfile.XHDTYPE and info.size <= _LARGEST_PAX:
             extended = dict(_PAX_RECORD.findall(stream.read(padded(info.size))))
             continue

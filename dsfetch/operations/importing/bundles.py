@@ -105,9 +105,9 @@ class BundleImporter:
 
     def _take_tar(self, source: _Source, members: Iterator[Member]) -> None:
         first = next(members)
-        if not (heading := _heading(source, first)):
-            members = chain([first], members) if first.name not in FIRST_NAMES else members
-            heading = _spare_heading(source)
+        heading = _heading(source, first) if first.is_first else None
+        if not heading:
+            members, heading = chain([first], members), _spare_heading(source)
         if isinstance(heading, Label):
             with locked(self._session.cache, heading.bundle, "importing a part of this bundle"):
                 self._take_volume(source, heading, members)
@@ -120,12 +120,13 @@ class BundleImporter:
     def _take_volume(self, source: _Source, label: Label, members: Iterator[Member]) -> None:
         cache, arrival = self._session.cache, self._arrival(source, label)
         lacks_index = label.has_index and label.bundle not in self._indexed
-        if lacks_index and (member := next(members, None)):
-            if isinstance(index := _heading(source, member), Index):
+        while lacks_index and (member := next(members, None)):
+            if member.name not in FIRST_NAMES:
+                members = chain([member], members)
+                break
+            if member.name in INDEX_NAMES and isinstance(index := _heading(source, member), Index):
                 self._adopt_for(arrival, index)
                 lacks_index = False
-            else:
-                members = chain([member], members)
         if not arrival.adopted:
             self._hold_for(arrival, label.items)
         arrival.datasets = sorted({*arrival.datasets, *(item.dataset for item in label.items)})
