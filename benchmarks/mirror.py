@@ -4,9 +4,9 @@ import re
 import subprocess
 from pathlib import Path
 
-from download import SHA256, large_file
+from download import large_file
 
-from harness import DSFETCH, PYTHON, TMPFS, clear, main, race, run, target, warm_memory, workspace
+from harness import DSFETCH, TMPFS, main, race, run, target, workspace
 from support.files import noise, write
 from support.mirror import unused_port
 from support.programs import nginx, running

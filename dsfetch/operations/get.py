@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, Unpack
 
 from dsfetch import progress
 from dsfetch.arguments import as_list
-from dsfetch.catalog.cache_keys import packed
+from dsfetch.catalog.cache_keys import packed, variants_of
 from dsfetch.catalog.settings import Options
 from dsfetch.errors import UsageError, local_errors
 from dsfetch.fetching.holding import hold_path
@@ -91,8 +92,17 @@ def deliver(session: Session, selection: Selection, out: StrPath | None, force: 
     return folder / files[0].name if is_one_file else folder
 
 
+def _is_held(session: Session, name: str) -> bool:
+    """Whether a cache keeps its files. Its entry stays after `rm`, so that shows nothing."""
+    entry = session.registry.readable(name, with_files=False)
+    forms = [entry.whole(), *variants_of(entry)] if entry else []
+    holds = (hold_path(session, form).relative_to(session.cache.home) for form in forms)
+    return any(os.path.exists(root / hold) for hold in holds for root in session.cache.roots)
+
+
 def _say_which(session: Session, name: str, dataset: Dataset) -> None:
-    if "@" not in name and (others := session.registry.other_names(dataset.entry)):
+    known = [] if "@" in name else session.registry.other_names(dataset.entry)
+    if others := [other for other in known if _is_held(session, other)]:
         source = session.registry.source(dataset.entry.full_name)
         meaning = dataset.entry.full_name if dataset.entry.version else f"the one in {source}"
         progress.note(f"{dataset.name} means {meaning}. Also here: {some(others)}.")

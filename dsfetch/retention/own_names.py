@@ -16,6 +16,7 @@ _OWN = re.compile(
             rf"holds/[^/-]+-({_KEY}|({_KEY}|{_TOKEN})\.journal)",
             rf"(leases|deleting)/({_KEY}|{_TOKEN})",
             rf"partial/{_HEX}\.([0-9a-f]{{8}}|{_TOKEN})",
+            rf"arriving/([^/]+-)?{_KEY}",
             rf"quarantine/{_HEX}\.bad",
             rf"sent/{_HEX}\.{_TOKEN}",
             r"aliases/(sha512|sha1|git_sha1|md5|first_download)-[0-9a-f]{32,128}",

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import time
 from io import BytesIO
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from dsfetch.catalog.index import Index, Listed, compressed, parse_index
 from dsfetch.mirror import tars, volumes
 from dsfetch.mirror.volumes import Item, Label
 from support.files import contents, cut, files_in, flip_bit, noise, sha256, tar_bytes, write_all
+from support.hubs import Repo
 
 FILES = {
     "a.bin": noise(20_000),
@@ -518,7 +520,9 @@ def test_gated_data_stays_closed_in_volumes_and_streams(cli, bundle, far):
     cli("bundle", "own", "--out", "-", exit=2)
     parts = bundle("own", "--out", "in.tar", "--volume", "100k", "--include-gated")
     with open("stream.tar", "wb") as stream:
-        assert cli.start("bundle", "own", "--out", "-", "--include-gated", stdout=stream).wait() == 0
+        assert (
+            cli.start("bundle", "own", "--out", "-", "--include-gated", stdout=stream).wait() == 0
+        )
     assert not any(path.stat().st_mode & 0o077 for path in (*parts, Path("stream.tar")))
     for path in parts:
         path.chmod(0o644)  # as on FAT
@@ -602,3 +606,78 @@ def test_get_does_not_say_that_a_removed_version_is_here(cli):
     cli("rm", "chars@w1", "--yes")
 
     assert "Also here" not in cli("get", "chars").err
+
+
+@pytest.mark.slow
+def test_a_base_that_comes_late_does_not_move_a_branch_back(cli, bundle, hubs, far):
+    address = "hf://datasets/lab/t"
+    hubs.hf["datasets/lab/t"] = Repo({"a.csv": b"a\n1\n", "b.csv": b"b\n1\n"})
+    bundle(address, "--out", "1.tar")
+    hubs.hf["datasets/lab/t"] = Repo(now := {"a.csv": b"a\n1\n", "b.csv": b"b\n2\n"})
+    bundle(address, "--update", "--since", "1.tar", "--out", "2.tar")
+
+    far.take("2.tar")
+    far.take("1.tar")
+
+    assert data_in("2.tar") != data_in("1.tar") and far.files(address) == now
+
+
+@pytest.fixture
+def small_disk():
+    """small_disk(folder, size) mounts one, or changes its size."""
+    mounted = []
+
+    def mount(folder, size):
+        os.makedirs(folder := os.path.abspath(folder), exist_ok=True)
+        options = f"remount,size={size}" if folder in mounted else f"size={size}"
+        subprocess.run(["mount", "-t", "tmpfs", "-o", options, "tmpfs", folder], check=True)
+        if folder not in mounted:
+            mounted.append(folder)
+
+    yield mount
+    for folder in mounted:
+        subprocess.run(["umount", folder], check=True)
+
+
+@pytest.mark.system
+def test_a_full_disk_loses_nothing_and_a_file_in_pieces_needs_room_only_once(
+    cli, bundle, far, small_disk
+):
+    add("own", {"big.bin": (data := noise(8_000_000))})
+    words = ("own", "--out", "stick/in.tar", "--volume", "3M")
+    small_disk("stick", "4m")
+    assert "same command" in cli("bundle", *words, exit=1).err
+    [first] = files_in("stick")
+    kept = first.stat().st_ino
+    small_disk("stick", "8m")
+    parts = bundle(*words)
+    assert first.stat().st_ino == kept
+
+    small_disk("far/cache", "9m")
+    far.take(parts[2])
+    small_disk("far/cache", "3m")
+    far.take(parts[0], exit=1)
+    small_disk("far/cache", "9m")
+    far.take(*parts[:2])
+
+    assert [path.read_bytes() for path in files_in("far/cache/blobs")] == [data]
+
+
+@pytest.mark.slow
+def test_after_a_kill_the_same_commands_go_on(cli, bundle, far):
+    add("own", files := {"big.bin": noise(30_000_000)})
+    words = ("own", "--out", "stick/in.tar", "--volume", "1M")
+
+    def kill(process, sign):
+        while not list(Path().glob(sign)) and process.poll() is None:
+            time.sleep(0.001)
+        process.kill()
+        process.wait()
+
+    kill(cli.start("bundle", *words), "stick/in.003.tar")
+    assert bundle(*words) == files_in("stick")
+    kill(cli.start("import", "../stick", **FAR), "far/cache/arriving/*/0-*")
+    far("gc")
+    far.take("stick")
+
+    assert far.files() == files and not pieces()

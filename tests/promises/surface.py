@@ -56,6 +56,9 @@ get own --mirror ./site --no-fallback --cache other --json
 mirror use ./site
 mirror use --clear
 bundle own --out own.tar --force --include-gated
+bundle own --since own.tar --volume 1M --out new.tar --include-gated
+import new.001.tar --json
+bundle --for - --out none.tar
 add mine mine --no-unpack --force
 add listed --from SUMS --base-url {url}
 add other mine --replace --json

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from dsfetch.folders.own_files import difference
 from dsfetch.model import Entry, FileSpec
 from dsfetch.session import Session
 from dsfetch.text import some
+
+_LONG_AGO = 10**9  # in 2001; FAT cannot store a time before 1980
 
 
 def adopt_entries(session: Session, index: Index) -> list[Entry]:
@@ -36,7 +39,7 @@ def adopt_entries(session: Session, index: Index) -> list[Entry]:
             registry.source(entry.full_name).parent.parent == cache.home
         )
         if ours and may_change and follows and edition_of(ours) in follows:
-            save_as_bundled(session, before := _renamed(ours))
+            save_as_bundled(session, before := _renamed(ours), is_outdated=True)
             for variant in variants_of(before):
                 hold(session, variant)
             progress.note(f"{ours.name} is updated. What it was is now named {before.name}.")
@@ -54,7 +57,7 @@ def adopt_entries(session: Session, index: Index) -> list[Entry]:
                     )
             ours = None
         if ours is None and not (entry.name in registry.wider_names() and not entry.version):
-            save_as_bundled(session, entry)
+            save_as_bundled(session, entry, is_outdated=is_outdated)
         names.append(entry.full_name)
         if is_current and follows and not is_outdated:
             cache.folder(BUNDLED_FOLDER)
@@ -133,8 +136,10 @@ def _clear_of_the_wider_registry(session: Session, entry: Entry) -> Entry:
     return entry
 
 
-def save_as_bundled(session: Session, entry: Entry) -> None:
-    save_entry(session.cache.folder(BUNDLED_FOLDER) / f"{entry.full_name}.toml", entry)
+def save_as_bundled(session: Session, entry: Entry, *, is_outdated: bool = False) -> None:
+    save_entry(path := session.cache.folder(BUNDLED_FOLDER) / f"{entry.full_name}.toml", entry)
+    if is_outdated:  # of the entries for one URL or address, the newest file's is taken
+        os.utime(path, (_LONG_AGO, _LONG_AGO))
 
 
 def _covers(dataset: Entry, other: Entry) -> bool:

@@ -62,7 +62,7 @@ class BundleImporter:
         self._indexed: set[str] = set()  # the bundles in volumes whose index this command has read
         self.taken: list[Taken] = []
         self.loose: list[Taken] = []  # from volumes with no index, so no entry has been read
-        self.adopted: list[tuple[Entry, Index]] = []
+        self.adopted: list[tuple[Index, list[Entry]]] = []
         self.arrivals: dict[str, tuple[Arrival, list[str]]] = {}  # with the volumes just given
 
     def take_file(self, parts: list[Path]) -> None:
@@ -81,7 +81,7 @@ class BundleImporter:
         entries = adopt_entries(self._session, index)
         for entry in entries:
             self._recogniser.hold(entry)
-        self.adopted += ((entry, index) for entry in entries)
+        self.adopted.append((index, entries))
         return entries
 
     def _take(self, source: _Source, stream: io.BufferedReader) -> None:

@@ -133,11 +133,12 @@ def _fill_in(
         report.bundled.append(Imported(f"{bundle}/{item.path}", item.dataset, name, False, is_new))
     report.imported += [*map(noted, finds), *report.bundled]
     left_out: dict[str, set[str]] = {}
-    for entry, index in bundles.adopted:  # also what was lost, left out, or is in other volumes
+    for index, entries in bundles.adopted:  # also what was lost, left out, or is in other volumes
         carried = {listed.pin for listed in index.files.values()}
-        left_out.setdefault(entry.full_name, set()).update(_names_with(entry, index.earlier))
-        names = _names_with(entry, carried) | left_out[entry.full_name]
-        seen.setdefault(entry.full_name, (entry, set()))[1].update(names)
+        for entry in entries:
+            left_out.setdefault(entry.full_name, set()).update(_names_with(entry, index.earlier))
+            names = _names_with(entry, carried) | left_out[entry.full_name]
+            seen.setdefault(entry.full_name, (entry, set()))[1].update(names)
     for arrival, given in bundles.arrivals.values():
         report.parts.append(Parts(given, arrival.total, arrival.to_come))
         # Until the last part, a long list of files is not read again for each one.
