@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dsfetch.model import Provenance
+from dsfetch.catalog.trust import has_pin
+from dsfetch.model import FileSpec, Provenance
 from dsfetch.redaction import without_secrets
 from dsfetch.session import Session
 from dsfetch.text import quoted
@@ -18,6 +19,16 @@ def is_out_of_reach(error: Exception | None) -> bool:
     """Whether a host could not be asked, so that another machine may do better."""
     causes = {error.cause} if isinstance(error, Fault) else getattr(error, "causes", ())
     return not _OUT_OF_REACH.isdisjoint(causes)
+
+
+def in_a_bundle(session: Session, file: FileSpec) -> str:
+    """With no pin, a bundle's copy of a file is only its word, and has a name of its own."""
+    found = session.pins.at_url(file.urls[0], offline=True) if file.urls else []
+    for entry, copy, _ in () if has_pin(file) else found:
+        if entry.provenance is Provenance.BUNDLE and session.blobs.find(copy.pin):
+            command = f"dsfetch get {entry.full_name} --only {quoted(copy.name)}"
+            return f"A bundle has a copy, which no pin here can check. To use it, run: {command}"
+    return ""
 
 
 def ways_to_unpinned(session: Session, url: str) -> list[str]:

@@ -9,7 +9,7 @@ from dsfetch import progress
 from dsfetch.access import OPEN, Access
 from dsfetch.error_replies import WrongReplyError
 from dsfetch.errors import DataError, DsfetchError, UnavailableError
-from dsfetch.fetching.advice import is_out_of_reach, ways_to_unpinned
+from dsfetch.fetching.advice import in_a_bundle, is_out_of_reach, ways_to_unpinned
 from dsfetch.fetching.pack_download import get_as_content, get_packs
 from dsfetch.gating import is_known_as_public
 from dsfetch.model import UNREGISTERED, Dataset, Entry, FileSpec, Route
@@ -202,6 +202,8 @@ def _noted(
 
     if isinstance(error, UnavailableError) and Misses(session).of_files(dataset, files):
         error.hint += f"\n{NOTED}"
+    elif dataset.name != UNREGISTERED and (step := in_a_bundle(session, files[0])):
+        error.hint = step
     return error
 
 

@@ -6,11 +6,13 @@ import os
 import socket
 import sys
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 import requests
 
 import dsfetch
+from dsfetch.catalog.registry import shipped_entry
 from dsfetch.fetching import misses
 from dsfetch.fetching.wanted_lines import parse_list
 from support.child import everything_under, site
@@ -25,7 +27,7 @@ MODEL = {
     "config.json": b"{}",
     "vocab.txt": b"a\n",
     "model.safetensors": noise(200_000),
-    "tf_model.h5": noise(150_000),
+    "tf_model.h5": noise(150_000)[::-1],
 }
 HUB = """
 import tempfile
@@ -133,7 +135,7 @@ def test_a_library_gets_one_format_and_what_is_left_out_is_a_miss(run, hubs, tri
 def test_the_rest_of_a_commit_is_asked_for_though_its_branch_has_moved(
     run, cli, hubs, trip, wanted
 ):
-    hubs.hf["lab/big"] = first = Repo({f"{n}.txt": b"%d" % n for n in range(1100)})
+    hubs.hf["lab/big"] = first = Repo({f"{n}.txt": b"%d" % (n % 9) for n in range(1001)})
     code = "show('https://huggingface.co/lab/big/resolve/main/%d.txt')"
     run(code % 1)
     hubs.hf["lab/big"] = Repo({"2.txt": b"later"}, older=[first])
@@ -363,3 +365,29 @@ def test_the_same_command_gets_only_what_it_lacks(mirror, pack):
     done = pack(text)
 
     assert all(data in done.bytes for data in files.values()) and server.sent - before < 600_000
+
+
+@slow
+def test_weights_with_no_pin_answer_run_and_get_names_their_copy(run, cli, web, trip, wanted):
+    [file] = shipped_entry("pytorch-fid").files
+    web({urlsplit(file.urls[0]).path[1:]: A})
+    run(f"show({file.urls[0]!r})", "--offline")
+
+    trip()
+
+    assert run(f"show({file.urls[0]!r})", "--offline").out.split() == [sha256(A)]
+    said = cli("get", "pytorch-fid", "--offline", exit=3).err
+    copy = cli.path(*said.rpartition("run: dsfetch ")[2].split(), "--offline")
+    assert contents(copy) == {file.name: A} and wanted() == []
+
+
+@slow
+def test_load_dataset_needs_one_trip(run, hubs, trip, wanted):
+    hubs.hf["datasets/lab/words"] = Repo({"README.md": b"# Words\n", "data/train.csv": B})
+    script = HUB + "import datasets; print(len(datasets.load_dataset('lab/words')['train']))"
+    run(script, "--offline", exit=1)
+    assert {line.what for line in wanted()} == {"hf://datasets/lab/words"}
+
+    trip()
+
+    assert run(script, "--offline").out.split() == ["1"] and wanted() == []
