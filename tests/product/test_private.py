@@ -238,6 +238,9 @@ def test_no_planted_secret_is_stored_shown_or_sent_to_another_host(
     }
     for flags in (["--record", "paper", "-v"], ["--offline", "-v"]):
         said.append(run(script, *flags).err)
+    do("get", refused, "--offline", exit=3)
+    do("get", urls[1], "--offline", "--cache", "fifth", exit=3)
+    used.add(do("wanted"))
     do("bundle", "paper", "--out", "paper.tar", *everything)
     server_token = plant("DSFETCH_SERVE_TOKEN", "no host")
     server = serve(*everything, "-v", env={"DSFETCH_SERVE_TOKEN": server_token})

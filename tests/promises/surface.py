@@ -77,6 +77,8 @@ get own --include *.bin --exclude *.gz --update --dry-run --json
 127 run --any-url -- no-such-program
 import net.prototxt --url https://lab.example/net.prototxt
 rm own --json
+wanted
+wanted --clear
 completion bash
 """
 SERVE = "serve --host 127.0.0.1 --port 0 --max-pull 1G --include-gated --token {token}"
