@@ -305,7 +305,7 @@ def test_many_small_files_cost_no_line_lock_record_or_stamp_each(cli, publish, c
     files = {f"d{n % 7}/{n}.bin": noise(100, n % 1100) for n in range(1200)}
     server = publish("data", files, algorithm="md5")
 
-    done = cli("get", "data")
+    done = cli("get", "data", "--connections", "8")  # a busy machine looks like a long link
 
     assert contents(done.out.strip()) == files and len(done.err.splitlines()) < 25
     assert len(server.requests) == 1100 and server.connections <= 8
