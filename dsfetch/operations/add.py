@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import reduce
-from pathlib import Path
 from typing import NamedTuple, Unpack
 from urllib.parse import quote
 
@@ -12,43 +11,33 @@ from dsfetch import progress
 from dsfetch.access import OPEN, Access
 from dsfetch.archives.kinds import unpacked_name
 from dsfetch.arguments import as_list, existing_path
-from dsfetch.catalog import editing
 from dsfetch.catalog.checksums import read_checksums
 from dsfetch.catalog.file_spec import is_url
-from dsfetch.catalog.index import INDEX_FILE, parse_index
-from dsfetch.catalog.mirrors import Mirror
 from dsfetch.catalog.project_state import ProjectState
 from dsfetch.catalog.settings import PROJECT_FILE, Options
 from dsfetch.errors import UsageError, local_errors
 from dsfetch.fetching.holding import journal
-from dsfetch.fetching.pack_download import read_url
 from dsfetch.fetching.urls import file_at, pin_by_download
 from dsfetch.folders.own_files import CopiedIn, copy_in, difference, is_same
 from dsfetch.folders.pinning import pinned_part
 from dsfetch.fs import StrPath
-from dsfetch.gating import close_copies, fit_to_store, why_gated
-from dsfetch.model import Dataset, Entry, FileSpec, loose, split_name
+from dsfetch.gating import close_copies
+from dsfetch.model import Dataset, Entry, FileSpec, loose
+from dsfetch.operations.add_by_name import pin_by_name
+from dsfetch.operations.add_report import AddReport, add_report
 from dsfetch.redaction import without_secrets
 from dsfetch.resolving.names import Choice, address_in, resolve
 from dsfetch.resolving.project import (
     checked_name,
     editing_alone,
+    fit_for_project,
     holder_here,
     in_project,
     project_file,
     saving,
 )
 from dsfetch.session import Session
-from dsfetch.text import plural, quoted, some, without_login
-
-
-class AddReport(NamedTuple):
-    name: str  # with its version, if it has one
-    project_file: Path
-    files: int
-    added: list[str]  # these three are since the pins that the bare name meant before
-    changed: list[str]
-    removed: list[str]
+from dsfetch.text import plural, quoted, some
 
 
 class _Request(NamedTuple):
@@ -90,7 +79,7 @@ def add(
             if any(choice):
                 message = "--include and --exclude need a PATH or an address."
                 raise UsageError(message, hint="Give one.")
-            return _pin_registered(session, name, gated)
+            return pin_by_name(session, name, gated)
         bare, version = checked_name(name)
         if base_url and not is_url(base_url):
             message = f"{without_secrets(base_url).url!r} is not a URL."
@@ -137,7 +126,7 @@ def _add_address(session: Session, request: _Request, listed: Dataset) -> AddRep
         gated = entry.gated or request.gated or bool(old and old.gated)
         entry = entry._replace(name=request.name, version=request.version, gated=gated)
         with saving(session, entry, old):
-            return _report(session, entry, old)
+            return add_report(session, entry, old)
 
 
 def _add_own(
@@ -166,7 +155,7 @@ def _add_own(
                 _check_nothing_is_left_behind(state, request, old, folder, new)
             entry = _merged(session, request, old, new)
             reasons = [*(one.why_gated for one in copied), "is marked as gated" * request.gated]
-            entry = _fit_for_project(session, entry, next(filter(None, reasons), ""))
+            entry = fit_for_project(session, entry, next(filter(None, reasons), ""))
             with saving(session, entry, old):
                 for folder in folders:
                     names = {file.name for file in folder.files}
@@ -176,7 +165,7 @@ def _add_own(
             if entry.gated and old and not old.gated:
                 access = reduce(Access.__and__, (one.access for one in copied), OPEN)
                 close_copies(session, holder_here(session, request.name, request.version), access)
-    return _report(session, entry, old)
+    return add_report(session, entry, old)
 
 
 def _check_nothing_is_left_behind(
@@ -201,20 +190,6 @@ def _check_nothing_is_left_behind(
             hint="To pin exactly the paths that you give, add --replace. Or keep both, with a new "
             f"version: dsfetch add {old.name}@VERSION PATH...",
         )
-
-
-def _fit_for_project(session: Session, entry: Entry, why: str) -> Entry:
-    """With no secret, and marked if it is gated, so that the mark travels with the project."""
-    urls = (url for file in entry.files for url in file.urls)
-    if any(url != without_login(url) or without_secrets(url).secrets for url in urls):
-        progress.warn(
-            "The login or key in the URL is not saved. Others can get the files from a bundle or "
-            "a mirror, or with their own login in ~/.netrc."
-        )
-    if not entry.is_marked_gated and (why := why or why_gated(session, entry)):
-        progress.note(f"{entry.name} {why}. Sharing it takes --include-gated.")
-        entry = entry._replace(gated=True)
-    return fit_to_store(entry)
 
 
 def _merged(session: Session, request: _Request, old: Entry | None, new: list[FileSpec]) -> Entry:
@@ -252,66 +227,3 @@ def _merged(session: Session, request: _Request, old: Entry | None, new: list[Fi
             raise UsageError(f"{same.full_name} already pins other files.", hint=hint)
         entry = same._replace(files=entry.files)
     return entry
-
-
-def _pin_registered(session: Session, name: str, gated: bool) -> AddReport:
-    with editing_alone(session):
-        offered, mirror = ([], None) if name in session.registry else _from_a_mirror(session, name)
-        if not offered:
-            entry = session.registry.entry(name)
-            if variant := session.registry.resolve(name).variant:  # the project's default
-                entry = entry._replace(
-                    variants={variant: entry.variants[variant], **entry.variants}
-                )
-            offered = [entry]
-        old = in_project(session, offered[-1].name)
-        if mirror or gated or in_project(session, offered[-1].full_name) is None:
-            why = "is marked as gated" * gated
-            offered = [
-                _fit_for_project(session, one._replace(listed_by=""), why) for one in offered
-            ]
-            editing.save_datasets(project_file(session), offered, _url_to_save(session, mirror))
-            session.reload()
-            if gated:
-                close_copies(session, holder_here(session, offered[-1].name, ""), OPEN)
-    return _report(session, offered[-1], old)
-
-
-def _from_a_mirror(session: Session, text: str) -> tuple[list[Entry], Mirror | None]:
-    """A dataset that only a named mirror's index knows. Adding it is how the user trusts it."""
-    name, version, _ = split_name(text)
-    for mirror in session.mirrors.for_listings:
-        index = parse_index(read_url(session, mirror.url + INDEX_FILE), f"The index of {mirror.id}")
-        offered = [
-            entry
-            for entry in index.entries
-            if loose(entry.name) == loose(name)
-            and version.casefold() in ("", entry.version.casefold())
-        ]
-        if offered:
-            return offered, mirror
-    return [], None
-
-
-def _url_to_save(session: Session, mirror: Mirror | None) -> str:
-    """So that a plain `get` finds the files. A mirror that the settings define needs no entry."""
-    if mirror is None or any(known.url == mirror.url for known in session.mirrors.known):
-        return ""
-    if mirror.url != without_login(mirror.url):
-        progress.warn("The mirror's login is not saved. Put it in ~/.netrc.")
-    if without_secrets(mirror.url).secrets:
-        progress.warn("The mirror's URL has a key, so it is not saved. Give it with --mirror.")
-        return ""
-    return without_login(mirror.url)
-
-
-def _report(session: Session, entry: Entry, old: Entry | None) -> AddReport:
-    changes = difference(old.files if old else (), entry.files)
-    if not any(mirror.url for mirror in session.mirrors.named) and not all(
-        f.urls for f in entry.files
-    ):
-        progress.note(
-            "Some files have no URL. Other people can get them by import, a bundle or a mirror. "
-            "If they are online, add them again with --base-url."
-        )
-    return AddReport(entry.full_name, project_file(session), len(entry.files), *changes)

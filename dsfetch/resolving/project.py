@@ -16,11 +16,14 @@ from dsfetch.catalog.project_state import ProjectState
 from dsfetch.catalog.settings import PROJECT_FILE
 from dsfetch.errors import UsageError
 from dsfetch.fetching.holding import hold, projects_holder
+from dsfetch.gating import fit_to_store, why_gated
 from dsfetch.model import Entry, Provenance, is_dataset_name, is_version, loose
+from dsfetch.redaction import without_secrets
 from dsfetch.retention import holds
 from dsfetch.retention.holds import Holder
 from dsfetch.session import Session
 from dsfetch.store.locks import exclusive
+from dsfetch.text import without_login
 
 _UNVERSIONED = "unversioned"
 
@@ -90,3 +93,17 @@ def saving(session: Session, entry: Entry, old: Entry | None) -> Iterator[None]:
     editing.save_datasets(project_file(session), entries)
     if is_lost:
         progress.note(f"The earlier pins are kept as {entries[0].full_name}.")
+
+
+def fit_for_project(session: Session, entry: Entry, why: str) -> Entry:
+    """With no secret, and marked if it is gated, so that the mark travels with the project."""
+    urls = (url for file in entry.files for url in file.urls)
+    if any(url != without_login(url) or without_secrets(url).secrets for url in urls):
+        progress.warn(
+            "The login or key in the URL is not saved. Others can get the files from a bundle or "
+            "a mirror, or with their own login in ~/.netrc."
+        )
+    if not entry.is_marked_gated and (why := why or why_gated(session, entry)):
+        progress.note(f"{entry.name} {why}. Sharing it takes --include-gated.")
+        entry = entry._replace(gated=True)
+    return fit_to_store(entry)
