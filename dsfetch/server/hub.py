@@ -12,8 +12,8 @@ from dsfetch.catalog.lookup.pin_index import Match
 from dsfetch.catalog.registry import ENTRY_FOLDERS
 from dsfetch.catalog.settings import PROJECT_FILE
 from dsfetch.errors import DsfetchError
-from dsfetch.fetching.misses import Misses
 from dsfetch.resolving.hf_repositories import LookupPolicy, Repositories, Repository
+from dsfetch.server.site import Site
 from dsfetch.session import Session
 from dsfetch.sources import hf_routes
 from dsfetch.sources.address import HubRefusalError
@@ -22,17 +22,27 @@ PREFIX = "/hf"
 
 
 class HubRoutes:
-    def __init__(
-        self, session: Session, misses: Misses, *, include_gated: bool, any_repository: bool
-    ) -> None:
-        self._misses = misses
+    def __init__(self, site: Site) -> None:
+        session, any_repository = site.session, site.rules.any_repository
+        self._site, self._misses = site, site.misses
         may_ask = any_repository and not session.settings.offline
         self._session, self._lookup_policy = (
             session,
             LookupPolicy(may_ask, wants_newest=False, trusts_bundles=True),
         )
-        self._include_gated = include_gated
+        self._include_gated = site.rules.include_gated
         self._stamp: list[int] | None = None
+
+    def add_to(self, app: web.Application) -> None:
+        app.router.add_get(PREFIX + "/{path:.+}", self._get)
+
+    async def _get(self, request: web.Request) -> web.StreamResponse:
+        if isinstance(reply := await self.answer(request), web.Response):
+            return reply
+        match, headers = reply
+        if request.method == "HEAD":
+            return web.Response(headers={**headers, "Content-Length": str(match.file.size or 0)})
+        return await self._site.send(request, match.entry, match.file)
 
     async def answer(self, request: web.Request) -> web.Response | tuple[Match, dict[str, str]]:
         """A whole reply; or a file to send, and its headers."""

@@ -24,7 +24,7 @@ class Offer:
     """Every registered file. An entry of the wider registry is listed only once it is in use."""
 
     def __init__(self, session: Session, *, include_gated: bool) -> None:
-        self._session, self._include_gated = session, include_gated
+        self.session, self.include_gated = session, include_gated
         self._wider = set(session.registry.wider_names())
         self._entries: dict[str, list[Entry]] = {}
         self._named: dict[str, Offered] = {}
@@ -33,9 +33,9 @@ class Offer:
 
     def entries(self) -> Index:
         index = Index()
-        for name in names_in_use(self._session):
+        for name in names_in_use(self.session):
             for entry in filter(self.allows, self._versions_of(name)):
-                marked = contents.checked(self._session, entry, include_gated=True)
+                marked = contents.checked(self.session, entry, include_gated=True)
                 index.add_entry(contents.as_shared(marked), is_current=False)
         return index
 
@@ -44,27 +44,25 @@ class Offer:
         for entry in index.entries:
             named = contents.by_name(index, entry)
             for file in entry.files:
-                if stored := self._session.blobs.stored(file):
+                if stored := self.session.blobs.stored(file):
                     placed = contents.placements(entry.name, stored, is_named=file.name in named)
                     index.files |= {path: listed for path, listed, _ in placed}
         return index
 
     def allows(self, entry: Entry, files: Sequence[FileSpec] | None = None) -> bool:
         """Ask each time: a file may become gated while the server runs."""
-        return self._include_gated or not why_gated(self._session, entry, files)
+        return self.include_gated or not why_gated(self.session, entry, files)
 
     def pack_at(self, path: str) -> tuple[Entry, Pack] | None:
         return self._packs.get(path)
 
     def bytes_of(self, entry: Entry, pack: Pack) -> bytes | None:
-        return (
-            contents.pack_bytes(self._session, pack) if self.allows(entry, pack.members) else None
-        )
+        return contents.pack_bytes(self.session, pack) if self.allows(entry, pack.members) else None
 
     def file_at(self, path: str) -> Offered | None:
         folder, _, name = path.partition("/")
         if folder == "by-hash":
-            found = self._session.pins.with_hash(name)
+            found = self.session.pins.with_hash(name)
             matches = [match for match in found if self.allows(match.entry, [match.file])]
             best = min(matches, key=lambda m: (m.is_content, m.provenance), default=None)
             return best and Offered(best.entry, best.piece, not best.is_content)
@@ -74,7 +72,7 @@ class Offer:
 
     def _versions_of(self, name: str) -> list[Entry]:
         if name not in self._entries:
-            entries = list(filter(self.allows, self._session.registry.entries([name])))
+            entries = list(filter(self.allows, self.session.registry.entries([name])))
             for entry in entries:  # the current version comes first
                 self._packs |= {pack.path: (entry, pack) for pack in contents.packs_for(entry)}
                 for file in entry.files:

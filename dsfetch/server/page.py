@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from html import escape
 
+from aiohttp import web
+
 from dsfetch.catalog.registry import MAIN_FOLDER
 from dsfetch.fetching.cache_status import can_share
 from dsfetch.model import Entry
 from dsfetch.operations.list import summary
+from dsfetch.server.site import Site
 from dsfetch.session import Session
 from dsfetch.text import quoted, total_size
 
@@ -28,6 +31,23 @@ _HEAD = (
     '<tr><th style="width:38%">Dataset</th><th style="width:12%">Size</th>'
     '<th style="width:20%">Licence</th><th>Command</th></tr>'
 )
+
+
+_POLICY = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'"}
+
+
+class PageRoutes:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+
+    def add_to(self, app: web.Application) -> None:
+        app.router.add_get("/", self._front)
+
+    async def _front(self, request: web.Request) -> web.Response:
+        site = self._site
+        datasets = list((await site.after_files(site.offer.entries)).datasets.values())
+        html = await site.after_files(render, site.session, datasets, site.base_url(request))
+        return web.Response(text=html, content_type="text/html", headers=_POLICY)
 
 
 def render(session: Session, entries: Sequence[Entry], base: str) -> str:

@@ -72,6 +72,7 @@ gc --arrays --force --dry-run --json
 gc --dry-run --archives --json
 list --all
 2 serve --any-repository --port 99999
+2 serve --no-any-repository --allow-host *.example.org --port 99999
 get own --include *.bin --exclude *.gz --update --dry-run --json
 127 run --offline --record paper --skip *.zip -- no-such-program
 127 run --any-url -- no-such-program

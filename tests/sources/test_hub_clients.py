@@ -196,7 +196,7 @@ def test_serve_answers_for_what_it_has_and_for_others_only_by_flag(cli, serve, h
         reply = session.get(f"{server.url}hf/{path}")
         return reply.headers.get("X-Error-Code") or reply.content
 
-    plain, open_to_all = serve(), serve("--any-repository")
+    plain, open_to_all = serve("--no-any-repository"), serve()
 
     assert ask(plain, "datasets/lab/words/resolve/main/data/train.csv") == FILES["data/train.csv"]
     assert ask(plain, f"datasets/lab/words/resolve/{words.commit}/absent") == "EntryNotFound"

@@ -154,7 +154,7 @@ def test_a_files_head_may_be_redirected_or_refused(run, hubs, big, reply, is_lis
 @pytest.mark.slow
 def test_serve_offers_such_a_part_as_a_part(run, serve, hubs, big):
     run(file_of("0/1.txt"))
-    plain, open_to_all = serve(), serve("--any-repository")
+    plain, open_to_all = serve("--no-any-repository"), serve()
 
     def ask(server, name):
         reply = requests.get(f"{server.url}hf/lab/big/resolve/main/{name}", proxies={"http": ""})

@@ -5,7 +5,7 @@ import os
 import signal
 import socket
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from contextlib import suppress
 
 from dsfetch import progress
@@ -23,14 +23,21 @@ def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--host", default="127.0.0.1", metavar="H", help="the address (default: loopback)")
     add("--port", default=8000, type=flags.count, metavar="N", help="default: 8000; 0 picks one")
-    add(
-        "--max-pull",
-        default="10G",
-        metavar="SIZE",
-        help="download at most this much (default: 10G)",
-    )
+    add("--max-pull", metavar="SIZE", help="add at most this much to the cache while it runs")
     add("--token", metavar="T", help="require this token; safer in DSFETCH_SERVE_TOKEN")
-    add("--any-repository", action="store_true", help="under /hf, also get what is not yet here")
+    add(
+        "--allow-host",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help="also fetch any URL of these hosts for clients; repeatable",
+    )
+    add(
+        "--any-repository",
+        action=BooleanOptionalAction,
+        default=True,
+        help="fetch any public Hub repository for clients (the default)",
+    )
     flags.add_gated(parser)
     flags.add_download(parser)
 
@@ -49,18 +56,19 @@ async def _serve(args: Namespace) -> None:
     from aiohttp import web
 
     from dsfetch.server.app import Server
+    from dsfetch.server.site import Rules
 
     session = flags.session(args)
     session.cache.check_usable()
     token = args.token or os.environ.get("DSFETCH_SERVE_TOKEN", "")
-    cap = parse_size(args.max_pull)
-    server = Server(
-        session,
+    rules = Rules(
         include_gated=args.include_gated,
         any_repository=args.any_repository,
-        max_pull=cap,
+        allowed_hosts=tuple(args.allow_host),
+        max_pull=None if args.max_pull is None else parse_size(args.max_pull),
         token=token,
     )
+    server = Server(session, rules)
     runner = web.AppRunner(server.application(), access_log=None, shutdown_timeout=0.5)
     await runner.setup()
     try:
