@@ -29,6 +29,7 @@ class Provenance(IntEnum):
     HUB = 3  # what a hub listed for an address
     BUNDLE = 4
     WIDER = 5
+    LAB = 6  # what a mirror that the user named lists as its own
 
 
 class HashStart(NamedTuple):

@@ -32,7 +32,7 @@ class Prebuilt:
         return {name: set(words.split()) for name, words in self._tables["traits"].items()}
 
     def entries_with(self, key: str) -> list[str]:
-        return self._by_key.get(_short(key), [])
+        return self._by_key.get(short_key(key), [])
 
     @cached_property
     def _by_key(self) -> dict[str, list[str]]:
@@ -103,7 +103,7 @@ def build(main: list[Entry], wider: list[Entry]) -> str:
                 traits[piece.pin.algorithm].update(found)
     tables: dict[str, dict[str, Any]] = {
         "traits": {name: " ".join(sorted(traits[name])) for name in sorted(traits)},
-        "keys": {name: " ".join(sorted(map(_short, own))) for name, own in keys.items()},
+        "keys": {name: " ".join(sorted(map(short_key, own))) for name, own in keys.items()},
         "rows": {entry.name: row_of(entry) for entry in wider},
     }
     parts = []
@@ -113,5 +113,5 @@ def build(main: list[Entry], wider: list[Entry]) -> str:
     return "{\n" + ",\n".join(parts) + "\n}\n"
 
 
-def _short(key: str) -> str:
+def short_key(key: str) -> str:
     return f"{zlib.crc32(key.encode(errors='replace')):08x}"
