@@ -66,4 +66,7 @@ def restrict(path: str | os.PathLike[str], access: Access, *, inside: bool = Tru
         os.chmod(path, access.mode_for(status))
     if inside and stat.S_ISDIR(status.st_mode):
         for name in os.listdir(path):
-            restrict(os.path.join(path, name), access)
+            status = os.lstat(child := os.path.join(path, name))
+            # Another folder has a linked file too. This one now keeps others away from its own.
+            if stat.S_ISDIR(status.st_mode) or status.st_nlink == 1:
+                restrict(child, access)

@@ -18,7 +18,7 @@ from dsfetch.catalog.cache_keys import folder_name
 from dsfetch.errors import LocalError, NoSpaceError, UnavailableError
 from dsfetch.fetching.holding import hold, hold_if_possible, hold_path
 from dsfetch.gating import folder_access
-from dsfetch.model import Dataset, FileSpec, LongList
+from dsfetch.model import UNREGISTERED, Dataset, FileSpec, LongList
 from dsfetch.retention import holds
 from dsfetch.session import Session
 from dsfetch.store.blobs import SMALL, Blob, StoredFile
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 # so that either copy can repair the other.
 _LINK_FROM = 64 << 20
 _MAY_STAY_PACKED = re.compile(r"(?i)\.(7z|rar|lz4|z)(\.0*1)?$")
+_AddToTree = Callable[..., None]  # `Tree.add`, with what is the same for all of a dataset's parts
 
 
 def ensure_folder(session: Session, dataset: Dataset, files: Sequence[FileSpec]) -> Path:
@@ -74,6 +75,7 @@ def _whole_long_list(session: Session, dataset: Dataset, files: Sequence[FileSpe
 
 def _fill(session: Session, tree: Tree, dataset: Dataset, files: Sequence[FileSpec]) -> None:
     from dsfetch.retention import rescue
+    from dsfetch.store.sharing import SharedFiles
 
     notes = progress.FirstFew(progress.note)
     archives = _archives_in_parts(dataset)
@@ -88,7 +90,10 @@ def _fill(session: Session, tree: Tree, dataset: Dataset, files: Sequence[FileSp
             files = _with_other_parts(_missing(tree, files), archives)
             rescue.before_restoring(tree, {file.name for file in files})
             names = _names_for(session, dataset)
-            files = _add_all(session, tree, dataset, files, archives, names, notes)
+            add = partial(tree.add, keep_first=dataset.entry.keep_first)
+            if dataset.name != UNREGISTERED:  # those files are no versions of each other
+                add = partial(add, share=SharedFiles(tree).share)
+            files = _add_all(session, add, dataset, files, archives, names, notes)
             names.report(dataset.label)
         if not files:
             return
@@ -164,7 +169,7 @@ def _with_other_parts(files: list[FileSpec], archives: dict[str, list[FileSpec]]
 
 def _add_all(
     session: Session,
-    tree: Tree,
+    add: _AddToTree,
     dataset: Dataset,
     files: list[FileSpec],
     archives: dict[str, list[FileSpec]],
@@ -174,18 +179,18 @@ def _add_all(
     """Returns the files that could not be added, because their blobs have gone."""
     wanted = {whole: parts for whole, parts in archives.items() if parts[0] in files}
     in_parts = {part.name for parts in wanted.values() for part in parts}
-    others = _add_small(session, tree, dataset, [f for f in files if f.name not in in_parts], names)
+    others = _add_small(session, add, dataset, [f for f in files if f.name not in in_parts], names)
     wanted |= {file.name: [file] for file in others}
     return [
         part
         for whole, parts in wanted.items()
-        if not _add(session, tree, dataset, whole, parts, names, notes)
+        if not _add(session, add, dataset, whole, parts, names, notes)
         for part in parts
     ]
 
 
 def _add_small(
-    session: Session, tree: Tree, dataset: Dataset, files: list[FileSpec], names: SafeNames
+    session: Session, add: _AddToTree, dataset: Dataset, files: list[FileSpec], names: SafeNames
 ) -> list[FileSpec]:
     """Copy in, in one step, the small files that need no unpacking. Returns the others."""
     parts: dict[str, Part] = {}
@@ -211,7 +216,7 @@ def _add_small(
                 fs.write_new(base + path, found.data, 0o444)
                 parts[file.name] = Part({path: found.sha256}, [found.sha256])
         if parts:
-            tree.add(parts, built, dataset.entry.keep_first, access)
+            add(parts, built, access=access)
     return [file for file in files if file.name not in parts]
 
 
@@ -223,7 +228,7 @@ def _is_packed(file: FileSpec, data: bytes) -> bool:
 
 def _add(
     session: Session,
-    tree: Tree,
+    add: _AddToTree,
     dataset: Dataset,
     whole: str,
     parts: list[FileSpec],
@@ -269,7 +274,7 @@ def _add(
             if all(blob.path.exists() for blob in blobs):
                 raise
             return False
-        tree.add(added, built, dataset.entry.keep_first, access)
+        add(added, built, access=access)
     return True
 
 

@@ -1,8 +1,13 @@
-"""Files stored by their sha256. They enter only by a commit, singly or in a group."""
+"""Files stored by their sha256. They enter only by a commit, singly or in a group.
+
+A search also finds files that are pinned in place. What changes or deletes a blob does not search:
+it makes the blob's path from a cache and a hash, so it cannot reach one of those.
+"""
 
 from __future__ import annotations
 
 import hashlib
+import io
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -12,13 +17,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dsfetch import fs
-from dsfetch.access import OPEN, Access, access_in
+from dsfetch.access import OPEN, Access, Gate, access_in, access_to
 from dsfetch.digest import Digest, Pin, digest_file, digest_of, is_hex
 from dsfetch.errors import DataError
 from dsfetch.model import FileSpec
-from dsfetch.store import gates, stamps
+from dsfetch.store import gates, in_place, stamps
 from dsfetch.store.cache import Cache
 from dsfetch.store.stamps import Record
+from dsfetch.windows import long_path
 
 SMALL = 1 << 20
 _GROUP_FILES, _GROUP_BYTES = 2000, 16 << 20
@@ -48,6 +54,63 @@ class Blob(NamedTuple):
     def damage(self) -> str:
         return stamps.damage(self.location[:-65], self.sha256, Record(self.sha256))
 
+    @property
+    def may_change(self) -> bool:
+        """If so, read it with `open`, or call `confirm` after reading it."""
+        return False
+
+    def open(self) -> io.FileIO:
+        return io.FileIO(self.location)
+
+    def confirm(self) -> None:
+        """Raise DataError if it has changed since it was found."""
+
+    def access(self) -> Access:
+        return access_to([self.location])
+
+
+class InPlaceBlob(Blob):
+    """A user's file. Its root is the user's folder, so nothing takes it for the cache's own."""
+
+    place: in_place.Place
+    name: str
+    stamp: in_place.Stamp
+
+    @classmethod
+    def of(cls, place: in_place.Place, name: str) -> InPlaceBlob:
+        blob = cls(place.folder, (pinned := place.files[name]).sha256)
+        blob.place, blob.name, blob.stamp = place, name, pinned.stamp
+        return blob
+
+    @property
+    def location(self) -> str:
+        return self.place.location(self.name)
+
+    def damage(self) -> str:
+        return self.problem(rehash=True)
+
+    def problem(self, *, rehash: bool = False) -> str:
+        if isinstance(found := self.place.look(self.name, rehash=rehash), str):
+            return found
+        self.stamp = found
+        return ""
+
+    @property
+    def may_change(self) -> bool:
+        return True
+
+    def open(self) -> io.FileIO:
+        return in_place.Unchanging(self.location, self.stamp)
+
+    def confirm(self) -> None:
+        with suppress(FileNotFoundError):
+            if in_place.stamp_of(os.stat(long_path(self.location))) == self.stamp:
+                return
+        raise in_place.changed_in_use(self.location)
+
+    def access(self) -> Access:
+        return self.place.about.access
+
 
 class SmallBlob(NamedTuple):
     sha256: str
@@ -65,6 +128,7 @@ class StoredFile(NamedTuple):
 class Blobs:
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
+        self._places = in_place.Places(cache)
         self.added: set[Blob] = set()  # by this process
         self.before_storing: Listener = lambda hashes: None  # also if they are here already
         self.before_adding: Listener = lambda hashes: None  # only those that are new
@@ -217,7 +281,26 @@ class Blobs:
                 fs.write_atomically(alias, digest.sha256.encode())
 
     def candidates(self, pin: Pin) -> Iterator[Blob]:
-        """The stored files that are named for `pin`, intact or not."""
+        """The files that stand for `pin`, intact or not. One in place may even be missing."""
+        yield from self._in_caches(pin)
+        yield from self.in_place(pin)
+
+    def in_place(self, pin: Pin) -> Iterator[InPlaceBlob]:
+        for place, name in self._places.with_hash(pin.hex) if pin.algorithm == "sha256" else ():
+            yield InPlaceBlob.of(place, name)
+
+    def gate_of(self, pin: Pin) -> Gate:
+        """Why a file is gated; nothing if it is not."""
+        if stored := list(self._in_caches(pin)):
+            return next(filter(None, (gates.gate_of(self._cache, b.sha256) for b in stored)), "")
+        private = [blob.place.files[blob.name].is_private for blob in self.in_place(pin)]
+        return "owner" if private and all(private) else ""
+
+    def any_gated(self) -> bool:
+        """False spares a look for each file."""
+        return gates.any_gated(self._cache) or self._places.any_private()
+
+    def _in_caches(self, pin: Pin) -> Iterator[Blob]:
         for root in self._cache.roots:
             sha256 = pin.hex if pin.algorithm == "sha256" else read_alias(root, pin.key)
             if sha256 and os.path.isfile(Blob(root, sha256).location):
@@ -225,7 +308,16 @@ class Blobs:
 
     def find(self, pin: Pin, *, rehash: bool = False) -> Blob | None:
         """An intact blob that we may read, judged by its stamp or, with `rehash`, by its bytes."""
-        for blob in self.candidates(pin):
+        if found := self.find_in_caches(pin, rehash=rehash):
+            return found
+        for blob in self.in_place(pin):
+            if not blob.problem(rehash=rehash) and fs.may(long_path(blob.location), os.R_OK):
+                return blob
+        return None
+
+    def find_in_caches(self, pin: Pin, *, rehash: bool = False) -> Blob | None:
+        """For deciding that a copy is needless. A file in place may change at any time."""
+        for blob in self._in_caches(pin):
             with suppress(PermissionError):
                 if rehash and blob not in self._hashed:
                     is_intact = self.check(blob)
@@ -239,6 +331,8 @@ class Blobs:
 
     def check(self, blob: Blob, *, restamp: bool = False) -> bool:
         """Hash a blob now. One that is damaged fails its stamp from then on."""
+        if blob.may_change:
+            return not blob.damage()
         if blob.damage():
             self.distrust(blob)
             return False
@@ -253,19 +347,23 @@ class Blobs:
 
     def hashed_at(self, blob: Blob) -> int:
         """When any process last stamped it, in nanoseconds."""
+        if blob.may_change:
+            return 0
         return stamps.hashed_at(self._cache, blob.root, blob.folder, _records(blob))
 
     def read_small(self, pin: Pin) -> SmallBlob | None:
         """None if it is missing, damaged or not small."""
-        for blob in self.candidates(pin):
-            with (
-                suppress(FileNotFoundError, PermissionError),
-                open(blob.location, "rb", buffering=0) as stream,
-            ):
+        for blob in self._in_caches(pin):
+            with suppress(FileNotFoundError, PermissionError), blob.open() as stream:
                 if (status := os.fstat(stream.fileno())).st_size <= SMALL:
                     data = stream.readall()
                     if hashlib.sha256(data).hexdigest() == blob.sha256:
                         return SmallBlob(blob.sha256, data, access_in(status))
+        for blob in self.in_place(pin):
+            if blob.stamp[0] <= SMALL and not blob.problem():
+                with suppress(FileNotFoundError, PermissionError, DataError), blob.open() as stream:
+                    if hashlib.sha256(data := stream.readall()).hexdigest() == blob.sha256:
+                        return SmallBlob(blob.sha256, data, blob.access())
         return None
 
     def stored(self, file: FileSpec, *, rehash: bool = False) -> StoredFile | None:
@@ -296,18 +394,13 @@ def _check_unchanged(
 ) -> None:
     is_untouched = (before.st_size, before.st_mtime_ns) == (after.st_size, after.st_mtime_ns)
     if not is_untouched or (expected and expected.sha256 != copied.sha256):
-        raise _changed(source)
+        raise in_place.changed_in_use(source)
 
 
 def _check_same_bytes(source: fs.StrPath, copy: Path) -> None:
     with open(source, "rb") as one, open(copy, "rb") as other:
         if any(chunk != other.read(len(chunk)) for chunk in fs.chunks_of(one)):
-            raise _changed(source)
-
-
-def _changed(source: fs.StrPath) -> DataError:
-    hint = "Wait until nothing is writing to it, then run the command again."
-    return DataError(f"{source} changed while it was being read.", hint=hint)
+            raise in_place.changed_in_use(source)
 
 
 def _records(blob: Blob) -> dict[str, Record]:

@@ -11,10 +11,13 @@ from pathlib import Path
 
 from dsfetch import fs, owner
 from dsfetch.access import OPEN, Access, restrict
+from dsfetch.digest import is_key
 from dsfetch.errors import UsageError
+from dsfetch.model import loose
 
 FORMAT = 2
 FORMAT_FILE = "FORMAT"
+IN_PLACE = "in-place"  # the records of files that are pinned where they lie
 IN_USE_FILE = ".in-use"  # in a scratch folder; its owner keeps it locked
 # A folder with only these is as good as empty.
 _CLUTTER = {"lost+found", ".DS_Store", "Thumbs.db", "desktop.ini", "CACHEDIR.TAG", ".snapshot"}
@@ -59,6 +62,19 @@ class Cache:
         status = os.stat(self.folder(""))
         is_a_groups = status.st_mode & (stat.S_ISGID | stat.S_IWGRP)
         return Access(False, status.st_gid if is_a_groups else None, "login")
+
+    def in_place_records(self, dataset: str = "") -> list[Path]:
+        """Of one name, or of all. Those of the writable cache come first."""
+        found: list[Path] = []
+        for root in reversed(self.roots):
+            with suppress(PermissionError):
+                found += (
+                    path
+                    for path in fs.children(root / IN_PLACE)
+                    if is_key(path.name.partition("-")[2])
+                    if loose(dataset) in ("", path.name.partition("-")[0])
+                )
+        return found
 
     def open_to_group(self, path: Path) -> None:
         """For what holds no data. One member's umask must not lock the rest of a group out."""

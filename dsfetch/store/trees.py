@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -116,10 +116,12 @@ class Tree(NamedTuple):
         built: Path,
         keep_first: Sequence[str] = (),
         access: Access = OPEN,
+        share: Callable[[str, Record], Record] = lambda path, record: record,
     ) -> None:
         """Move in the folder `built`, which holds the files of these parts.
 
         The tree's own folder is then no more open than any part, so it speaks for them all.
+        `share` may put a link to an equal file in the place of each.
         """
         restrict(built, access)
         if self.path.exists():
@@ -127,7 +129,9 @@ class Tree(NamedTuple):
         base = os.path.join(built, "")
         manifests = [
             Manifest(
-                name, list(part.sources), {f: _record(base + f, h) for f, h in part.hashes.items()}
+                name,
+                list(part.sources),
+                {f: share(base + f, _record(base + f, h)) for f, h in part.hashes.items()},
             )
             for name, part in parts.items()
         ]
