@@ -21,6 +21,7 @@ from dsfetch.windows import long_path
 StrPath = str | os.PathLike[str]
 BINARY = getattr(os, "O_BINARY", 0)
 NO_LINK = getattr(os, "O_NOFOLLOW", 0)
+BLOCK = 4096  # about what a file takes on a disk, beside its bytes
 _FICLONE = 0x40049409
 _FEW_FILES = 16
 _PAUSES = (0, 0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6)  # seconds

@@ -195,6 +195,7 @@ def _add_small(
     """Copy in, in one step, the small files that need no unpacking. Returns the others."""
     parts: dict[str, Part] = {}
     access = folder_access(session, dataset.entry)
+    session.cache.before_growing(sum(f.size for f in files if f.size and f.size <= SMALL))
     with (
         session.cache.scratch(access) as scratch,
         progress.bar("Copying", len(files), unit=" files") as advance,
@@ -255,6 +256,8 @@ def _add(
                 head = stream.read(512)
             added: dict[str, Part] = {}
             if parts[1:] or (_is_packed(file, head) and not stored[0].content_only):
+                known = sum(piece.size or 0 for part in parts for piece in part.contents)
+                session.cache.before_growing(known or sum(b.path.stat().st_size for b in blobs))
                 added = _unpacked(whole, parts, blobs, built, place)
             if added:
                 notes.say(f"Unpacked {whole}.")
@@ -327,5 +330,7 @@ def _copy(session: Session, blob: Blob, target: Path, *, may_link: bool) -> None
             with suppress(OSError):
                 os.link(blob.path, target)
                 return
+        session.cache.before_growing(status.st_size)
         fs.clone(blob.path, target)
+    blob.confirm()
     fs.make_read_only(target)

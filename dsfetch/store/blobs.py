@@ -136,6 +136,11 @@ class Blobs:
         self._group_size, self._is_grouping = 0, False
         self._hashed: set[Blob] = set()  # by this process, so there is no need to do it again
 
+    def forget(self) -> None:
+        """Drop what this process remembers of single blobs, so that its memory does not grow."""
+        self.added.clear()
+        self._hashed.clear()
+
     def commit(self, source: Path, digest: Digest, access: Access = OPEN) -> Blob:
         """Move in a file of our own, whose bytes were hashed to `digest`."""
         blob = Blob(self._cache.home, digest.sha256)
@@ -152,6 +157,7 @@ class Blobs:
         if status.st_size > stamps.NO_STAMP:
             self._stamp(blob, status)
         self._hashed.add(blob)
+        self._cache.after_growing(status.st_size)
         return blob
 
     def commit_group(self, files: Sequence[SmallFile]) -> None:
@@ -185,6 +191,7 @@ class Blobs:
                 fs.replace(path, blob.location)
             fs.sync_files(folders)
         self._hashed.update(blobs)
+        self._cache.after_growing(sum(digest.size + fs.BLOCK for _, digest, _ in files))
 
     def commit_copy(
         self,
@@ -214,6 +221,7 @@ class Blobs:
             if check:
                 check(reader.read(SMALL), before.st_size)
                 reader.seek(0)
+            self._cache.before_growing(before.st_size)
             with self._cache.scratch(access) as scratch:
                 if fs.reflink(source, scratch / "copy"):
                     copied = digest_file(scratch / "copy")

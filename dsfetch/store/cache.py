@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -33,6 +33,9 @@ class Cache:
         self._is_default = is_default
         self._prepared = False
         self._group_bits = 0
+        # Each takes a number of bytes. A session uses them to keep the cache under its max_size.
+        self.before_growing: Callable[[int], None] = lambda size: None
+        self.after_growing: Callable[[int], None] = lambda size: None
         _format_of(home)
 
     def folder(self, name: str) -> Path:
@@ -41,7 +44,10 @@ class Cache:
             self._prepare()
         path = self.home / name
         if not path.is_dir():
-            self.folder(name.rpartition("/")[0]) if name else self._prepare()
+            if not (name and self.exists):  # it may have been emptied under a running server
+                self._prepare()
+            if name:
+                self.folder(name.rpartition("/")[0])
             path.mkdir(exist_ok=True)
             self.open_to_group(path)
         return path

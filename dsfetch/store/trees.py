@@ -154,6 +154,8 @@ class Tree(NamedTuple):
             for manifest in manifests:
                 self._write(self.manifest_path(manifest.part), manifest)
         fs.remove(self.manifest_folder / _ADDING)
+        records = (record for manifest in manifests for record in manifest.files.values())
+        self.cache.after_growing(sum(record.size + fs.BLOCK for record in records))
 
     def forget(self, parts: set[str]) -> None:
         """Take parts out of the manifests, before they are made again."""
