@@ -19,7 +19,7 @@ PACKAGES = {
     "pandas": "pyarrow pandas",
     "records": "pillow tifffile google-crc32c lmdb",
     "s3": "fsspec s3fs",
-    "serve": "aiohttp",
+    "serve": "aiohttp jinja2",
     "tables": "pyarrow",
 }
 

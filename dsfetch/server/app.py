@@ -14,7 +14,7 @@ from dsfetch import fs, progress
 from dsfetch.catalog.index import INDEX_FILE, SUMS_FILE
 from dsfetch.server import file_reply
 from dsfetch.server.hub import HubRoutes
-from dsfetch.server.page import PageRoutes
+from dsfetch.server.pages.routes import PageRoutes
 from dsfetch.server.site import Routes, Rules, Site
 from dsfetch.session import Session
 from dsfetch.text import plural

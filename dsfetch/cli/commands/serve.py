@@ -46,6 +46,7 @@ def run(args: Namespace) -> None:
     if args.port > 65535:
         raise UsageError(f"{args.port} is not a port.", hint="Choose one up to 65535.")
     require("aiohttp", extra="serve", purpose="`serve`")
+    require("jinja2", extra="serve", purpose="`serve`")
     progress.confirm_download = lambda label, size: None  # --max-pull decides, not a prompt
     with suppress(KeyboardInterrupt):
         asyncio.run(_serve(args))
