@@ -88,7 +88,7 @@ def test_search_finds_the_wider_registry_and_ignores_case_dashes_and_order(serve
 
 @pytest.mark.slow
 def test_a_hubs_repository_is_shown_and_got_by_its_address(serve, hubs):
-    hubs.repos["datasets/acme/digits"] = Repo(FILES)
+    hubs.hf["datasets/acme/digits"] = Repo(FILES)
     dsfetch.get(address := "hf://datasets/acme/digits")
     url = serve().url
 

@@ -39,7 +39,7 @@ class Row(NamedTuple):
 class Catalogue:
     """Not for several threads at once."""
 
-    def __init__(self, offer: Offer) -> None:
+    def __init__(self, offer: Offer, earlier: Catalogue | None) -> None:
         self.offer = offer
         versions: dict[str, list[Entry]] = {}
         for entry in reversed(offer.entries().entries):
@@ -52,6 +52,9 @@ class Catalogue:
         self._grouped_at = -float("inf")
         self._trees: dict[tuple[str, str], FileTree] = {}
         self._sizes: dict[str, str] = {}
+        for key, tree in earlier._trees.items() if earlier else ():
+            if self.entry(key[0]) == tree.dataset.entry:
+                self._trees[key] = tree
 
     def rows(self) -> list[Row]:
         """By group, and then by title. An offline server lists only what it has."""
@@ -69,8 +72,9 @@ class Catalogue:
         for word in words:
             found = [row for row in found if word in row.words]
 
-        def rank(row: Row) -> tuple[bool, Group, bool]:
-            return loose(row.name) != whole, row.group, whole not in loose(row.title)
+        def rank(row: Row) -> tuple[bool, Group, bool, bool]:
+            title = loose(row.title)
+            return title != whole, row.group, not title.startswith(whole), whole not in title
 
         return sorted(found, key=rank) if words else found
 

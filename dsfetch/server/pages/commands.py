@@ -55,16 +55,8 @@ class Commands:
         variant = {"variant": tree.dataset.variant} if tree.dataset.variant else {}
         links = f"{folder}?{urlencode({**variant, 'format': 'links'})}"
         depth = urlsplit(self._base).path.count("/") - 1
-        wget = [
-            "wget",
-            "-x",
-            "-nH",
-            *[f"--cut-dirs={depth}"] * bool(depth),
-            "-B",
-            folder,
-            "-i",
-            "-",
-        ]
+        without_prefix = [f"--cut-dirs={depth}"] if depth else []
+        wget = ["wget", "-x", "-nH", *without_prefix, "-B", folder, "-i", "-"]
         return [Command("With wget", f"{join(['wget', '-qO-', links])} | {join(wget)}")]
 
 

@@ -52,7 +52,7 @@ class PageRoutes:
 
         def make() -> web.Response:
             if self._catalogue is None or self._catalogue.offer is not site.offer:
-                self._catalogue = Catalogue(site.offer)
+                self._catalogue = Catalogue(site.offer, self._catalogue)
             return view(self._catalogue, visit, *arguments)
 
         return await site.after_files(make)
