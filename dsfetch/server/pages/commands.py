@@ -38,7 +38,7 @@ class Commands:
         call = f"dsfetch.{function}({json.dumps(name, ensure_ascii=False)})"
         result = "data" if function == "load" else "folder"
         return [
-            Command("Download", join(["dsfetch", "get", name])),
+            Command("In a terminal", join(["dsfetch", "get", name])),
             Command("In Python", f"import dsfetch\n{result} = {call}"),
         ]
 
