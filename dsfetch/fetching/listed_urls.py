@@ -38,6 +38,7 @@ class ListedUrl:
     blob: Blob | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
     problem: str = ""
+    is_left_out: bool = False  # an earlier bundle had the line's hash, so no bytes are needed
 
     @property
     def holder(self) -> Holder:
@@ -45,15 +46,15 @@ class ListedUrl:
 
     def as_packed(self) -> FileSpec:
         """Under the line's own kind of hash, by which the other machine will look for it."""
-        assert self.blob
-        pin = self.line.pin or Pin("sha256", self.blob.sha256)
+        pin = self.line.pin or (self.blob and Pin("sha256", self.blob.sha256))
+        assert pin
         # The file is stored decoded.
         names = (name for name in REPLAYED_HEADERS if name != "content-encoding")
         headers = [(n, self.headers[n]) for n in names if is_header_value(self.headers.get(n, ""))]
         return FileSpec(
             self.file.name,
             {pin.algorithm: pin.hex},
-            self.blob.path.stat().st_size,
+            self.blob.path.stat().st_size if self.blob else self.line.size,
             tuple(dict.fromkeys((*self.line.urls, *map(direct_link, self.line.urls)))),
             unpack=False,
             headers=() if self.line.pin else tuple(headers),
@@ -61,15 +62,19 @@ class ListedUrl:
 
 
 class ListedUrls:
-    def __init__(self, session: Session, lines: Sequence[Line], *, include_gated: bool) -> None:
-        self._session, self._include_gated = session, include_gated
+    def __init__(
+        self, session: Session, lines: Sequence[Line], had: set[str], *, include_gated: bool
+    ) -> None:
+        self._session, self._had, self._include_gated = session, had, include_gated
         self._names: set[str] = set()
         self.all = [self._plan(line) for line in lines]
         with ThreadPoolExecutor(_ASKED_AT_ONCE) as pool:
             unpinned = (one for one in self.all if not (one.line.pin or one.file.hashes))
             list(pool.map(self._use_if_current, unpinned))
         self._hold([one for one in self.all if one.blob])
-        self._waiting = [one for one in self.all if not (one.blob or one.problem)]
+        self._waiting = [
+            one for one in self.all if not (one.blob or one.problem or one.is_left_out)
+        ]
 
     def order(self) -> Order:
         plan = {one.file.name: self._routes(one) for one in self._waiting}
@@ -105,6 +110,8 @@ class ListedUrls:
         if match and not self._include_gated and why_gated(session, match.entry, [match.file]):
             one.problem = f"It is a file of {match.entry.name}, which is gated."
             one.problem += " If everyone who can read the bundle may have it, add --include-gated."
+        elif pin and pin.hex[:64] in self._had:
+            one.is_left_out = True
         elif (
             match
             and trust.is_shipped(match.provenance)

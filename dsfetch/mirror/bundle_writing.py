@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import hashlib
 import os
+import shutil
 import stat
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -18,11 +19,13 @@ from dsfetch import fs, progress
 from dsfetch.access import Access
 from dsfetch.catalog.index import INDEX_FILE, SMALL_INDEX, SUMS_FILE, Index, compressed
 from dsfetch.digest import digest_of, key_of
-from dsfetch.errors import DataError, DsfetchError, LocalError, UsageError
+from dsfetch.errors import DataError, DsfetchError, LocalError, NoSpaceError, UsageError
 from dsfetch.folders import output
 from dsfetch.mirror import bundle_files, tars, volumes
+from dsfetch.mirror.leaving import Written
 from dsfetch.mirror.volumes import LABEL, LABEL_COPY, Item, Label
 from dsfetch.store.blobs import Blob
+from dsfetch.store.cache import Cache
 from dsfetch.text import some
 
 _SPARE_INDEX = 20  # a delta has a second index only if its files are this many times as large
@@ -52,33 +55,53 @@ class Writer:
         with _explained(out), output.one_file(out, self._access, force=force) as tar:
             self._whole(tar)
 
-    def to_volumes(self, out: Path, limit: int, *, force: bool) -> list[Path]:
-        """Each appears whole, and those that an earlier run has finished are kept."""
-        if out.is_dir():
-            raise UsageError(f"{out} is a folder.", hint="Give --out the name of a file.")
+    def to_volumes(self, out: Path, limit: int, cache: Cache, *, force: bool) -> list[Path]:
+        """Each appears whole, and those that an unfinished run has written are kept.
+
+        If they have been moved away, they are written again only last, and if there is room.
+        """
         planned = volumes.plan(self._items, len(self._small_index), limit)
-        bundle = key_of(digest_of(self._small_index).sha256, limit)
-        paths = [volumes.path_of(out, n, len(planned)) for n in range(1, len(planned) + 1)]
-        stale = self._stale_volumes(out, bundle, paths, force=force)
+        bundle, total = key_of(digest_of(self._small_index).sha256, limit), len(planned)
+        paths = {number: volumes.path_of(out, number, total) for number in range(1, total + 1)}
+        stale = self._stale_volumes(out, bundle, set(paths.values()), force=force)
         pieces = self._hashed_pieces([item for items in planned for item in items])
         for path in stale:
             fs.remove(path)
         repeats_index = volumes.repeats_index(len(self._small_index), limit)
+
+        def write(number: int) -> None:
+            items = [pieces.get(item, item) for item in planned[number - 1]]
+            has_index = repeats_index or number == 1
+            label = Label(bundle, number, total, has_index, self._index.incomplete, items)
+            self._volume(paths[number], label, advance)
+
+        written = Written(cache, bundle)
+        moved = {n for n, path in paths.items() if n <= written.count and not path.exists()}
         with progress.bar("Bundling", self._size) as advance:
-            for number, (path, items) in enumerate(zip(paths, planned, strict=True), 1):
-                has_index = repeats_index or number == 1
-                items = [pieces.get(item, item) for item in items]
-                label = Label(bundle, number, len(paths), has_index, self._index.incomplete, items)
-                first = {LABEL: label.to_json()}
-                last = {LABEL_COPY: first[LABEL]}
-                if has_index:
-                    first[SMALL_INDEX] = self._small_index
-                if _is_finished(path, _sums(first, items, last)):
-                    advance(sum(item.stop - item.start for item in items))
-                    continue
-                with _explained(path), output.one_file(path, self._access, force=True) as tar:
-                    self._write(tar, first, items, last, advance)
-        return paths
+            for number in sorted(paths.keys() - moved):
+                write(number)
+                written.reach(number)
+            with suppress(NoSpaceError):  # the free space does not show a quota
+                for number in sorted(moved) if _has_room(out, len(moved) * limit) else ():
+                    write(number)
+        written.forget()
+        if absent := [path.name for path in paths.values() if not path.exists()]:
+            progress.warn(
+                f"An earlier run wrote {some(absent)}, and there is no room to do that again. "
+                "If you did not keep each of them, run the same command once more."
+            )
+        return list(paths.values())
+
+    def _volume(self, path: Path, label: Label, advance: progress.Advance) -> None:
+        first = {LABEL: label.to_json()}
+        last = {LABEL_COPY: first[LABEL]}
+        if label.has_index:
+            first[SMALL_INDEX] = self._small_index
+        if _is_finished(path, _sums(first, label.items, last)):
+            advance(sum(item.stop - item.start for item in label.items))
+            return
+        with _explained(path), output.one_file(path, self._access, force=True) as tar:
+            self._write(tar, first, label.items, last, advance)
 
     @cached_property
     def _small_index(self) -> bytes:
@@ -156,10 +179,10 @@ class Writer:
         return False
 
     def _stale_volumes(
-        self, out: Path, bundle: str, paths: list[Path], *, force: bool
+        self, out: Path, bundle: str, needed: set[Path], *, force: bool
     ) -> list[Path]:
         """What must go, so that volumes of two bundles never lie under one name."""
-        stale, blocked, needed = [], [], set(paths)
+        stale, blocked = [], []
         for path in volumes.paths_at(out):
             label = bundle_files.label_in(path)
             if (label and label.bundle == bundle) or not (label or path in needed):
@@ -184,6 +207,10 @@ def damaged(name: str) -> DataError:
 def _sums(first: dict[str, bytes], items: list[Item], last: dict[str, bytes]) -> dict[str, str]:
     own = {name: digest_of(data).sha256 for name, data in (first | last).items()}
     return {item.member: item.member_sha256 for item in items} | own
+
+
+def _has_room(out: Path, size: int) -> bool:
+    return not out.parent.exists() or size <= shutil.disk_usage(out.parent).free
 
 
 def _is_finished(volume: Path, sums: dict[str, str]) -> bool:
@@ -212,11 +239,11 @@ def _explained(out: object) -> Iterator[None]:
         if exc.errno == errno.EFBIG:
             hint = "This disk, or `ulimit -f`, limits a file's size. Write parts that are within "
             hint += "the limit, with --volume SIZE. For FAT32, that is --volume 4G."
-        elif exc.errno in (errno.ENOSPC, errno.EDQUOT):
-            hint = "Free some space there, then run the same command: finished volumes are kept. "
+            raise LocalError(f"{out}: {exc.strerror}.", hint=hint) from exc
+        if exc.errno in (errno.ENOSPC, errno.EDQUOT):
+            hint = "Free some space there, then run the same command. With --volume SIZE, you can "
             hint += (
-                "For small sticks, write to a larger disk with --volume SIZE, and copy each part."
+                "move the finished parts away or change the stick, and it goes on with the next."
             )
-        else:
-            raise
-        raise LocalError(f"{out}: {exc.strerror}.", hint=hint) from exc
+            raise NoSpaceError(f"{out}: {exc.strerror}.", hint=hint) from exc
+        raise

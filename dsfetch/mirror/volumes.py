@@ -64,6 +64,12 @@ class Label(NamedTuple):
         return json.dumps({_KEY: _FORMAT, "checksum": key_of(*self), **self._asdict()}).encode()
 
 
+def whole_name(member: str) -> str:
+    """The file that a member is named as a piece of. Empty for any other name."""
+    found = re.fullmatch(r"(.+)\.[0-9]{15}", member)
+    return found[1] if found else ""
+
+
 def items_of(index: Index) -> list[Item]:
     """Each file that an index lists, whole."""
     algorithms: dict[int, set[str]] = {}

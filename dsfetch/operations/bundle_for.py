@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from dsfetch import progress
+from dsfetch.catalog import trust
 from dsfetch.catalog.index import INDEX_FILE, parse_index
 from dsfetch.digest import digest_file, key_of
 from dsfetch.errors import DataError, DsfetchError, UnavailableError, UsageError
@@ -29,24 +31,29 @@ from dsfetch.resolving.modelscope_mirror import with_modelscope_copies
 from dsfetch.resolving.wanted_files import files_meant
 from dsfetch.retention.holds import Holder
 from dsfetch.session import Session
+from dsfetch.sources.address import Address
 from dsfetch.text import is_web, plural, printable, total_size, without_login
 from dsfetch.transfer.jobs import Job
 
+_LISTED_AT_ONCE = 8
 _INCLUDE_GATED = "If everyone who can read the bundle may have it, add --include-gated."
 
 
 class Gathered(NamedTuple):
-    shares: list[Share]  # their files are in the store
+    shares: list[Share]  # their files are in the store, or an earlier bundle had them
     failures: list[str]  # one for each line that cannot be had
 
 
-def gather(session: Session, list_path: Path, *, include_gated: bool) -> Gathered:
-    """`list_path` may be `-`. A bad line is an error, before anything is downloaded."""
+def gather(session: Session, list_path: Path, had: set[str], *, include_gated: bool) -> Gathered:
+    """`list_path` may be `-`. A bad line is an error, before anything is downloaded.
+
+    A file whose pin is in `had` is listed, but not downloaded.
+    """
     distinct: dict[Line, Line] = {}
     for line in read_list(list_path):
         distinct.setdefault(line._replace(number=0), line)
     _ = session.mirrors.named  # a wrong --mirror is no line's fault
-    return _Gathering(session, include_gated).of(list(distinct.values()))
+    return _Gathering(session, had, include_gated).of(list(distinct.values()))
 
 
 class _Asked(NamedTuple):
@@ -55,26 +62,31 @@ class _Asked(NamedTuple):
 
 
 class _Gathering:
-    def __init__(self, session: Session, include_gated: bool) -> None:
-        self._session, self._include_gated = session, include_gated
+    def __init__(self, session: Session, had: set[str], include_gated: bool) -> None:
+        self._session, self._had, self._include_gated = session, had, include_gated
         self._asked: dict[str, _Asked] = {}
         self._failures: dict[int, str] = {}
 
     def of(self, lines: list[Line]) -> Gathered:
-        session, by_url, by_dataset = self._session, [], defaultdict(list)
+        session, by_url = self._session, []
+        by_name, by_address = defaultdict(list), defaultdict(list)
         for line in lines:
-            if not (urls := line.urls):
-                by_dataset[line.what].append(line)
-            elif all(map(is_web, urls)):
+            if line.is_a_name:
+                by_name[line.what].append(line)
+            elif address := line.address:
+                by_address[address._replace(path="", is_a_file_page=False)].append(line)
+            elif all(map(is_web, line.urls)):
                 by_url.append(line)
             else:
                 self._fail(line, "A list may ask only for http and https URLs.")
-        for own in by_dataset.values():
-            self._look_up(own)
+        for name, own in by_name.items():
+            with self._failing(own):
+                self._ask_by_name(self._entry_named(name), own)
+        self._ask_at(by_address)
         asked = list(self._asked.values())
         jobs: list[dict[str, Job]] = [{} for _ in asked]
         with journal(session, Holder(UNREGISTERED)):
-            listed = ListedUrls(session, by_url, include_gated=self._include_gated)
+            listed = ListedUrls(session, by_url, self._had, include_gated=self._include_gated)
 
             def take(now: list[dict[str, Job]]) -> None:
                 listed.take(now[0])
@@ -86,18 +98,56 @@ class _Gathering:
         failures = [self._failures[number] for number in sorted(self._failures)]
         return Gathered(sorted(shares, key=lambda share: not share.is_current), failures)
 
-    def _look_up(self, lines: list[Line]) -> None:
+    @contextmanager
+    def _failing(self, lines: list[Line]) -> Iterator[None]:
         try:
-            dataset = self._dataset(lines[0])
+            yield
         except (UsageError, UnavailableError, DataError) as error:
             for line in lines:
                 self._fail(line, str(error))
-            return
+
+    def _ask_by_name(self, entry: Entry, lines: list[Line]) -> None:
+        """With no variant in it, a line's hash or file name reaches those of all variants."""
+        variant = split_name(lines[0].what)[2]
+        of_any = [line for line in lines if (line.pin or line.file) and not variant]
+        self._ask(entry.whole(), of_any)
+        if of_one := [line for line in lines if variant or not (line.pin or line.file)]:
+            self._ask(entry.choose(variant), of_one)
+
+    def _ask_at(self, lines: dict[Address, list[Line]]) -> None:
+        def listed(address: Address) -> Dataset:
+            with Session(self._session.settings.options) as own:  # a registry is for one thread
+                return dataset_at(own, address)
+
+        pool = ThreadPoolExecutor(_LISTED_AT_ONCE)
+        try:
+            listings = {address: pool.submit(listed, address) for address in lines}
+            wait(listings.values())
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+        self._session.reload()
+        for address, own in lines.items():
+            with self._failing(own):
+                self._ask_within(listings[address].result(), own)
+
+    def _ask_within(self, dataset: Dataset, lines: list[Line]) -> None:
+        """A list may have a line for each file, so those are not searched for one by one."""
+        names, by_path = {file.name for file in dataset.files}, defaultdict(list)
+        for line in lines:
+            path = line.address.path if line.address else ""
+            if path in names and not (line.file or line.client):
+                by_path[""].append(line._replace(file=path))
+            else:
+                by_path[path].append(line)
+        for path, own in by_path.items():
+            self._ask(dataset._replace(within=path), own)
+
+    def _ask(self, dataset: Dataset, lines: list[Line]) -> None:
         entry = dataset.entry
-        refusal = self._refusal(entry)
+        refusal = self._refusal(entry) if lines else ""
         for line, files in files_meant(dataset, lines):
             if refusal or not files:
-                missing = line.file or "with that hash"
+                missing = line.file or ("with that hash" if line.pin else "at that path")
                 self._fail(line, refusal or f"{dataset.label} has no file {missing}.")
                 continue
             if line.client and len(files) < len(entry.files):
@@ -108,20 +158,18 @@ class _Gathering:
             # A later listing of the same commit also has the earlier one's addresses.
             earlier = self._asked.get(entry.full_name, _Asked(entry, []))
             earlier.files.extend((line, file) for file in files)
-            self._asked[entry.full_name] = _Asked(entry, earlier.files)
+            latest = max(entry, earlier.entry, key=lambda one: len(one.addresses))
+            self._asked[entry.full_name] = _Asked(latest, earlier.files)
 
-    def _dataset(self, line: Line) -> Dataset:
-        if address := line.address:
-            return dataset_at(self._session, address)
-        name, version, variant = split_name(line.what)
+    def _entry_named(self, text: str) -> Entry:
         try:
-            entry = self._session.registry.entry(line.what)
+            return self._session.registry.entry(text)
         except UsageError:
+            name, version, _ = split_name(text)
             named = (entry for entry in self._on_mirrors if loose(entry.name) == loose(name))
             if not (found := [entry for entry in named if version in ("", entry.version)]):
                 raise
-            entry = found[-1]
-        return entry.whole() if (line.pin or line.file) and not variant else entry.choose(variant)
+            return found[-1]
 
     @cached_property
     def _on_mirrors(self) -> list[Entry]:
@@ -137,7 +185,8 @@ class _Gathering:
         session, entry = self._session, asked.entry
         hold(session, entry.whole())
         # As published, since a program under `run` can use nothing else.
-        files = {file.name: file._replace(contents=()) for _, file in asked.files}
+        needed = (file for line, file in asked.files if not self._is_left_out(line, file))
+        files = {file.name: file._replace(contents=()) for file in needed}
         missing = [file for file in files.values() if not session.blobs.find(file.pin)]
         missing = list(with_modelscope_copies(session, entry, missing)) if missing else []
         plan = {file.name: tiers_for(session, entry, file) for file in missing}
@@ -153,7 +202,13 @@ class _Gathering:
         if names:
             yield contents.share_of(self._session, asked.entry, names)
 
+    def _is_left_out(self, line: Line, file: FileSpec) -> bool:
+        is_meant = not line.pin or file.hashes.get(line.pin.algorithm) == line.pin.hex
+        return is_meant and trust.has_pin(file) and file.pin.hex[:64] in self._had
+
     def _problem_with(self, line: Line, file: FileSpec, job: Job | None) -> str:
+        if self._is_left_out(line, file):
+            return ""
         if not stored_for_use(self._session, file):
             if job and job.error:
                 return job.error.message
@@ -168,7 +223,7 @@ class _Gathering:
         """All of them travel as one dataset, and those that are gated as another."""
         by_gate: defaultdict[bool, list[FileSpec]] = defaultdict(list)
         for one in listed:
-            if not one.blob:
+            if not (one.blob or one.is_left_out):
                 self._fail(one.line, one.problem or "It has gone from the cache. Try again.")
                 continue
             file = one.as_packed()

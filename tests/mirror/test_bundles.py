@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import stat
 import subprocess
 import sys
 import tarfile
@@ -162,8 +163,8 @@ def test_deltas_chain_and_arrive_in_any_order(bundle, far, versions, order):
         since = ["--since", f"{number - 1}.tar"] if number > 1 else []
         bundle("own", *since, "--out", f"{number}.tar")
 
-    for number in order:
-        far.take(f"{number}.tar")
+    for at, number in enumerate(order):
+        far.take(f"{number}.tar", exit=0 if "1" in order[: at + 1] else 3)
 
     assert data_in("3.tar") == set() and far.files() == weeks[-1]
 
@@ -174,10 +175,64 @@ def test_a_delta_without_its_base_is_kept_and_says_what_is_missing(bundle, far):
     add("own@w2", CHANGED)
     bundle("own", "--since", "1.tar", "--out", "2.tar")
 
-    assert "Import the earlier bundle" in far.take("2.tar").out
+    assert "Import the earlier bundle" in far.take("2.tar", exit=3).err
 
-    missing = json.loads(far("import", "../2.tar", "--json").out)["missing"]
+    missing = json.loads(far("import", "../2.tar", "--json", exit=3).out)["missing"]
     assert set(missing["own@w2"]) == FILES.keys() - {"a.bin"}
+    with pytest.raises(dsfetch.UnavailableError, match="--since"):
+        dsfetch.import_files("2.tar", cache="another")
+    far.take("1.tar")
+    assert far.take("2.tar").out == "own@w2 is complete.\n"
+
+
+@pytest.mark.quick_cases(1)
+@pytest.mark.parametrize("by", ["url", "name"])
+def test_for_with_since_downloads_nothing_that_the_earlier_bundle_had(bundle, publish, far, by):
+    publish("own", {"a.bin": b"1"})
+    bundle("own", "--out", "1.tar")
+    server = publish("own", files := {"a.bin": b"1", "b.bin": b"2"})
+    urls = "".join(f"{server.url}{name} {sha256(data)}\n" for name, data in files.items())
+    Path("want.txt").write_text(urls if by == "url" else "own")
+
+    bundle("--for", "want.txt", "--since", "1.tar", "--out", "2.tar", "--cache", "empty")
+
+    assert server.sent == 1 and "lacks 1 file: a.bin" in far.take("2.tar", exit=3).out
+    far.take("1.tar")
+    assert far.files() == files
+
+
+def test_import_does_not_speak_of_a_built_in_dataset_that_shares_a_file(bundle, far, mnist):
+    add("own", {"labels.bin": mnist["t10k-labels-idx1-ubyte.gz"]})
+
+    said = far.take(*bundle("own", "--out", "1.tar")).out
+
+    assert said == "own is complete. 1 new file came.\n"
+
+
+@pytest.mark.slow
+def test_volumes_that_were_unpacked_for_a_check_are_imported(parts, far):
+    for path in parts:
+        shutil.unpack_archive(path, "checked", filter="data")
+
+    assert "own is complete" in far.take("checked").out and far.files() == FILES
+
+
+@posix
+@pytest.mark.slow
+def test_a_named_pipe_is_written_to_and_no_special_file_is_replaced(cli, far):
+    add("own", FILES)
+    os.mkfifo("pipe")
+    writer = cli.start("bundle", "own", "--out", "pipe", "--force")
+
+    far.take("pipe")
+
+    assert writer.wait() == 0 and Path("pipe").is_fifo() and far.files() == FILES
+    os.mknod("socket", stat.S_IFSOCK)
+    assert "not a plain file" in cli("bundle", "own", "--out", "socket", "--force", exit=2).err
+    os.symlink("stream.tar", "stdout")
+    with open("stream.tar", "wb") as stream:
+        assert cli.start("bundle", "own", "--out", "stdout", stdout=stream).wait() == 0
+    assert Path("stdout").is_symlink() and data_in("stream.tar") == FILES.keys()
 
 
 def test_since_may_be_repeated_and_refuses_other_files(cli, bundle):
@@ -588,9 +643,16 @@ def test_an_incomplete_bundle_is_completed_by_the_same_command(cli, bundle, mirr
     cli("bundle", *words, exit=2)
 
 
-def test_with_nothing_to_pack_no_file_is_written(cli, mirror):
+@pytest.mark.parametrize("flags", [(), ("--volume", "100k")])
+def test_an_empty_list_makes_a_bundle_so_that_a_script_goes_on(bundle, far, flags):
     Path("want.txt").write_text("\n")
-    assert "asks for nothing" in cli("bundle", "--for", "want.txt", "--out", "in.tar").err
+
+    [path] = bundle("--for", "want.txt", "--out", "in.tar", *flags)
+
+    assert data_in(path) == set() and "lacks" not in far.take(path).out
+
+
+def test_if_no_line_can_be_had_no_file_is_written(cli, mirror):
     Path("want.txt").write_text(f"{mirror({}).url}a.bin\n")
 
     cli("bundle", "--for", "want.txt", "--out", "in.tar", "--retries", 0, exit=3)
@@ -616,7 +678,7 @@ def test_a_base_that_comes_late_does_not_move_a_branch_back(cli, bundle, hubs, f
     hubs.hf["datasets/lab/t"] = Repo(now := {"a.csv": b"a\n1\n", "b.csv": b"b\n2\n"})
     bundle(address, "--update", "--since", "1.tar", "--out", "2.tar")
 
-    far.take("2.tar")
+    far.take("2.tar", exit=3)
     far.take("1.tar")
 
     assert data_in("2.tar") != data_in("1.tar") and far.files(address) == now
@@ -661,6 +723,26 @@ def test_a_full_disk_loses_nothing_and_a_file_in_pieces_needs_room_only_once(
     far.take(*parts[:2])
 
     assert [path.read_bytes() for path in files_in("far/cache/blobs")] == [data]
+
+
+@pytest.mark.system
+def test_volumes_go_on_after_the_finished_ones_are_carried_away(cli, bundle, far, small_disk):
+    add("own", files := {"big.bin": noise(2_900_000)})
+    words = ("bundle", "own", "--out", "stick/in.tar", "--volume", "1M")
+    small_disk("stick", "1500k")
+
+    for number, code in enumerate((1, 1, 0), 1):
+        said = cli(*words, exit=code).err
+        [path] = files_in("stick")
+        assert path.name == f"in.00{number}.tar"
+        far.take(path)
+        path.unlink()
+
+    assert "in.001.tar, in.002.tar" in said and far.files() == files
+    cli(*words, exit=1)
+    Path("stick/in.001.tar").unlink()  # this time it is thrown away, and there is room
+    small_disk("stick", "4m")
+    assert bundle(*words[1:]) == files_in("stick") and len(files_in("stick")) == 3
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ import json
 import os
 import socket
 import sys
+import threading
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -379,6 +380,58 @@ def test_weights_with_no_pin_answer_run_and_get_names_their_copy(run, cli, web, 
     said = cli("get", "pytorch-fid", "--offline", exit=3).err
     copy = cli.path(*said.rpartition("run: dsfetch ")[2].split(), "--offline")
     assert contents(copy) == {file.name: A} and wanted() == []
+
+
+@slow
+def test_what_get_asked_for_leaves_the_list_though_it_has_no_pin(cli, web, trip, wanted):
+    [file] = shipped_entry("pytorch-fid").files
+    web({urlsplit(file.urls[0]).path[1:]: A})
+    cli("get", "pytorch-fid", "--offline", exit=3)
+    assert [line.file for line in wanted()] == [file.name]
+
+    trip()
+
+    assert wanted() == []
+
+
+@slow
+def test_addresses_are_listed_at_the_same_time(cli, hubs, pack):
+    names = [f"lab/r{n}" for n in range(3)]
+    hubs.hf |= {name: Repo({"a.txt": name.encode()}) for name in names}
+    all_have_asked = threading.Barrier(3, timeout=20)
+    hubs.canned[r"/api/models/lab/r\d/tree"] = lambda _: all_have_asked.wait() and None
+
+    cli("import", pack("".join(f"hf://{name}\n" for name in names), "--retries", 0).tar)
+
+    assert not all_have_asked.broken and any("/tree" in path for path in hubs.listings())
+    for name in names:
+        assert contents(cli.path("get", f"hf://{name}", "--offline")) == {"a.txt": name.encode()}
+
+
+@slow
+def test_a_repository_is_listed_once_for_all_the_lines_of_its_files(hubs, pack):
+    hubs.hf["lab/r"] = Repo({"a.bin": A, "d/b.csv": B, "d/a.bin": A[::-1], "c.bin": A[::2]})
+    lines = "https://huggingface.co/lab/r/resolve/main/a.bin\nhf://lab/r/d/b.csv\nhf://lab/r/gone"
+
+    done = pack(lines, "--update", exit=3)
+
+    assert [data in done.bytes for data in (A, B, A[::-1], A[::2])] == [True, True, False, False]
+    assert "line 3" in done.err and sum("/tree" in path for path in hubs.listings()) == 1
+
+
+def test_a_bare_name_means_one_variant_wherever_its_line_stands(outside, pack, mirror):
+    url = mirror(FILES | {"c": A[::-1]}).url
+    files = zip([*FILES, "c"], [A, B, A[::-1]], "xyz", strict=True)
+    text = "[variants.x]\n[variants.y]\n[variants.z]\n" + "".join(
+        f'[[files]]\nname = "{name}"\nsha256 = "{sha256(data)}"\nurls = ["{url}{name}"]\n'
+        f'variants = ["{variant}"]\n'
+        for name, data, variant in files
+    )
+    write(outside.home / "registry/own.toml", text)
+
+    for lines in ("own\nown b.csv", "own b.csv\nown"):
+        packed = pack(lines).bytes
+        assert A in packed and B in packed and A[::-1] not in packed
 
 
 @slow

@@ -57,7 +57,8 @@ def run(args: Namespace) -> None:
     if bundled.listing.entries:
         _show(bundled)
     elif not bundled.failures:
-        progress.note("The list asks for nothing, so no bundle was written.")
+        progress.note("The list asks for nothing, so the bundle is empty.")
+        terminal.show(*bundled.paths)
     if bundled.failures:
         outcome = "The rest was bundled." if bundled.listing.entries else "No bundle was written."
         raise UnavailableError(
@@ -76,4 +77,4 @@ def _show(bundled: Bundled) -> None:
         progress.note(f"On the other machine, run: dsfetch import {quoted(paths[0].name)}")
     if paths[1:]:
         progress.note("Do the same for each other part, in any order.")
-    terminal.show(*paths)
+    terminal.show(*filter(Path.exists, paths))

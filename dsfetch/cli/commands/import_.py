@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from collections import Counter
 from itertools import groupby
 
+from dsfetch import progress
 from dsfetch.cli import flags, terminal
 from dsfetch.model import UNREGISTERED
 from dsfetch.operations.importing.import_files import ImportReport, import_paths
@@ -43,6 +44,7 @@ def run(args: Namespace) -> None:
     else:
         _show(report)
     report.raise_for_rejected()
+    report.raise_for_missing_base()
 
 
 def _show(report: ImportReport) -> None:
@@ -57,6 +59,8 @@ def _show(report: ImportReport) -> None:
         )
     terminal.show_some(lines, 40)
     _show_datasets(report)
+    if not (report.imported or report.missing or report.parts or report.rejected):
+        progress.note("There was nothing to import.")
     for given, total, to_come in report.parts:
         state = f"Still to come, of {plural(total, 'part')}: {_ranges(to_come)}"
         terminal.show(f"{some(given, 3)}: {state if to_come else 'All its parts are here'}.")
@@ -69,7 +73,11 @@ def _show_datasets(report: ImportReport) -> None:
     awaits_parts = any(parts.to_come for parts in report.parts)
     for label, names in report.missing.items():
         dataset = label.partition(":")[0]
-        came = f" {plural(new[dataset], 'new file')} came." if dataset in unsaid else ""
+        came = (
+            f" {plural(new[dataset], 'new file')} came."
+            if new[dataset] and dataset in unsaid
+            else ""
+        )
         unsaid.pop(dataset, None)
         if not names:
             terminal.show(f"{label} is complete.{came}")
@@ -77,12 +85,7 @@ def _show_datasets(report: ImportReport) -> None:
         listed = some(names, _MOST_NAMED)
         rest = " --json lists them all." if len(names) > _MOST_NAMED else ""
         terminal.show(f"{label} still lacks {plural(len(names), 'file')}: {listed}.{rest}{came}")
-        if dataset in report.lacks_base:
-            terminal.show(
-                "The bundle was made with --since. Import the earlier bundle too, or bundle "
-                f"{dataset} with no --since."
-            )
-        elif not awaits_parts:
+        if not awaits_parts and dataset not in report.lacks_base:
             terminal.show(f"Import the missing files, or download only those: dsfetch get {label}")
     for dataset in unsaid:
         terminal.show(f"{dataset}: {plural(new[dataset], 'new file')} came.")

@@ -14,12 +14,13 @@ from typing import NamedTuple
 from dsfetch import fs, progress
 from dsfetch.archives.parts import parts_beside
 from dsfetch.arguments import as_list, existing_path
+from dsfetch.catalog import trust
 from dsfetch.catalog.cache_keys import variants_of
 from dsfetch.catalog.index import INDEX_FILE, SMALL_INDEX, parse_index
-from dsfetch.errors import DataError, UsageError, local_errors
+from dsfetch.errors import DataError, UnavailableError, UsageError, local_errors
 from dsfetch.fetching.cache_status import cache_status_of
 from dsfetch.fs import StrPath
-from dsfetch.mirror import bundle_files
+from dsfetch.mirror import bundle_files, volumes
 from dsfetch.model import UNREGISTERED, Entry
 from dsfetch.operations.importing.as_url import import_as_url
 from dsfetch.operations.importing.bundles import BundleImporter
@@ -63,6 +64,14 @@ class ImportReport:
             hints = dict.fromkeys(error.hint for error in errors if error.hint)
             raise DataError("\n".join(error.message for error in errors), hint="\n".join(hints))
 
+    def raise_for_missing_base(self) -> None:
+        if self.lacks_base:
+            raise UnavailableError(
+                f"The bundle was made with --since, and {some(self.lacks_base)} still lacks files "
+                "that it left out.",
+                hint="What came is kept. Import the earlier bundle too, or one with no --since.",
+            )
+
 
 @local_errors()
 def import_files(
@@ -71,11 +80,13 @@ def import_files(
     """Take in files, folders, archives and bundles, recognised by content.
 
     With `url`, one file is taken as what that URL holds, for every script that asks for it.
-    Raises DataError if a path holds nothing that is recognised, after taking in the rest.
+    Raises DataError if a path holds nothing that is recognised, after taking in the rest,
+    and UnavailableError if a bundle needs an earlier one that has not come.
     """
     with Session({"cache": cache}) as session:
         report = import_paths(session, as_list(paths), url)
     report.raise_for_rejected()
+    report.raise_for_missing_base()
     return report
 
 
@@ -125,9 +136,12 @@ def _fill_in(
         seen.setdefault(entry.full_name, (entry, set()))[1].add(file.name)
         return Imported(find.label, entry.full_name, file.name, find.match.is_content, find.is_new)
 
+    brought = {entry.full_name for _, entries in bundles.adopted for entry in entries}
     for bundle, item, digest, is_new in bundles.taken:
-        label = f"{bundle}/{item.path}"
-        report.bundled += (noted(Find(label, m, is_new)) for m in session.pins.matches(digest))
+        for match in session.pins.matches(digest):
+            # A built-in dataset that only happens to share a file is of no interest.
+            if match.entry.full_name in brought or not trust.is_shipped(match.provenance):
+                report.bundled.append(noted(Find(f"{bundle}/{item.path}", match, is_new)))
     for bundle, item, _, is_new in bundles.loose:
         name = item.path.partition("/")[2]
         report.bundled.append(Imported(f"{bundle}/{item.path}", item.dataset, name, False, is_new))
@@ -228,6 +242,7 @@ def _import_folder(
         bundles.adopt(parse_index(index.read_bytes(), str(index)))
     found_bundles: list[list[Path]] = []
     hub_caches, joined = dict[str, None](), set[str]()
+    pieces: dict[str, list[Path]] = {}  # of the large files in untarred volumes
     staging = str(session.cache.home / "staging")
     with progress.bar(f"Searching {folder}", None, unit=" files") as advance:
         for entry in fs.walk(folder):
@@ -237,6 +252,10 @@ def _import_folder(
             if (inside := _HUB_CACHE.match(entry.path)) and os.path.isdir(f"{inside[0]}snapshots"):
                 hub_caches[inside[0]] = None
                 continue
+            if is_a_bundle and (whole := volumes.whole_name(entry.path)):
+                pieces.setdefault(whole, []).append(Path(entry))
+                if not session.pins.same_name(entry.name):
+                    continue
             try:
                 if parts := bundle_files.starting_at(entry):
                     found_bundles.append(parts)
@@ -257,6 +276,9 @@ def _import_folder(
                 if exc.filename != entry.path:
                     raise
                 progress.warn(f"Skipped {entry.path}: {exc.strerror}.")
+    for own in pieces.values():
+        with suppress(DataError):  # with a piece missing, the file is reported as lacking
+            found |= recogniser.take_in_joined(sorted(own))
     _import_bundles(bundles, found_bundles)
     if hub_caches:
         _import_hub_caches(session, recogniser, list(map(Path, hub_caches)))
