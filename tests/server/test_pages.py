@@ -1,5 +1,7 @@
 import re
 import subprocess
+import sys
+import zipfile
 from html.parser import HTMLParser
 from pathlib import Path
 from urllib.parse import urljoin
@@ -87,7 +89,8 @@ def test_search_finds_the_wider_registry_and_ignores_case_dashes_and_order(serve
 
 
 @pytest.mark.slow
-def test_a_hubs_repository_is_shown_and_got_by_its_address(serve, hubs):
+def test_a_hubs_repository_is_shown_and_got_by_its_address(serve, hubs, monkeypatch):
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     hubs.hf["datasets/acme/digits"] = Repo(FILES)
     dsfetch.get(address := "hf://datasets/acme/digits")
     url = serve().url
@@ -253,3 +256,16 @@ def test_in_a_browser_a_student_searches_copies_and_downloads(serve, add, regist
         assert not [line for line in browser.console() if "Content Security Policy" in line]
         asked = [one for one in browser.requested() if not one.startswith(("data:", "chrome"))]
         assert asked and all(one.startswith(url) for one in asked), asked
+
+
+@pytest.mark.slow
+def test_the_wheel_has_the_templates(tmp_path):
+    root = Path(__file__).parents[2]
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=root, check=True, capture_output=True)
+
+    with zipfile.ZipFile(*tmp_path.glob("*.whl")) as wheel:
+        packed = set(wheel.namelist())
+
+    templates = list(root.glob("dsfetch/server/pages/templates/*"))
+    assert templates and all(path.relative_to(root).as_posix() in packed for path in templates)
