@@ -16,7 +16,6 @@ from markupsafe import Markup
 
 from dsfetch.catalog.trust import is_shipped
 from dsfetch.digest import FIRST_DOWNLOAD
-from dsfetch.fetching.cache_status import can_share
 from dsfetch.model import split_name
 from dsfetch.redaction import has_a_secret
 from dsfetch.server.pages.catalogue import Catalogue, Group, title_of
@@ -87,7 +86,7 @@ def dataset(catalogue: Catalogue, visit: Visit, name: str, path: str) -> web.Res
         homepage=entry.homepage if has_open_homepage else "",
         notes=entry.notes if is_shipped(entry.provenance) else "",  # others name hosts and files
         with_dsfetch=visit.commands.with_dsfetch(tree, names_version=bool(split_name(name)[1])),
-        is_here=lambda file: can_share(session, [file]),
+        is_here=lambda file: any(session.blobs.candidates(file.pin)),
         is_offline=session.settings.offline,
     )
 
