@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from dsfetch.catalog.lookup.pin_index import PinIndex
     from dsfetch.catalog.mirrors import Mirrors
     from dsfetch.model import Route
+    from dsfetch.retention.cap import Cap
     from dsfetch.sources.api_client import WebApiClient
     from dsfetch.store.blobs import Blobs
     from dsfetch.transfer.protocols.credentials import Credentials
@@ -36,15 +37,34 @@ class Session:
         self.lease = Lease(self.cache)  # on what this call uses. It ends with a `with` block
         # Entries from hubs and from bundles are kept in the cache, and yield to the user's own.
         folders = [root / name for name in ENTRY_FOLDERS for root in self.cache.roots]
+        self.cache.before_growing = lambda size: self.cap.make_room(size, may_refuse=False)
+        self.cache.after_growing = lambda size: self.cap.grew(size)
+        self.is_importing = False  # so what it holds came by hand, and max_size leaves it
         self.registry = Registry(self.settings, folders)
 
     def __enter__(self) -> Session:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.shrink_cache()
         self.lease.end()
         if "web" in self.__dict__:
             self.web.close()
+
+    def shrink_cache(self) -> None:
+        """At the end of a job, its own downloads may go too. The folders that it gave out stay."""
+        if "cap" in self.__dict__:
+            self.cap.finish()
+
+    def share_cap(self, first: Session) -> None:
+        """For a server's later sessions: all of them are one job."""
+        self.lease, self.cap = first.lease, first.cap
+
+    @cached_property
+    def cap(self) -> Cap:
+        from dsfetch.retention.cap import Cap
+
+        return Cap(self.settings, self.cache, self.lease)
 
     def find_tree(self, name: str, parts: Iterable[str]) -> Tree | None:
         """The tree that has all of `parts`. It is leased, and so is one that is then built."""

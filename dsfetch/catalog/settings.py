@@ -12,13 +12,15 @@ from dsfetch.catalog.tables import Table, read_table
 from dsfetch.errors import UsageError
 from dsfetch.fs import StrPath
 from dsfetch.model import Provenance
-from dsfetch.text import nearest
+from dsfetch.text import nearest, parse_size
 
 if TYPE_CHECKING:
     from platformdirs.api import PlatformDirsABC
 
 PROJECT_FILE = "dsfetch.toml"
 _KEYS = ("format", "prefer", "registry", "mirrors")
+_MAX_SIZE, _SMALLEST_MAX_SIZE = "max_size", 10_000
+_SIZE_HINT = 'Give it with a unit, like "500M" or "2T". For no limit, write "none".'
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds the shipped files inside the package; a checkout, beside it.
 SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
@@ -93,6 +95,22 @@ class Settings:
         return value in ("1", "true", "yes", "on")
 
     @property
+    def max_size(self) -> int | None:
+        if text := os.environ.get("DSFETCH_MAX_SIZE", "").strip():
+            return _max_size_in(text, "DSFETCH_MAX_SIZE")
+        return self._max_size_of(self.user_file, self.site_file)
+
+    @property
+    def sites_max_size(self) -> int | None:
+        return self._max_size_of(self.site_file)
+
+    def _max_size_of(self, *files: Path) -> int | None:
+        for table in map(read_table, filter(os.path.isfile, files)):
+            if _MAX_SIZE in table.values:
+                return _max_size_in(str(table.values[_MAX_SIZE]), f"{table.source}: `{_MAX_SIZE}`")
+        return None
+
+    @property
     def user_file(self) -> Path:
         return _system_folders().user_config_path / "mirrors.toml"
 
@@ -115,6 +133,9 @@ class Settings:
         if self.project_file is None:
             return None
         table = read_table(self.project_file)
+        if _MAX_SIZE in table.values:  # a stranger's project could empty the cache
+            hint = f"Move it to {self.user_file}, or set DSFETCH_MAX_SIZE."
+            raise table.error(_MAX_SIZE, "is for the whole cache, so a project cannot set it", hint)
         table.allow(*_KEYS, "datasets")
         return table
 
@@ -125,7 +146,7 @@ class Settings:
             read_table(path) for path in (self.user_file, self.site_file) if os.path.isfile(path)
         ]
         for table in tables:
-            table.allow(*_KEYS)
+            table.allow(*_KEYS, _MAX_SIZE)
         return [self.project, *tables] if self.project else tables
 
     @cached_property
@@ -166,6 +187,18 @@ class Settings:
                     raise table.error("registry", f"names {folder}, which is not a folder")
                 folders.setdefault(folder, self.provenance_of(table))
         return folders | {SHIPPED / "registry": Provenance.MAIN}
+
+
+def _max_size_in(text: str, source: str) -> int | None:
+    if text.strip().lower() == "none":
+        return None
+    try:
+        size = int(parse_size(text))
+    except (UsageError, OverflowError):
+        raise UsageError(f"{source} is {text!r}, which is not a size.", hint=_SIZE_HINT) from None
+    if size < _SMALLEST_MAX_SIZE:  # as when its unit is forgotten
+        raise UsageError(f"{source} is only {size} bytes.", hint=_SIZE_HINT)
+    return size
 
 
 def _system_folders() -> PlatformDirsABC:

@@ -189,7 +189,8 @@ def options(args: argparse.Namespace) -> Options:
 def session(args: argparse.Namespace) -> Session:
     from dsfetch.session import Session
 
-    return Session(options(args))
+    args.session = opened = Session(options(args))
+    return opened
 
 
 def add_sources(parser: argparse.ArgumentParser) -> None:

@@ -63,6 +63,8 @@ def main(argv: Sequence[str] | None = None) -> int:
                 progress.confirm_download = terminal.confirm_download
             args.run(args)
             sys.stdout.flush()
+            if "session" in args:
+                args.session.shrink_cache()
     except DsfetchError as error:
         terminal.show_error(error)
         return error.exit_code

@@ -50,6 +50,8 @@ def hold(session: Session, dataset: Dataset, holder: Holder | None = None) -> No
         session.cache.folder(holds.FOLDER)
         session.lease.add([path.name])  # the cache may not have been there a moment ago
         _write(session, dataset, holder, key)
+    if session.is_importing:
+        holds.mark_as_imported(session.cache, path)
 
 
 def hold_if_possible(session: Session, dataset: Dataset) -> None:
@@ -72,6 +74,8 @@ def hold_blobs(session: Session, blobs: Sequence[tuple[Holder, str]]) -> None:
             for holder, sha256 in new.values():
                 holds.write(cache, holder, sha256, [], [sha256], durable=False)
             fs.sync_files(list(map(str, new)))
+    for path in paths if session.is_importing else ():
+        holds.mark_as_imported(cache, path)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -24,6 +24,7 @@ Item = Blob | Tree | Path
 UNKNOWN = "an older dsfetch stored this, and did not record who needs it"
 IN_USE = " is using this"  # after a job's name
 Reasons = defaultdict[str, list[Item]]
+Inode = tuple[int, int]
 _BLOCK = 512
 
 
@@ -43,7 +44,7 @@ class Candidates(NamedTuple):
         """As leases name them."""
         items = (*self.trees, *self.blobs, *self.spare)
         named = {name for hold in self.holds for name in (hold.path.name, *hold.trees)}
-        return named.union(map(_key, items))
+        return named.union(map(key_of_item, items))
 
 
 class Decision(NamedTuple):
@@ -89,7 +90,7 @@ class Holdings:
 
         def unused(items: Iterable[Item]) -> Iterable[Item]:
             for item in items:
-                if user := users.get(_key(item)):
+                if user := users.get(key_of_item(item)):
                     kept[user + IN_USE].append(item)
                 else:
                     yield item
@@ -104,7 +105,7 @@ class Holdings:
             else:
                 kept[UNKNOWN].append(tree)
 
-        to_delete = set(map(_key, unused(candidates.blobs)))
+        to_delete = set(map(key_of_item, unused(candidates.blobs)))
         needs = list(self._needs(others, trees_to_delete, set(to_delete))) if to_delete else []
         if to_delete and not force:  # with no hold of its own, a file may have unrecorded users
             needs.append((UNKNOWN, set().union(*map(self.hashes, unrecorded))))
@@ -120,7 +121,9 @@ class Holdings:
         }
         busy = [(jobs[hold.path], hold) for hold in self.holds if hold.path.name in users]
         for item in unused(candidates.spare):
-            if reason := next((why for why, h in busy if _key(item) in self.hashes(h)), None):
+            if reason := next(
+                (why for why, h in busy if key_of_item(item) in self.hashes(h)), None
+            ):
                 kept[reason].append(item)
             else:
                 free[item] = candidates.spare[item]
@@ -165,7 +168,7 @@ def _needed_by(holder: Holder) -> str:
     return f"{holder} needs this"
 
 
-def _key(item: Item) -> str:
+def key_of_item(item: Item) -> str:
     return item.sha256 if isinstance(item, Blob) else item.name if isinstance(item, Tree) else ""
 
 
@@ -177,7 +180,7 @@ class DiskUsage:
     """Measures space on the disk. A file with several names counts once."""
 
     def __init__(self) -> None:
-        self._seen: set[tuple[int, int]] = set()
+        self._seen: set[Inode] = set()
 
     def size(self, item: Item) -> int:
         total = 0
@@ -188,8 +191,38 @@ class DiskUsage:
                     if (status.st_dev, status.st_ino) in self._seen:
                         continue
                     self._seen.add((status.st_dev, status.st_ino))
-                total += getattr(status, "st_blocks", 0) * _BLOCK or status.st_size
+                total += size_on_disk(status)
         return total
+
+
+class FreedSpace:
+    """Measures what deleting frees. A file with several names counts when the last one goes."""
+
+    def __init__(self, names: Mapping[Inode, int] = {}) -> None:
+        """With `names`, only those count: the ones that each file has inside the cache."""
+        self._names, self._gone = names, Counter[Inode]()
+
+    def size(self, item: Item) -> int:
+        total = 0
+        for path in files_of(item):
+            with suppress(FileNotFoundError, PermissionError):
+                if (status := os.lstat(path)).st_nlink > 1:
+                    self._gone[status.st_dev, status.st_ino] += 1
+                total += 0 if self._has_names_left(status) else size_on_disk(status)
+        return total
+
+    def has_other_names(self, path: str) -> bool:
+        with suppress(OSError):
+            return self._has_names_left(os.lstat(path))
+        return False
+
+    def _has_names_left(self, status: os.stat_result) -> bool:
+        inode = status.st_dev, status.st_ino
+        return status.st_nlink > 1 and self._gone[inode] < self._names.get(inode, status.st_nlink)
+
+
+def size_on_disk(status: os.stat_result) -> int:
+    return getattr(status, "st_blocks", 0) * _BLOCK or status.st_size
 
 
 def files_of(item: Item) -> list[str]:

@@ -18,6 +18,7 @@ from dsfetch.retention.deletable import (
     Candidates,
     Decision,
     DiskUsage,
+    FreedSpace,
     Holdings,
     Item,
     files_of,
@@ -103,12 +104,12 @@ def delete(
 
 
 def measured(decision: Decision) -> Cleanup:
-    usage = DiskUsage()  # first what stays, so that a file that both share is not counted as freed
+    usage, freed = DiskUsage(), FreedSpace()
     kept = [
         Kept(reason, sum(len(files_of(item)) for item in items), sum(map(usage.size, items)))
         for reason, items in decision.kept.items()
     ]
-    removed = [Removal(_path(item), usage.size(item), what) for item, what in decision.free.items()]
+    removed = [Removal(_path(item), freed.size(item), what) for item, what in decision.free.items()]
     return Cleanup(removed, kept, decision.only_copies)
 
 

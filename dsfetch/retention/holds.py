@@ -20,6 +20,7 @@ from dsfetch.model import loose
 from dsfetch.store.cache import Cache
 
 FOLDER = "holds"
+IMPORTED_FOLDER = "imported"
 UNRECORDED = "+unrecorded"  # in place of a name: for files that were here before any hold
 _JOURNAL = ".journal"
 
@@ -71,6 +72,16 @@ def assign(cache: Cache, hold: Hold, project: str) -> None:
     holder, body = hold.holder._replace(project=project), hold.path.read_bytes().partition(b"\n")[2]
     head = json.dumps([holder, hold.trees, _checksum(holder, hold.trees, body)]).encode()
     _write(cache, hold.path, head + b"\n" + body)
+
+
+def mark_as_imported(cache: Cache, path: Path) -> None:
+    """Files that came by hand may be out of this machine's reach, whatever their URLs."""
+    if not (mark := cache.folder(IMPORTED_FOLDER) / path.name).exists():
+        mark.touch()
+
+
+def is_imported(hold: Hold) -> bool:
+    return (hold.path.parent.with_name(IMPORTED_FOLDER) / hold.path.name).exists()
 
 
 def hashes_in(root: Path, pins: Iterable[str]) -> set[str]:

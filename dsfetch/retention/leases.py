@@ -4,6 +4,8 @@ A lease is a file in `leases/`: who has it, and then a key on each line. A key i
 tree or of a hold, or a blob's sha256. A job adds a key before it looks for the thing. A deleter
 posts a notice of the same form in `deleting/` before it reads the leases. So one always sees the
 other, and this needs no lock.
+
+To lease a tree is to use it. The time of that is the mtime of its folder of manifests.
 """
 
 from __future__ import annotations
@@ -19,7 +21,7 @@ from pathlib import Path
 from dsfetch import fs, owner
 from dsfetch.store.cache import Cache
 
-LEASES, NOTICES = "leases", "deleting"
+LEASES, NOTICES, USED = "leases", "deleting", "used"
 # Where a lock on one machine cannot be seen from another, a job there gets this long.
 _GRACE_SECONDS = {LEASES: 24 * 3600, NOTICES: 600}
 _UNTIL_EXIT = ".until-exit"  # among the keys of a lease on paths
@@ -47,10 +49,27 @@ class Lease:
         ):
             time.sleep(0.05)
         self._keys |= new
+        self._mark_trees_used(new)
+
+    @property
+    def keys(self) -> set[str]:
+        return self._keys.copy()
+
+    def keep_only(self, keys: Collection[str]) -> None:
+        """For a job that never ends. No moment passes in which `keys` are not leased."""
+        (other := Lease(self._cache)).add(keys)
+        with self._opening:
+            self.path, other.path = other.path, self.path
+            self._descriptors, other._descriptors = other._descriptors, self._descriptors
+            self._keys, other._keys = other._keys, set()
+        other.end()
+        atexit.unregister(self.end)
+        atexit.register(self.end)
 
     def end(self) -> None:
         """A forked worker that is still at work keeps it."""
         atexit.unregister(self.end)
+        self._mark_trees_used(self._trees())
         descriptors, self._descriptors, self._keys = self._descriptors, [], set()
         for descriptor in descriptors:
             os.close(descriptor)
@@ -75,8 +94,13 @@ class Lease:
             key = self._cache.home, os.getpid()
             _of_this_process.setdefault(key, Lease(self._cache)).add({*trees, _UNTIL_EXIT})
 
+    def _mark_trees_used(self, keys: Collection[str]) -> None:
+        for name in (key for key in keys if "/" in key and self._folder == LEASES):
+            with suppress(OSError):
+                os.utime(f"{self._cache.home}/manifests/{name}")
+
     def _trees(self) -> set[str]:
-        return {key for key in self._keys if "/" in key}
+        return {key for key in self.keys if "/" in key}
 
     def _open(self) -> int:
         if not (self._descriptors and self.path.exists()):
@@ -86,6 +110,19 @@ class Lease:
             self._cache.open_to_group(self.path)
             os.write(descriptor, f"@{owner.kernel()} {owner.this_process()}\n".encode())
         return self._descriptors[-1]
+
+
+def mark_used(cache: Cache, sha256: str) -> None:
+    """A blob was sent to a client. Its own times cannot say so, since they vouch for its bytes."""
+    try:
+        os.utime(f"{cache.home}/{USED}/{sha256}")
+    except FileNotFoundError:
+        with suppress(OSError):
+            if cache.is_writable:
+                (path := cache.folder(USED) / sha256).touch()
+                cache.open_to_group(path)
+    except OSError:
+        pass
 
 
 def running(cache: Cache, folder: str = LEASES) -> Iterator[tuple[Path, str, set[str]]]:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from dsfetch import fs, owner
-from dsfetch.retention import holds, leases
+from dsfetch.retention import holds, leases, tally
 from dsfetch.retention.deletion import delete
 from dsfetch.retention.own_names import is_ours, own_files
 from dsfetch.store import locks, stamps, trees
@@ -28,6 +28,7 @@ _FLAT_FOLDERS = (
     "holds",
     "exports",
     "urls",
+    "leaving",
 )
 
 
@@ -91,17 +92,21 @@ def tidy(cache: Cache) -> None:
         needless += (path for path in old_stamps if path.name not in useful)
     needless += (path for path in own_files(home, "sent") if _age(path) > 7 * _DAY)
     needless += filter(_is_of_a_folder_gone, own_files(home, "exports"))
+    marks = own_files(home, holds.IMPORTED_FOLDER)
+    needless += (path for path in marks if not (home / holds.FOLDER / path.name).exists())
     needless += _shrink_unrecorded(cache, stored)
     delete(cache, {path: "" for path in needless if not path.name.startswith(".")})
     _delete_records_of_blobs_gone(cache, stored)
     locks.remove_unused(cache)
+    tally.expire(cache)
 
 
 def _delete_records_of_blobs_gone(cache: Cache, stored: set[str]) -> None:
     """A job writes such a record just before its blob, and has leased the blob by then."""
     home = cache.home
+    folders = ("names", "gated", leases.USED)
     about = {path: read_alias(home, path.name) or "" for path in own_files(home, "aliases")}
-    about |= {path: path.name[:64] for f in ("names", "gated") for path in own_files(home, f)}
+    about |= {path: path.name[:64] for f in folders for path in own_files(home, f)}
     if not (gone := set(about.values()) - stored):
         return
     (notice := leases.Lease(cache, leases.NOTICES)).add(gone - {""})

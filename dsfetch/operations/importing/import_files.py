@@ -92,6 +92,7 @@ def import_files(
 
 def import_paths(session: Session, names: list[str], url: str | None = None) -> ImportReport:
     """`-` is a bundle on stdin."""
+    session.is_importing = True
     paths = [Path(name) if name == "-" else existing_path(name) for name in names]
     report = ImportReport()
     recogniser = Recogniser(session)

@@ -1,0 +1,166 @@
+"""Which stored files can be downloaded again. In doubt, a file counts as an only copy."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dsfetch.catalog.registry import ENTRY_FOLDERS, MAIN_FOLDER, Registry
+from dsfetch.catalog.settings import Settings
+from dsfetch.errors import DsfetchError
+from dsfetch.model import UNREGISTERED, Entry, FileSpec, Provenance, Route
+from dsfetch.redaction import is_redacted
+from dsfetch.retention import holds
+from dsfetch.retention.deletable import UNKNOWN, Holdings
+from dsfetch.retention.holds import Hold
+from dsfetch.retention.own_names import own_files
+from dsfetch.store import gates
+
+_NO_URL = "no URL is known to give it again"
+
+
+class Verdict(NamedTuple):
+    """About the files of one hold."""
+
+    pins: frozenset[str] = frozenset()  # those that can be downloaded again
+    reason: str = ""  # why the others stay
+
+
+def lasting_urls(entry: Entry, file: FileSpec) -> Iterable[str]:
+    """Not that of a recorded reply, nor one that has lost its key, nor a path."""
+    if file.headers or entry.gated:
+        return ()
+    return (url for url in file.urls if not url.startswith("file:") and not is_redacted(url))
+
+
+def downloadable_pins(entries: Sequence[Entry], seen: Mapping[str, str] = {}) -> set[str]:
+    """A URL holds one file: that of the current version, which comes first.
+
+    `seen` has the sha256 that some URLs gave when they were last asked.
+    """
+    now = {url: f.pin for entry in entries[:1] for f in entry.files for url in f.urls}
+
+    def gives(url: str, file: FileSpec) -> bool:
+        sha256 = file.hashes.get("sha256")
+        return now.get(url, file.pin) == file.pin and seen.get(url, sha256) == sha256
+
+    return {
+        piece.pin.key
+        for entry in entries
+        for file in entry.files
+        if any(gives(url, file) for url in lasting_urls(entry, file))
+        for piece in (file, *file.contents)
+    }
+
+
+class _SettingsOfHolder(Settings):
+    """Only the place that a hold names, and what is shipped. The current folder has no say."""
+
+    def __init__(self, place: str) -> None:
+        super().__init__({})
+        self.project_file = Path(place) if os.path.isfile(place) else None
+        self._folders = {Path(place): Provenance.USER} if os.path.isdir(place) else {}
+
+    @property
+    def registry_folders(self) -> dict[Path, Provenance]:
+        return self._folders | {MAIN_FOLDER: Provenance.MAIN}
+
+
+class Replaceable:
+    """Judges each hold by its holder's own entry, whichever project that is in."""
+
+    def __init__(self, holdings: Holdings, *, offline: bool) -> None:
+        self._holdings, self._cache, self._offline = holdings, holdings.cache, offline
+        self._registries: dict[str, Registry] = {}
+        self._of_datasets: dict[tuple[str, str], Verdict] = {}
+
+    def of(self, hold: Hold) -> Verdict:
+        holder = hold.holder
+        if holder.dataset == holds.UNRECORDED:
+            return Verdict(reason=UNKNOWN)
+        if hold.is_journal:
+            return Verdict(reason=f"{holder.dataset}: it is not finished")
+        if holds.is_imported(hold):
+            return Verdict(reason=f"{holder.dataset}: it was imported")
+        if self._offline:
+            return Verdict(reason=f"{holder.dataset}: you are offline")
+        if holder.dataset == UNREGISTERED:
+            return self._of_url(hold)
+        if (key := (holder.dataset, holder.place)) not in self._of_datasets:
+            self._of_datasets[key] = self._of_dataset(*key)
+        return self._of_datasets[key]
+
+    def _of_dataset(self, name: str, place: str) -> Verdict:
+        entries: list[Entry] = []
+        with suppress(DsfetchError, OSError):
+            if (registry := self._registry_at(place)).knows(name):
+                entries = list(registry.entries([name]))
+        label = f"{name} of {place}" if place else name
+        if any(entry.provenance is Provenance.BUNDLE for entry in entries[:1]):
+            return Verdict(reason=f"{label}: it came in a bundle")
+        usable = [
+            entry if self._needs_no_person(entry) else entry._replace(gated=True)
+            for entry in entries
+        ]
+        why = "it is gated" if any(entry.gated for entry in usable) else _NO_URL
+        return Verdict(frozenset(downloadable_pins(usable, self._seen)), f"{label}: {why}")
+
+    def _of_url(self, hold: Hold) -> Verdict:
+        key, hashes = hold.holder.version, self._holdings.hashes(hold)
+        record = self._records.get(key, {})
+        if hold.holder.place or record.get("is_imported"):
+            return Verdict(reason=f"{UNREGISTERED}: it was imported")
+        if any(gates.gate_of(self._cache, sha256) for sha256 in hashes):
+            return Verdict(reason=f"{UNREGISTERED}: it is gated")
+        is_current = record["sha256"] in hashes if record else self._newest[key] == hold.path
+        # With no folder, no user asked for it, and nothing can reach an older version.
+        if key and hold.trees and not is_current:
+            return Verdict(reason=f"{UNREGISTERED}: its host now gives another file")
+        return Verdict(frozenset(hold.pins or ()))
+
+    def _needs_no_person(self, entry: Entry) -> bool:
+        """A hub's gated files come again with the user's token. Other sites need a browser."""
+        if not entry.manual or entry.provenance is not Provenance.HUB:
+            return not entry.manual
+        from dsfetch.transfer.protocols.credentials import Credentials
+
+        return any(Credentials().can_log_in(Route(u)) for f in entry.files[:1] for u in f.urls)
+
+    def _registry_at(self, place: str) -> Registry:
+        if place not in self._registries:
+            folders = [root / name for name in ENTRY_FOLDERS for root in self._cache.roots]
+            self._registries[place] = Registry(_SettingsOfHolder(place), [] if place else folders)
+        return self._registries[place]
+
+    @cached_property
+    def _records(self) -> dict[str, dict[str, Any]]:
+        """Of remembered URLs."""
+        found = {}
+        for path in own_files(self._cache.home, "urls"):
+            with suppress(OSError, ValueError, TypeError):
+                if {"url", "sha256"} <= (record := dict(json.loads(path.read_bytes()))).keys():
+                    found[path.name] = record
+        return found
+
+    @cached_property
+    def _seen(self) -> dict[str, str]:
+        return {record["url"]: record["sha256"] for record in self._records.values()}
+
+    @cached_property
+    def _newest(self) -> dict[str, Path]:
+        """The last hold that was written for each URL."""
+        own = (hold for hold in self._holdings.holds if hold.holder.dataset == UNREGISTERED)
+        return {h.holder.version: h.path for h in sorted(own, key=lambda h: changed_at(h.path))}
+
+
+def changed_at(path: str | Path) -> int:
+    """In nanoseconds; 0 if it is not there."""
+    try:
+        return os.stat(path).st_mtime_ns
+    except OSError:
+        return 0
