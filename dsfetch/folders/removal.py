@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 from dsfetch.catalog.cache_keys import folder_name, variants_of
@@ -12,11 +12,11 @@ from dsfetch.catalog.settings import PROJECT_FILE
 from dsfetch.fetching import remembered
 from dsfetch.fetching.holding import holder_of
 from dsfetch.folders.inventory import entries_named, is_for, named
-from dsfetch.model import UNREGISTERED, Entry, FileSpec, split_name
-from dsfetch.redaction import is_redacted
+from dsfetch.model import UNREGISTERED, split_name
 from dsfetch.retention import holds
 from dsfetch.retention.deletable import Candidates, Holdings
 from dsfetch.retention.holds import Hold
+from dsfetch.retention.replaceable import downloadable_pins, lasting_urls
 from dsfetch.session import Session
 from dsfetch.store import arriving
 
@@ -46,24 +46,7 @@ def can_be_had_again(session: Session, holdings: Holdings, text: str) -> set[str
         own = [hold for hold in holdings.holds if is_for(hold, name)]
         imported = [hold for hold in own if hold.holder.place == remembered.IMPORTED]
         return set().union(*map(holdings.hashes, own)).difference(*map(holdings.hashes, imported))
-    entries = entries_named(session, name)
-    # A URL holds one file: that of the current version, which comes first.
-    now = {url: f.pin for entry in entries[:1] for f in entry.files for url in f.urls}
-    pins = (
-        piece.pin.key
-        for entry in entries
-        for file in entry.files
-        if any(now.get(url, file.pin) == file.pin for url in _lasting_urls(entry, file))
-        for piece in (file, *file.contents)
-    )
-    return holds.hashes_in(session.cache.home, pins)
-
-
-def _lasting_urls(entry: Entry, file: FileSpec) -> Iterable[str]:
-    """Not that of a recorded reply, nor one that has lost its key, nor a path."""
-    if file.headers or entry.gated:
-        return ()
-    return (url for url in file.urls if not url.startswith("file:") and not is_redacted(url))
+    return holds.hashes_in(session.cache.home, downloadable_pins(entries_named(session, name)))
 
 
 class _Ours:
@@ -102,8 +85,7 @@ class _Ours:
         # With no id it has only downloaded, so a wrong guess costs no more than a download.
         entries = entries_named(self._session, hold.holder.dataset)
         return not os.path.exists(place) and any(
-            folder_name(form) in hold.trees
-            and all(any(_lasting_urls(entry, f)) for f in form.files)
+            folder_name(form) in hold.trees and all(any(lasting_urls(entry, f)) for f in form.files)
             for entry in entries
             for form in variants_of(entry)
         )

@@ -41,6 +41,7 @@ def disk_use(session: Session, names: Sequence[str]) -> dict[str, Any]:
         "leftovers": sum(map(DiskUsage().size, leftovers.find(cache))) if cache.exists else 0,
         "rescued": DiskUsage().size(cache.home / RESCUED),
         "total": DiskUsage().size(cache.home) if cache.exists else 0,
+        "max_size": session.cap.max_size,
     }
 
 

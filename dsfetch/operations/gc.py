@@ -25,7 +25,10 @@ _NO_URL = "no entry here says where to download this again"
 def collect(
     session: Session, *, dry_run: bool, archives: bool, arrays: bool, force: bool
 ) -> Cleanup:
-    """Delete what no running job is using. If asked, also unpacked archives, and arrays."""
+    """Delete what no running job is using. If asked, also unpacked archives, and arrays.
+
+    Then apply `max_size`.
+    """
 
     def choose(holdings: Holdings) -> Candidates:
         kept, spare = Reasons(list), dict[Item, str]()
@@ -50,7 +53,10 @@ def collect(
         delete(session.cache, dict.fromkeys(remembered.needless_records(session), "a record"))
         leftovers.tidy(session.cache)
     kept = [one for one in first.kept + second.kept if archives or arrays or one.is_in_use]
-    return Cleanup(first.removed + second.removed, kept, set())
+    removed = first.removed + second.removed
+    if evicted := session.cap.apply(dry_run=dry_run):  # a dry run finds the leftovers again
+        removed = list({removal.path: removal for removal in removed + evicted.removed}.values())
+    return Cleanup(removed, kept, set())
 
 
 def _of_older_versions(holdings: Holdings) -> list[holds.Hold]:

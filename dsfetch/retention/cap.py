@@ -96,12 +96,12 @@ class Cap:
                 self._trim(cap, is_forced=True)
             self._warn_if_over()
 
-    def apply(self, *, dry_run: bool = False, already_freed: int = 0) -> Cleanup | None:
-        """Count now, and evict. `already_freed` is for a dry run, in which nothing was."""
+    def apply(self, *, dry_run: bool = False) -> Cleanup | None:
+        """Count now, and evict."""
         if (cap := self.max_size) is None or not self._cache.exists:
             return None
         with self._evicting:
-            cleanup = self._evict(cap + already_freed, 0, dry_run=dry_run)
+            cleanup = self._evict(cap, 0, dry_run=dry_run)
         self._warn_if_over()
         return cleanup
 

@@ -121,9 +121,8 @@ class Holdings:
         }
         busy = [(jobs[hold.path], hold) for hold in self.holds if hold.path.name in users]
         for item in unused(candidates.spare):
-            if reason := next(
-                (why for why, h in busy if key_of_item(item) in self.hashes(h)), None
-            ):
+            key = key_of_item(item)
+            if reason := next((why for why, hold in busy if key in self.hashes(hold)), None):
                 kept[reason].append(item)
             else:
                 free[item] = candidates.spare[item]

@@ -56,9 +56,7 @@ class Eviction:
         self._space, self._usage = FreedSpace(count.names), DiskUsage()
         self._holdings = Holdings(cache)
         self._replaceable = Replaceable(self._holdings, offline=offline)
-        self._holds_of: defaultdict[str, list[Hold]] = defaultdict(
-            list
-        )  # by a blob's or tree's key
+        self._holds_of = defaultdict[str, list[Hold]](list)  # by the key of a blob or a tree
         for hold in self._holdings.holds:
             for key in (*self._holdings.hashes(hold), *hold.trees):
                 self._holds_of[key].append(hold)
@@ -93,6 +91,9 @@ class Eviction:
         known = {hold.path for hold in self._holdings.holds}
 
         def still_spare(holdings: Holdings) -> Candidates:
+            # A job that leases one of these holds now must wait, and then finds what is left.
+            blobs = (item for item in self.chosen if isinstance(item, Blob))
+            notice.add({hold.path.name for b in blobs for hold in self._holds_of[b.sha256]})
             new = [hold for hold in holdings.holds if hold.path not in known]
             needed = set(in_use()).union(*map(holdings.hashes, new))
             return Candidates(
@@ -103,7 +104,8 @@ class Eviction:
         paths = {item: what for item, what in self.chosen.items() if isinstance(item, Path)}
         first = delete(self._cache, paths, dry_run=dry_run)
         self.chosen = {item: what for item, what in self.chosen.items() if item not in paths}
-        second = delete(self._cache, still_spare, own=ignored, dry_run=dry_run)
+        with Lease(self._cache, leases.NOTICES) as notice:
+            second = delete(self._cache, still_spare, own=ignored, dry_run=dry_run)
         return second._replace(removed=first.removed + second.removed)
 
     def drop_records(self, in_use: Callable[[], Collection[str]], *, is_server: bool) -> None:
@@ -119,11 +121,8 @@ class Eviction:
             return Candidates([h for h in found if not _is_among(h, busy) and self._is_empty(h)])
 
         if empty:
-            notice = Lease(cache, leases.NOTICES)
-            try:
+            with Lease(cache, leases.NOTICES) as notice:
                 delete(cache, still_empty)
-            finally:
-                notice.end()
         left = [hold.holder for hold in holds.everything(cache.home)]
         urls = {holder.version for holder in left if holder.dataset == UNREGISTERED}
         gone = {h.holder.version for h in self._holdings.holds if h.path in empty} - urls
@@ -265,6 +264,5 @@ def _needless_listings(
             is_left_behind = len(revisions) == 1 and "" not in revisions
             if is_left_behind or (is_server and age > _LISTING_LASTS):
                 yield path
-                yield from (
-                    p for p in paths if p.name in (f"{path.stem}.txt", f"{path.stem}+rest.txt")
-                )
+                lists = (path.with_name(path.stem + end) for end in (".txt", "+rest.txt"))
+                yield from filter(Path.exists, lists)

@@ -38,6 +38,12 @@ class Lease:
         # A second thread that opened the file would wait for ever for the first one's mark.
         self._opening = _thread.allocate_lock()  # `threading` would slow a warm load
 
+    def __enter__(self) -> Lease:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.end()
+
     def add(self, keys: Collection[str]) -> None:
         """Any thread may call this. It does nothing where the cache is read-only or full."""
         if not (new := set(keys) - self._keys) or not self._cache.is_writable:

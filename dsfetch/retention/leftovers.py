@@ -109,13 +109,11 @@ def _delete_records_of_blobs_gone(cache: Cache, stored: set[str]) -> None:
     about |= {path: path.name[:64] for f in folders for path in own_files(home, f)}
     if not (gone := set(about.values()) - stored):
         return
-    (notice := leases.Lease(cache, leases.NOTICES)).add(gone - {""})
-    try:
+    with leases.Lease(cache, leases.NOTICES) as notice:
+        notice.add(gone - {""})
         gone -= leases.users_of(cache).keys()
         gone -= {blob.sha256 for blob in Blobs(cache).everything(home)}
         delete(cache, {path: "" for path, sha256 in about.items() if sha256 in gone})
-    finally:
-        notice.end()
 
 
 def _temporary_files(cache: Cache) -> Iterator[Path]:

@@ -40,3 +40,6 @@ def run(args: Namespace) -> None:
     if use["rescued"]:
         terminal.show(f"Your own files, in rescued/: {human_size(use['rescued'])}.")
     terminal.show(f"In all: {human_size(use['total'])} in {session.cache.home}")
+    if cap := use["max_size"]:
+        advice = " `dsfetch gc` drops what it can, and says what stays." * (use["total"] > cap)
+        terminal.show(f"Its max_size is {human_size(cap)}.{advice}")
