@@ -14,7 +14,6 @@ from dsfetch.model import Dataset, Entry, FileSpec, LongList, Provenance, loose
 from dsfetch.retention import holds
 from dsfetch.retention.holds import Holder
 from dsfetch.session import Session
-from dsfetch.store import gates
 
 _REASONS = {"login": "needed a login", "owner": "came from a file that only its owner could read"}
 
@@ -42,14 +41,13 @@ def why_gated(session: Session, entry: Entry, files: Sequence[FileSpec] | None =
         return ""
     from dsfetch.redaction import without_secrets
 
-    has_marks = gates.any_gated(session.cache)
+    has_marks = session.blobs.any_gated()
     for file in entry.files if files is None else files:
         if any(without_secrets(url).secrets for url in file.urls):
             return f"is gated: the URL of {file.name} has a secret"
         for piece in (file, *file.contents) if has_marks else ():
-            for blob in session.blobs.candidates(piece.pin):
-                if gate := gates.gate_of(session.cache, blob.sha256):
-                    return f"is gated: {file.name} {_REASONS[gate]}"
+            if gate := session.blobs.gate_of(piece.pin):
+                return f"is gated: {file.name} {_REASONS[gate]}"
     return ""
 
 
@@ -98,8 +96,13 @@ def folder_access(session: Session, entry: Entry) -> Access:
 def source_access(session: Session, source: Dataset | Iterable[Path]) -> Access:
     """For what is made in the cache from a dataset, or from the user's files and folders."""
     if isinstance(source, Dataset):
+        from dsfetch.store.in_place import places_in
+
         folders = (root / folder_name(source) for root in session.cache.roots)
-        return access_to(folder for folder in folders if folder.exists())
+        access = access_to(folder for folder in folders if folder.exists())
+        for place in places_in(session.cache, source.name):
+            access &= place.about.access._replace(gate="")
+        return access
     paths = list(source)
     inside = (entry for path in paths if path.is_dir() for entry in fs.walk(path))
     return access_to({*paths, *(p for entry in inside for p in (entry.path, Path(entry).parent))})

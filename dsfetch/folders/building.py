@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from dsfetch import fs, progress
 from dsfetch.access import OPEN, access_to, restrict
 from dsfetch.catalog.cache_keys import folder_name
+from dsfetch.digest import Digest
 from dsfetch.errors import LocalError, NoSpaceError, UnavailableError
 from dsfetch.fetching.holding import hold, hold_if_possible, hold_path
 from dsfetch.gating import folder_access
@@ -28,6 +29,7 @@ from dsfetch.windows import long_path
 
 if TYPE_CHECKING:
     from dsfetch.archives.safe_names import SafeNames
+    from dsfetch.store.in_place import Place
 
 # A larger file that can be downloaded again shares its bytes with its folder. Any other is copied,
 # so that either copy can repair the other.
@@ -38,14 +40,35 @@ _AddToTree = Callable[..., None]  # `Tree.add`, with what is the same for all of
 
 def ensure_folder(session: Session, dataset: Dataset, files: Sequence[FileSpec]) -> Path:
     """The dataset's folder, with at least `files` in it, downloaded and unpacked as needed."""
+    if place := place_for(session, dataset, files):
+        from dsfetch.folders.in_place import check_no_other_files
+
+        check_no_other_files(session, dataset, place)
+        return place.folder
+    return ensure_tree(session, dataset, files).path
+
+
+def place_for(session: Session, dataset: Dataset, files: Sequence[FileSpec]) -> Place | None:
+    """The user's own folder, if the dataset is pinned in place. `files` are checked there."""
+    if not session.cache.in_place_records(dataset.name):
+        return None
+    from dsfetch.folders.in_place import intact_place
+
+    if place := intact_place(session, dataset, files):
+        hold_if_possible(session, dataset)
+    return place
+
+
+def ensure_tree(session: Session, dataset: Dataset, files: Sequence[FileSpec]) -> Tree:
+    """The dataset's folder in a cache."""
     if found := _whole_long_list(session, dataset, files):
-        return found.path
+        return found
     name = folder_name(dataset)
     if found := session.find_tree(name, (file.name for file in files)):
         if found.root == session.cache.home:
             hold_if_possible(session, dataset)
             _unpack_what_is_left(session, found, dataset, files)
-        return found.path
+        return found
     from dsfetch.retention import leftovers
 
     tree = Tree(session.cache, session.cache.home, name)
@@ -59,7 +82,7 @@ def ensure_folder(session: Session, dataset: Dataset, files: Sequence[FileSpec])
             raise
         _fill(session, tree, dataset, files)
     _unpack_what_is_left(session, tree, dataset, files)
-    return tree.path
+    return tree
 
 
 def _whole_long_list(session: Session, dataset: Dataset, files: Sequence[FileSpec]) -> Tree | None:
@@ -85,6 +108,7 @@ def _fill(session: Session, tree: Tree, dataset: Dataset, files: Sequence[FileSp
         # A small blob is hashed as it is copied. So at first, it is enough that it is there.
         ensure_blobs(session, dataset, [f for f in files if attempt or not _has_small(session, f)])
         hold(session, dataset)
+        _copy_from_places(session, dataset, files)
         session.lease.add([tree.name])
         with locked(session.cache, tree.name, f"unpacking {dataset.name}"):
             files = _with_other_parts(_missing(tree, files), archives)
@@ -103,6 +127,18 @@ def _fill(session: Session, tree: Tree, dataset: Dataset, files: Sequence[FileSp
     )
 
 
+def _copy_from_places(session: Session, dataset: Dataset, files: Sequence[FileSpec]) -> None:
+    """A folder in the cache must not depend on files that another dataset pins in place."""
+    if not session.cache.in_place_records():
+        return
+    blobs, access = session.blobs, folder_access(session, dataset.entry)
+    with blobs.grouping():
+        for file in files:
+            if any(blobs.in_place(file.pin)) and (blob := blobs.find(file.pin)) and blob.may_change:
+                digest = Digest(blob.path.stat().st_size, {"sha256": blob.sha256})
+                blobs.commit_copy(blob.location, digest, access & blob.access())
+
+
 def _has_small(session: Session, file: FileSpec) -> bool:
     return file.size is not None and file.size <= SMALL and any(session.blobs.candidates(file.pin))
 
@@ -114,6 +150,10 @@ def ensure_blobs(session: Session, dataset: Dataset, files: Sequence[FileSpec]) 
         from dsfetch.fetching.downloads import download
         from dsfetch.resolving.modelscope_mirror import with_modelscope_copies
 
+        if session.cache.in_place_records(dataset.name):
+            from dsfetch.folders.in_place import refuse_if_lost
+
+            refuse_if_lost(session, dataset, missing)
         hold(session, dataset)
         wanted = with_modelscope_copies(
             session, dataset.entry, [_usable_forms(file) for file in missing]
@@ -122,7 +162,8 @@ def ensure_blobs(session: Session, dataset: Dataset, files: Sequence[FileSpec]) 
             download(session, dataset, wanted)
         except UnavailableError:
             for blob in (blob for file in missing for blob in session.blobs.candidates(file.pin)):
-                blob.path.open("rb").close()  # if we may not read it, that is the cause to give
+                if not blob.may_change:
+                    blob.open().close()  # if we may not read it, that is the cause to give
             raise
 
 
@@ -277,6 +318,8 @@ def _add(
             if all(blob.path.exists() for blob in blobs):
                 raise
             return False
+        for blob in blobs:
+            blob.confirm()
         add(added, built, access=access)
     return True
 
@@ -332,5 +375,4 @@ def _copy(session: Session, blob: Blob, target: Path, *, may_link: bool) -> None
                 return
         session.cache.before_growing(status.st_size)
         fs.clone(blob.path, target)
-    blob.confirm()
     fs.make_read_only(target)

@@ -16,14 +16,14 @@ from dsfetch.catalog import trust
 from dsfetch.catalog.cache_keys import packed
 from dsfetch.errors import UnavailableError, UsageError
 from dsfetch.fetching.cache_status import CacheStatus, cache_status_of, can_share
-from dsfetch.folders import other_versions, output
-from dsfetch.folders.building import ensure_folder
+from dsfetch.folders import in_place, other_versions, output
+from dsfetch.folders.building import ensure_tree, place_for
 from dsfetch.folders.other_versions import Exported
 from dsfetch.gating import output_access
 from dsfetch.model import UNREGISTERED, Dataset, FileSpec
 from dsfetch.retention import rescue
 from dsfetch.session import Session
-from dsfetch.store.trees import Tree
+from dsfetch.store.in_place import Place, refuse_writing
 from dsfetch.text import nearest, plural, some
 
 
@@ -90,6 +90,7 @@ def export(
     force: bool,
 ) -> None:
     trust.check_out(dataset.entry, out, session.settings.project_file)
+    refuse_writing(session.cache, out)
     placement = LAYOUTS[layout][dataset.name] if layout else Placement()
     sources = {}
     if placement.form in ("published", "gzipped"):
@@ -104,7 +105,10 @@ def export(
                 f"{layout} check the hash of the published files, and will download those."
             )
     parts: list[Exported] = []
-    sources = sources or _cached(session, dataset, files, parts)
+    place = None if sources else place_for(session, dataset, files)
+    sources = sources or (
+        _in_place(place, files, parts) if place else _cached(session, dataset, files, parts)
+    )
     access = output_access(session, dataset) & access_to({path.parent for path in sources.values()})
     # A built-in dataset has one version, and each `url` file stands alone.
     has_versions = not (
@@ -122,6 +126,7 @@ def export(
         old = other_versions.left_by_others(session, dataset, out, wanted) if has_versions else []
         edited = other_versions.edited_since(session, dataset, out, wanted) if has_versions else []
         output.check_inside(out, old + edited)
+        refuse_writing(session.cache, out, [*wanted, *old, *edited])
         if (old or edited) and not force:
             raise UsageError(
                 f"{out} has files of another version of {dataset.name}: {some(edited + old, 4)}.",
@@ -133,6 +138,8 @@ def export(
             fs.clone(source, copies / name)
             if source.stat().st_mode & 0o100:
                 (copies / name).chmod((copies / name).parent.stat().st_mode & 0o777)
+        if place:
+            in_place.confirm(dataset, place, (file.name for file in files))
         restrict(copies, access)
         if edited:
             rescue.copy_aside(session.cache, out, edited, access)
@@ -148,11 +155,15 @@ def _cached(
     session: Session, dataset: Dataset, files: Sequence[FileSpec], parts: list[Exported]
 ) -> dict[str, Path]:
     """The verified files of its folder, not those that a script has left there. Fills `parts`."""
-    folder = ensure_folder(session, dataset, files)
-    tree = Tree(session.cache, folder.parent.parent, f"datasets/{folder.name}")
-    wanted = {file.name for file in files}
+    tree, wanted = ensure_tree(session, dataset, files), {file.name for file in files}
     parts += (Exported.of(manifest) for manifest in tree.manifests() if manifest.part in wanted)
-    return {name: folder / name for part in parts for name in part.files}
+    return {name: tree.path / name for part in parts for name in part.files}
+
+
+def _in_place(place: Place, files: Sequence[FileSpec], parts: list[Exported]) -> dict[str, Path]:
+    hashes = {file.name: place.files[file.name].sha256 for file in files}
+    parts += (Exported(name, [sha256], {name: sha256}) for name, sha256 in hashes.items())
+    return {name: place.folder / name for name in hashes}
 
 
 def _published(

@@ -1,10 +1,10 @@
-"""A user's own files: finding them, comparing them with pins, and copying them into the store."""
+"""A user's own files: finding them, comparing them with pins, and taking them in."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -24,8 +24,8 @@ from dsfetch.session import Session
 from dsfetch.store.blobs import SMALL
 from dsfetch.text import plural, quoted, some
 
-_CLUTTER = {".git", ".DS_Store", "Thumbs.db", "__MACOSX", "__pycache__"}
-_CLUTTER |= {PROJECT_FILE, LIST_FOLDER, project_state.FOLDER}
+CLUTTER = {".git", ".DS_Store", "Thumbs.db", "__MACOSX", "__pycache__"}
+CLUTTER |= {PROJECT_FILE, LIST_FOLDER, project_state.FOLDER}
 # The files and folders in which programs keep logins.
 _LOGINS = re.compile(
     r"(?i)(?:^|/)(\.env(?:\.(?!example|sample|template)[^/]+|rc)?|[^/]+\.env|kaggle\.json"
@@ -45,7 +45,7 @@ class Difference(NamedTuple):
 def files_under(path: Path, empty: list[str] | None = None) -> Iterator[tuple[str, str]]:
     """Each file's name in a dataset, and its path. Empty folders are added to `empty`."""
     for name, found in (
-        fs.walk_all(path, _CLUTTER.__contains__, empty)
+        fs.walk_all(path, CLUTTER.__contains__, empty)
         if path.is_dir()
         else [(path.name, str(path))]
     ):
@@ -78,18 +78,46 @@ def difference(old: Iterable[FileSpec], new: Iterable[FileSpec]) -> Difference:
     )
 
 
-class CopiedIn(NamedTuple):
+class TakenIn(NamedTuple):
     source: Path
     files: list[FileSpec]
     why_gated: str  # as `gating.why_gated` says it
     access: Access  # to the least readable of them
 
 
+class Taken(NamedTuple):
+    sha256: str
+    size: int
+    access: Access
+
+
+# It gets a file's name, its path, and the access to its folders.
+Take = Callable[[str, str, Access, progress.Advance], Taken]
+
+
 def copy_in(
     session: Session, source: Path, old: Entry | None, choice: Choice, *, force: bool
-) -> CopiedIn:
+) -> TakenIn:
     """Call this inside a `journal`. `force`: also take what looks like an error page."""
     large = {file.name: file.size for file in old.files if (file.size or 0) > SMALL} if old else {}
+
+    def copy(name: str, path: str, around: Access, advance: progress.Advance) -> Taken:
+        # A large file that seems unchanged is only read, and not copied again.
+        is_known = name in large and large[name] == os.path.getsize(path)
+        digest = digest_file(path) if is_known else None
+        access = (around & access_to([path])).as_original() if digest else OPEN
+        if not (digest and _is_stored(session, digest, access)):
+            check = None if force else partial(check_is_data, path)
+            digest, access = session.blobs.commit_copy(path, digest, around, check)
+        advance(digest.size)
+        return Taken(digest.sha256, digest.size, access)
+
+    with session.blobs.grouping():
+        return take_in(session, source, choice, copy)
+
+
+def take_in(session: Session, source: Path, choice: Choice, take: Take) -> TakenIn:
+    """Give `take` each file of `source` that is to be pinned."""
     files, empty, logins, why = [], list[str](), [], _why_its_folder_is_gated(session, source)
     is_a_folder, narrowest = source.is_dir(), OPEN
 
@@ -100,25 +128,17 @@ def copy_in(
         both = above & access_to([source / folder]) if is_a_folder else OPEN
         return OPEN if both == OPEN else both
 
-    with progress.bar(f"Hashing {source}", None) as advance, session.blobs.grouping():
+    with progress.bar(f"Hashing {source}", None) as advance:
         for name, path in files_under(source, empty):
             if not choice.takes(name):
                 continue
             if is_a_folder and (login := login_in(name)) and not _is_named(login, choice):
                 logins.append(name)
                 continue
-            around = access_of(name.rpartition("/")[0])
-            # A large file that seems unchanged is only read, and not copied again.
-            is_known = name in large and large[name] == os.path.getsize(path)
-            digest = digest_file(path) if is_known else None
-            access = (around & access_to([path])).as_original() if digest else OPEN
-            if not (digest and _is_stored(session, digest, access)):
-                check = None if force else partial(_check, path)
-                digest, access = session.blobs.commit_copy(path, digest, around, check)
-            if access.gate and digest.size:
+            sha256, size, access = take(name, path, access_of(name.rpartition("/")[0]), advance)
+            if access.gate and size:
                 why, narrowest = why or f"is gated: only its owner can read {path}", access
-            files.append(FileSpec(name, digest.hashes, digest.size))
-            advance(digest.size)
+            files.append(FileSpec(name, {"sha256": sha256}, size))
     if logins:
         progress.warn(
             f"Left out {plural(len(logins), 'file')} of {source} that may hold logins: "
@@ -134,7 +154,7 @@ def copy_in(
             "Without an empty class, later classes get other labels. To keep a folder, put a "
             "file called .keep in it."
         )
-    return CopiedIn(source, files, why, narrowest)
+    return TakenIn(source, files, why, narrowest)
 
 
 def _is_named(login: str, choice: Choice) -> bool:
@@ -149,7 +169,7 @@ def _is_stored(session: Session, digest: Digest, access: Access) -> bool:
     return session.blobs.has_as_it_is(digest, access)
 
 
-def _check(path: str, head: bytes, size: int) -> None:
+def check_is_data(path: str, head: bytes, size: int) -> None:
     if what := in_place_of(path, head, size, may_be_a_page=True):
         raise DataError(
             f"{path} is {what}, and not the data. Nothing was pinned.",

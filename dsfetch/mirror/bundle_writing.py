@@ -138,7 +138,7 @@ class Writer:
     def _chunks(self, item: Item, advance: progress.Advance) -> Iterator[bytes]:
         """A whole file is checked as it is read. A piece has been checked with its file."""
         state, left = hashlib.sha256(), item.stop - item.start
-        with open(self._blobs[item.path].location, "rb", buffering=0) as source:
+        with self._blobs[item.path].open() as source:
             source.seek(item.start)
             for chunk in fs.take(source, left):
                 if not item.is_piece:

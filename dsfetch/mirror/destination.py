@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import IO, NamedTuple, Protocol
 
 from dsfetch import fs, owner
-from dsfetch.errors import DsfetchError, LocalError, UnavailableError, UsageError
+from dsfetch.errors import DataError, DsfetchError, LocalError, UnavailableError, UsageError
 from dsfetch.mirror import bucket_lock
+from dsfetch.store.blobs import Blob
 from dsfetch.store.locks import exclusive
 from dsfetch.transfer.protocols import buckets
 from dsfetch.transfer.urls import local_path
@@ -32,7 +33,7 @@ class Destination(Protocol):
     def alone(self) -> AbstractContextManager[Callable[[], None]]:
         """Wait until no other sync is at work. What it gives raises if one has since taken over."""
 
-    def put(self, source: Path, path: str) -> None: ...
+    def put(self, blob: Blob, path: str) -> None: ...
 
     def write(self, path: str, data: bytes) -> None: ...
     def copy(self, old: str, new: str) -> None: ...
@@ -78,12 +79,14 @@ class Folder:
     def write(self, path: str, data: bytes) -> None:
         fs.write_atomically(self._root / path, data)
 
-    def put(self, source: Path, path: str) -> None:
+    def put(self, blob: Blob, path: str) -> None:
         with fs.atomic_file(self._root / path) as out:
-            fs.clone(source, Path(out.name))
+            fs.clone(blob.path, Path(out.name))
+            blob.confirm()
 
     def copy(self, old: str, new: str) -> None:
-        self.put(self._root / old, new)
+        with fs.atomic_file(self._root / new) as out:
+            fs.clone(self._root / old, Path(out.name))
 
     def remove(self, path: str) -> None:
         fs.remove(self._root / path)
@@ -132,10 +135,15 @@ class Bucket:
         with self._errors():
             self._store.pipe_file(f"{self._root}/{path}", data, chunksize=part_size(len(data)))
 
-    def put(self, source: Path, path: str) -> None:
+    def put(self, blob: Blob, path: str) -> None:
         with self._errors():
-            size = part_size(source.stat().st_size)
-            self._store.put_file(str(source), f"{self._root}/{path}", chunksize=size)
+            size = part_size(blob.path.stat().st_size)
+            self._store.put_file(blob.location, f"{self._root}/{path}", chunksize=size)
+        try:
+            blob.confirm()
+        except DataError:
+            self.remove(path)
+            raise
 
     def copy(self, old: str, new: str) -> None:
         with self._errors():

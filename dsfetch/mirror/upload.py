@@ -111,7 +111,7 @@ def upload(session: Session, task: Upload, *, is_remote: bool = False) -> Outcom
             checked(session, entry, include_gated=task.include_gated)
         if stored := session.blobs.stored(file, rehash=True):
             for place, listed, blob in placements(entry.name, stored, is_named=task.is_named):
-                target.put(blob.path, place)
+                target.put(blob, place)
                 outcome.listed[place] = listed
                 outcome.written.append(place)
             return outcome

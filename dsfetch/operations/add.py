@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import reduce
 from typing import NamedTuple, Unpack
 from urllib.parse import quote
@@ -18,8 +18,9 @@ from dsfetch.catalog.settings import PROJECT_FILE, Options
 from dsfetch.errors import UsageError, local_errors
 from dsfetch.fetching.holding import journal
 from dsfetch.fetching.urls import file_at, pin_by_download
-from dsfetch.folders.own_files import CopiedIn, copy_in, difference, is_same
+from dsfetch.folders.own_files import TakenIn, copy_in, difference, is_same
 from dsfetch.folders.pinning import pinned_part
+from dsfetch.folders.pinning_in_place import Pinning, forget_replaced
 from dsfetch.fs import StrPath
 from dsfetch.gating import close_copies
 from dsfetch.model import Dataset, Entry, FileSpec, loose
@@ -28,6 +29,7 @@ from dsfetch.operations.add_report import AddReport, add_report
 from dsfetch.redaction import without_secrets
 from dsfetch.resolving.names import Choice, address_in, resolve
 from dsfetch.resolving.project import (
+    as_kept,
     checked_name,
     editing_alone,
     fit_for_project,
@@ -49,6 +51,7 @@ class _Request(NamedTuple):
     gated: bool
     is_exact: bool  # the given files are the whole dataset
     choice: Choice
+    stay_packed: Container[str] = ()
 
 
 @local_errors()
@@ -64,18 +67,24 @@ def add(
     replace: bool = False,
     force: bool = False,
     gated: bool = False,
+    in_place: bool = False,
     **options: Unpack[Options],
 ) -> AddReport:
     """Pin files, folders, URLs, an address or a checksum list in the project's dsfetch.toml.
 
     The files of an existing entry are kept, unless `replace` is set or `name` is NAME@VERSION.
     With no sources, this pins a registered dataset, or one that a named mirror lists.
+    `in_place` pins one folder, or files of one folder, where they lie, with no copy.
     """
     choice = Choice(include=as_list(include), exclude=as_list(exclude))
     if address_in(name):
         raise UsageError("An address needs a name.", hint=f"Run: dsfetch add NAME {quoted(name)}")
+    given = as_list(sources)
+    if in_place and (listing or not given or any("://" in s or address_in(s) for s in given)):
+        hint = "Run: dsfetch add NAME PATH --in-place"
+        raise UsageError("--in-place needs a PATH, and takes no URL, address or list.", hint=hint)
     with Session(options) as session:
-        if not (given := as_list(sources)) and not listing:
+        if not given and not listing:
             if any(choice):
                 message = "--include and --exclude need a PATH or an address."
                 raise UsageError(message, hint="Give one.")
@@ -94,7 +103,7 @@ def add(
                 raise UsageError("An address is a whole dataset.", hint=hint)
             return _add_address(session, request, resolve(session, given[0]))
         listed = read_checksums(existing_path(listing)) if listing else []
-        return _add_own(session, request, given, listed)
+        return _add_own(session, request, given, listed, in_place=in_place)
 
 
 def _add_address(session: Session, request: _Request, listed: Dataset) -> AddReport:
@@ -130,7 +139,7 @@ def _add_address(session: Session, request: _Request, listed: Dataset) -> AddRep
 
 
 def _add_own(
-    session: Session, request: _Request, sources: list[str], new: list[FileSpec]
+    session: Session, request: _Request, sources: list[str], new: list[FileSpec], *, in_place: bool
 ) -> AddReport:
     old = in_project(session, request.name)
     if old is None and request.name in session.registry:
@@ -139,37 +148,53 @@ def _add_own(
             f"If these are its files, delete the entry from {PROJECT_FILE} and use "
             "`dsfetch import` instead."
         )
-    new, copied = [file for file in new if request.choice.takes(file.name)], list[CopiedIn]()
+    new, taken = [file for file in new if request.choice.takes(file.name)], list[TakenIn]()
+    pinning = None
+    if in_place:
+        pinning = Pinning(session, list(map(existing_path, sources)), force=request.force)
+        taken = pinning.take(request.choice)
+        new = [file for one in taken for file in one.files]
+        request = request._replace(stay_packed=pinning.archives)
     with journal(session, holder_here(session, request.name, request.version)):
-        for source in sources:
+        for source in () if in_place else sources:
             if is_url(source) or "://" in source:
                 new.append(pin_by_download(session, file_at([source], None)))
             else:
                 path = existing_path(source)
-                copied.append(copy_in(session, path, old, request.choice, force=request.force))
-                new += copied[-1].files
-        folders = [one for one in copied if one.source.is_dir()]
+                taken.append(copy_in(session, path, old, request.choice, force=request.force))
+                new += taken[-1].files
+        folders = [one for one in taken if one.source.is_dir()]
         with editing_alone(session):
             old, state = in_project(session, request.name), ProjectState(project_file(session))
             for folder in folders if old and not request.is_exact else ():
                 _check_nothing_is_left_behind(state, request, old, folder, new)
             entry = _merged(session, request, old, new)
-            reasons = [*(one.why_gated for one in copied), "is marked as gated" * request.gated]
+            reasons = [*(one.why_gated for one in taken), "is marked as gated" * request.gated]
             entry = fit_for_project(session, entry, next(filter(None, reasons), ""))
+            replaced = in_project(session, entry.full_name)
+            if pinning:
+                pinning.check_is_all_of(entry)
             with saving(session, entry, old):
+                if pinning:
+                    pinning.save(entry)
                 for folder in folders:
                     names = {file.name for file in folder.files}
                     if not request.is_exact:
                         names |= state.added_from(loose(request.name), folder.source) or set()
                     state.note_added(loose(request.name), folder.source, names)
+            holder = holder_here(session, request.name, request.version)
+            if replaced and (not in_place or any(difference(replaced.files, entry.files))):
+                forget_replaced(session, replaced, holder)
             if entry.gated and old and not old.gated:
-                access = reduce(Access.__and__, (one.access for one in copied), OPEN)
-                close_copies(session, holder_here(session, request.name, request.version), access)
+                access = reduce(Access.__and__, (one.access for one in taken), OPEN)
+                close_copies(session, holder, access)
+    if pinning and old and old.full_name != entry.full_name:
+        pinning.warn_if_lost(as_kept(old))
     return add_report(session, entry, old)
 
 
 def _check_nothing_is_left_behind(
-    state: ProjectState, request: _Request, old: Entry | None, folder: CopiedIn, new: list[FileSpec]
+    state: ProjectState, request: _Request, old: Entry | None, folder: TakenIn, new: list[FileSpec]
 ) -> None:
     """A file that has moved to another class would otherwise be in both."""
     assert old
@@ -201,9 +226,10 @@ def _merged(session: Session, request: _Request, old: Entry | None, new: list[Fi
         if request.base_url and not file.urls:
             file = file._replace(urls=(f"{request.base_url.removesuffix('/')}/{quote(file.name)}",))
         is_also_unpacked = (plain := unpacked_name(file.name)) != file.name and plain in names
-        file = file._replace(unpack=request.unpack and not is_also_unpacked)
+        may_unpack = request.unpack and file.name not in request.stay_packed
+        file = file._replace(unpack=may_unpack and not is_also_unpacked)
         known = files.get(file.name) or before.get(file.name) or file
-        known = known._replace(unpack=known.unpack and request.unpack)
+        known = known._replace(unpack=known.unpack and may_unpack)
         if is_same(known, file):
             files[file.name] = known._replace(urls=tuple(dict.fromkeys(known.urls + file.urls)))
             continue

@@ -6,11 +6,12 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
 
 from dsfetch import progress
-from dsfetch.access import OWNERS_ONLY, access_to
+from dsfetch.access import OPEN, OWNERS_ONLY, Access
 from dsfetch.arguments import existing_path
 from dsfetch.catalog.index import Index, Summary, edition_of
 from dsfetch.digest import key_of
@@ -23,6 +24,7 @@ from dsfetch.mirror.bundle_writing import Writer, damaged
 from dsfetch.operations.bundle_for import gather
 from dsfetch.session import Session
 from dsfetch.store.blobs import Blob
+from dsfetch.store.in_place import refuse_writing
 
 
 class Bundled(NamedTuple):
@@ -46,6 +48,8 @@ def write_bundle(
     """With no `out`, to stdout."""
     out = None if out and _is_stdout(out) else out
     _check_out(out, volume)
+    if out:
+        refuse_writing(session.cache, out)
     olds = [existing_path(name) for name in since]
     if out and not force and out.exists() and any(map(out.samefile, olds)):
         raise UsageError(f"{out} is both --since and --out.", hint="Choose another --out.")
@@ -65,7 +69,8 @@ def write_bundle(
     request = key_of(names, wanted and os.path.abspath(wanted), list(map(os.path.abspath, olds)))
     index.incomplete = request if failures else ""
     is_gated = any(entry.is_marked_gated for entry in index.entries)
-    access = OWNERS_ONLY if is_gated else access_to(blob.location for blob in blobs.values())
+    accesses = {OWNERS_ONLY} if is_gated else {blob.access() for blob in blobs.values()}
+    access = reduce(Access.__and__, accesses, OPEN)
     writer, paths = Writer(index, blobs, access, request), []
     if out is None:
         writer.to_stream(sys.stdout.fileno())

@@ -34,6 +34,7 @@ from dsfetch.reading.execute import has_masks
 from dsfetch.reading.source import Source, source_of
 from dsfetch.reading.whole import SplitData, as_vectors, not_images, splits_of
 from dsfetch.session import Session
+from dsfetch.store.in_place import refuse_writing
 from dsfetch.text import some
 
 _WRITTEN = re.compile(rf"{OWN_NAME.pattern}|(data|lock)\.mdb|channel-order\.txt")
@@ -81,10 +82,13 @@ def convert(
     given |= {"keep_encoded": keep_encoded or None, **stated}
     given |= {key: options.get(key) or None for key in ("cache", "mirror", "offline")}
     with Session(options) as session:
+        refuse_writing(session.cache, folder)
         found = source_of(session, source)
         with output.staging_in(folder) as staging, ways_on(as_command("convert"), found, given):
             _convert(session, found, as_list(split), reading, to, staging, keep_encoded)
             written = [folder / path.name for path in fs.children(staging)]
+            for path in written:
+                refuse_writing(session.cache, path, or_around=True)
             restrict(staging, output_access(session, found))
             output.publish_whole(staging, folder, _WRITTEN, force=force)
     return written

@@ -8,6 +8,7 @@ from dsfetch.catalog.cache_keys import folder_name
 from dsfetch.catalog.settings import Options
 from dsfetch.errors import local_errors
 from dsfetch.fetching.cache_status import CacheStatus, cache_status_of, state_of
+from dsfetch.folders.in_place import place_of
 from dsfetch.fs import StrPath
 from dsfetch.gating import why_gated
 from dsfetch.model import Dataset, FileSpec
@@ -28,7 +29,8 @@ def info(
 
 def details(session: Session, dataset: Dataset) -> dict[str, Any]:
     registry, levels = session.registry, cache_status_of(session, dataset)
-    folders = (root / folder_name(dataset) for root in session.cache.roots)
+    folders = [root / folder_name(dataset) for root in session.cache.roots]
+    folders = [place.folder] if (place := place_of(session, dataset)) else folders
     entry, state = dataset.entry, state_of(dataset, levels)
     return {
         "name": dataset.name,

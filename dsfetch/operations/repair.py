@@ -13,6 +13,8 @@ from dsfetch.formats import foreign
 from dsfetch.formats.detect import detect
 from dsfetch.formats.dispatch import FORMATS
 from dsfetch.fs import StrPath
+from dsfetch.session import Session
+from dsfetch.store.in_place import refuse_writing
 
 
 @local_errors()
@@ -24,6 +26,7 @@ def repair(path: StrPath, *, out: StrPath, force: bool = False) -> dict[str, Any
     source, target = existing_path(path), Path(out).expanduser()
     if target.exists() and target.samefile(source):
         raise UsageError(f"{target} is the file being repaired.", hint="Give --out another name.")
+    refuse_writing(Session({}).cache, target)
     name = detect(source)
     if name == "unknown":  # its one header may be the damage
         name = "tfrecord"

@@ -8,13 +8,14 @@ from pathlib import Path
 from dsfetch.catalog.registry import ENTRY_FOLDERS
 from dsfetch.fetching import remembered
 from dsfetch.folders.inventory import entries_named, known_names
+from dsfetch.folders.pinning_in_place import forget_removed
 from dsfetch.folders.removal import candidates_for
 from dsfetch.model import loose, split_name
 from dsfetch.resolving.names import cached_name
 from dsfetch.retention import leftovers
 from dsfetch.retention.deletable import Candidates, Holdings
 from dsfetch.retention.deletion import Cleanup, OnlyCopiesError, delete
-from dsfetch.retention.holds import hashes_in
+from dsfetch.retention.holds import Hold, hashes_in
 from dsfetch.retention.own_names import own_files
 from dsfetch.session import Session
 from dsfetch.text import plural, some
@@ -29,8 +30,12 @@ def remove(session: Session, names: list[str], *, dry_run: bool, force: bool, ye
     """
     names = known_names(session, [cached_name(session, name) for name in names])
 
+    released: list[Hold] = []
+
     def choose(holdings: Holdings) -> Candidates:
-        return candidates_for(session, holdings, names, force=force)
+        candidates = candidates_for(session, holdings, names, force=force)
+        released.extend(candidates.holds)
+        return candidates
 
     try:
         cleanup = delete(
@@ -43,6 +48,11 @@ def remove(session: Session, names: list[str], *, dry_run: bool, force: bool, ye
             "run `dsfetch bundle` first."
         )
         raise
+    bare = {split_name(name)[0] for name in names}
+    records = forget_removed(session, bare, released, dry_run=dry_run)
+    cleanup = cleanup._replace(
+        removed=cleanup.removed + records.removed, kept=cleanup.kept + records.kept
+    )
     if not dry_run and session.cache.exists:
         if force and not cleanup.is_partly_in_use:
             delete(session.cache, dict.fromkeys(_stored_entries(session, names), "an entry"))

@@ -8,10 +8,12 @@ from dsfetch import progress
 from dsfetch.catalog.cache_keys import folder_name
 from dsfetch.digest import digest_file
 from dsfetch.errors import UnavailableError
+from dsfetch.folders.in_place import place_of, unpinned_in
 from dsfetch.folders.own_files import Difference, difference, files_under, login_in
 from dsfetch.model import Dataset, FileSpec
 from dsfetch.retention.rescue import changes_in
 from dsfetch.session import Session
+from dsfetch.store.in_place import MISSING
 from dsfetch.store.trees import Tree
 
 
@@ -32,6 +34,11 @@ def against_path(dataset: Dataset, path: Path) -> Difference:
 
 def against_folder(session: Session, dataset: Dataset) -> tuple[Path, Difference]:
     """What has happened to the folder that `get` prints."""
+    if place := place_of(session, dataset):
+        problems = place.problems(file.name for file in dataset.files)
+        missing = sorted(name for name, problem in problems.items() if problem == MISSING)
+        changed = sorted(problems.keys() - missing)
+        return place.folder, Difference(unpinned_in(place), changed, missing)
     for root in session.cache.roots:
         if (tree := Tree(session.cache, root, folder_name(dataset))).manifest_folder.exists():
             added, edited, damaged, missing = changes_in(tree)

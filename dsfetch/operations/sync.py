@@ -25,6 +25,7 @@ from dsfetch.mirror.destination import Destination, Stored, is_abandoned_write, 
 from dsfetch.mirror.upload import Upload, digest_at, upload_all
 from dsfetch.model import FileSpec
 from dsfetch.session import Session
+from dsfetch.store.in_place import refuse_writing
 from dsfetch.text import some
 
 
@@ -74,6 +75,8 @@ def sync(
             index = _read_index(target, stored := target.listing(), must_exist=True)
             audit.check(target, index, stored, as_list(names))
             return SyncReport(files=len(index.files))
+        if "://" not in target.address:
+            refuse_writing(session.cache, target.address, or_around=True)
         shares = contents.choose(
             session, as_list(names), include_gated=include_gated, dry_run=dry_run
         )
@@ -260,7 +263,7 @@ def _write_files(
     plan.damaged.difference_update(plan.packs, (task.path for task in plan.uploads))
     for path in plan.damaged & index.files.keys():  # old versions, and other datasets
         if blob := session.blobs.find(Pin("sha256", index.files[path].sha256), rehash=True):
-            target.put(blob.path, path)
+            target.put(blob, path)
             report.written.append(path)
             plan.damaged.remove(path)
 

@@ -12,12 +12,19 @@ from dsfetch.arguments import as_list
 from dsfetch.catalog.settings import Options
 from dsfetch.errors import DataError, LocalError, UnavailableError, local_errors
 from dsfetch.folders.damage import Damage, check_each, is_repaired
-from dsfetch.folders.inventory import Inventory, known_names, take_inventory
+from dsfetch.folders.in_place import recorded_for
+from dsfetch.folders.inventory import Inventory, entries_named, known_names, take_inventory
 from dsfetch.resolving.names import cached_name
 from dsfetch.session import Session
+from dsfetch.store.in_place import Place, places_in
 from dsfetch.text import plural, quoted, some
 
 _LISTED = 10
+_IN_PLACE = (
+    "dsfetch does not repair files that are pinned in place. Mount their disk, or put them back.\n"
+    "Or pin what is there with `dsfetch add NAME@VERSION PATH --in-place`, and forget the earlier "
+    "version with `dsfetch rm`."
+)
 
 
 @dataclass
@@ -45,7 +52,8 @@ def verify(
 def check(session: Session, names: list[str], *, repair: bool) -> VerifyReport:
     names = known_names(session, [cached_name(session, name) for name in names])
     for name in names:
-        if not any(take_inventory(session, [name], session.cache.roots)[:2]):
+        cached = take_inventory(session, [name], session.cache.roots)[:2]
+        if not any(cached) and not _places(session, [name]):
             raise UnavailableError(f"{name} is not in the cache.", hint=f"Run: dsfetch get {name}")
     report = VerifyReport()
     damage = list(_find_damage(take_inventory(session, names, session.cache.roots), report))
@@ -58,7 +66,29 @@ def check(session: Session, names: list[str], *, repair: bool) -> VerifyReport:
         report.repaired = list(repaired)
         damage = [item for item in damage if item.path not in repaired]
     report.damaged = [(item.path, item.problem) for item in damage]
+    _check_in_place(_places(session, names), report)
     return report
+
+
+def _places(session: Session, names: list[str]) -> list[Place]:
+    if not names:
+        return places_in(session.cache)
+    entries = (entry for name in names for entry in entries_named(session, name))
+    return list({p.record: p for entry in entries for p in recorded_for(session, entry)}.values())
+
+
+def _check_in_place(places: list[Place], report: VerifyReport) -> None:
+    """They are never repaired. A file that several versions pin is hashed once."""
+    problems: dict[tuple[str, str], str] = {}
+    with progress.bar("Verifying files in place", None, unit=" files") as advance:
+        for place in places:
+            for name, pinned in place.files.items():
+                # Each record must learn of damage, so a damaged one is hashed again.
+                if problems.get(key := (place.location(name), pinned.sha256)) != "":
+                    problems[key] = place.problems([name], rehash=True).get(name, "")
+                advance(1)
+    report.checked += len(problems)
+    report.damaged += [(Path(path), what) for (path, _), what in problems.items() if what]
 
 
 def raise_for_damage(
@@ -85,8 +115,11 @@ def raise_for_damage(
             "No good copy is here, and no entry here says where to download one. Run the `get`, "
             "`add` or `import` that brought these files again."
         )
-    if not any(path.is_relative_to(session.cache.home) for path, _ in report.damaged):
+    cached = [p for p, _ in report.damaged if any(map(p.is_relative_to, session.cache.roots))]
+    if not any(path.is_relative_to(session.cache.home) for path in cached):
         hint = f"You can only read that cache. Its owner should run: {command}"
+    if len(cached) < len(report.damaged):
+        hint = f"{hint}\n{_IN_PLACE}" if cached else _IN_PLACE
     raise DataError("\n".join(lines), hint=hint)
 
 

@@ -173,7 +173,7 @@ class FileReply:
 
     def _finish(self, blob: Blob, at: int, stop: int) -> None:
         buffer = memoryview(bytearray(min(_STEP, max(0, stop - at))))
-        with open(blob.location, "rb", buffering=0) as stream:
+        with blob.open() as stream:
             stream.seek(at)
             while at < stop and (count := stream.readinto(buffer[: stop - at])):
                 self._client.send_data(buffer[:count])

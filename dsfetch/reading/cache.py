@@ -28,6 +28,7 @@ from dsfetch.store.trees import Tree
 if TYPE_CHECKING:
     from dsfetch.reading.execute import SplitData
     from dsfetch.reading.steps import Planned
+    from dsfetch.store.in_place import Place
 
 _Keep = Callable[[Callable[[Path], dict[str, str]]], "Prepared"]  # takes what fills a folder
 
@@ -115,13 +116,14 @@ def _of_dataset(
 ) -> Prepared | InPlaceSplit:
     from dsfetch.fetching.holding import hold, hold_if_possible
 
+    place = _place_of(session, dataset)
     if "splits" in dataset.read:
         name = arrays_name(dataset, split := entrys_split(dataset, split))
     else:
         pins = dataset.files.sha256 if isinstance(dataset.files, LongList) else folder_name(dataset)
-        name = (
-            f"arrays/{dataset.name}-{key_of(READING_RECIPE, pins, dataset.within, split, options)}"
-        )
+        where = [str(place.folder)] if place else []  # a list of pictures names it
+        key = key_of(READING_RECIPE, pins, dataset.within, split, options, *where)
+        name = f"arrays/{dataset.name}-{key}"
     if found := _cached(session, tree := session.find_tree(name, [ARRAYS_PART]), ARRAYS_PART):
         if dataset.read and tree and tree.root == session.cache.home:
             hold_if_possible(session, dataset)
@@ -132,9 +134,30 @@ def _of_dataset(
     def keep(fill: Callable[[Path], dict[str, str]]) -> Prepared:
         hold(session, dataset)
         access = source_access(session, dataset)
-        return Prepared.at(derived.build(session, name, ARRAYS_PART, access, fill), ARRAYS_PART)
 
-    return _read(session, steps.plan(session, dataset, options, [split]), split, options, keep)
+        def confirmed(folder: Path) -> dict[str, str]:
+            hashes = fill(folder)
+            if place:
+                from dsfetch.folders.in_place import confirm
+
+                confirm(dataset, place, (file.name for file in dataset.select()))
+            return hashes
+
+        built = derived.build(session, name, ARRAYS_PART, access, confirmed)
+        return Prepared.at(built, ARRAYS_PART)
+
+    planned = steps.plan(session, dataset, options, [split])
+    own_folder = place.folder if place and "splits" not in dataset.read else None
+    return _read(session, planned, split, options, keep, own_folder)
+
+
+def _place_of(session: Session, dataset: Dataset) -> Place | None:
+    """Files in place are checked at each load, also if what was made from them is cached."""
+    if not session.cache.in_place_records(dataset.name):
+        return None
+    from dsfetch.folders.building import place_for
+
+    return place_for(session, dataset, dataset.select())
 
 
 def _of_paths(
@@ -172,8 +195,14 @@ def _of_paths(
 
 
 def _read(
-    session: Session, planned: Planned, wanted: str, options: ReadOptions, keep: _Keep
+    session: Session,
+    planned: Planned,
+    wanted: str,
+    options: ReadOptions,
+    keep: _Keep,
+    own_folder: Path | None = None,
 ) -> Prepared | InPlaceSplit:
+    """`own_folder` is that of a dataset that is pinned in place."""
     from dsfetch.reading.execute import execute
     from dsfetch.reading.plan import Scenes
 
@@ -184,7 +213,8 @@ def _read(
     data = _as_asked(execute(plan), options, planned.label)
     opened = getattr(data, "opened", None)
     root = getattr(opened, "root", None) or getattr(data, "paths_under", None)
-    records = planned.records if root and root.parent.name == "datasets" else {}
+    is_pinned = root and (root == own_folder or root.parent.name == "datasets")
+    records = planned.records if is_pinned else {}
     if opened is not None and not (root and records):
         return InPlaceSplit(split, opened, said)
     from dsfetch.reading import prepared

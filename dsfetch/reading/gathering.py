@@ -23,7 +23,6 @@ from dsfetch.reading.kinds import (
 from dsfetch.reading.splits import is_split_word, split_in
 from dsfetch.session import Session
 from dsfetch.store.stamps import Record
-from dsfetch.store.trees import Tree
 from dsfetch.text import some
 
 Parts = Mapping[str, Mapping[str, Record]]  # what each pinned file gave
@@ -65,12 +64,12 @@ def _splits_beside(name: str, others: Iterable[str]) -> list[str]:
 
 def pinned(session: Session, dataset: Dataset, files: Sequence[FileSpec]) -> tuple[Path, Parts]:
     """The dataset's folder, and what the pins gave there. A user's additions are not among it."""
-    from dsfetch.folders.building import ensure_folder
+    from dsfetch.folders.building import ensure_tree, place_for
 
-    folder = ensure_folder(session, dataset, files)
-    tree = Tree(session.cache, folder.parent.parent, f"{folder.parent.name}/{folder.name}")
-    wanted = {file.name for file in files}
-    return folder, {one.part: one.files for one in tree.manifests() if one.part in wanted}
+    if place := place_for(session, dataset, files):
+        return place.folder, {file.name: {file.name: place.record_of(file.name)} for file in files}
+    tree, wanted = ensure_tree(session, dataset, files), {file.name for file in files}
+    return tree.path, {one.part: one.files for one in tree.manifests() if one.part in wanted}
 
 
 def listed(dataset: Dataset, splits: Sequence[str]) -> dict[str, FileSpec]:

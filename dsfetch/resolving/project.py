@@ -76,6 +76,11 @@ def editing_alone(session: Session, *, reload: bool = True) -> Iterator[None]:
         yield
 
 
+def as_kept(old: Entry) -> Entry:
+    """Earlier pins, once the bare name means a new version."""
+    return old._replace(version=old.version or _UNVERSIONED)
+
+
 @contextmanager
 def saving(session: Session, entry: Entry, old: Entry | None) -> Iterator[None]:
     """Hold a dataset's files, run the block, and then write its entry.
@@ -84,7 +89,7 @@ def saving(session: Session, entry: Entry, old: Entry | None) -> Iterator[None]:
     """
     # Its pins would otherwise be lost, now that the bare name means a version.
     is_lost = old and entry.version and not old.version
-    entries = [old._replace(version=_UNVERSIONED), entry] if old and is_lost else [entry]
+    entries = [as_kept(old), entry] if old and is_lost else [entry]
     ensure_id(session)
     for saved in entries:
         for form in variants_of(as_saved(saved)._replace(provenance=Provenance.PROJECT)):

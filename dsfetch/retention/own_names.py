@@ -27,6 +27,7 @@ _OWN = re.compile(
             rf"names/{_SHA256}-{_KEY}",
             rf"(stamps|urls|wanted|leaving)/{_KEY}",
             r"url-sites/([0-9a-f]{2})+",
+            rf"in-place/[^/-]+-{_KEY}(\.seen)?",
             rf"exports/{_KEY}-{_KEY}",
             r"(hubs|bundled|entries)/[^/]+\.(toml|txt)",
             rf"(.+/)?\.dsfetch-{_TOKEN}\.tmp",

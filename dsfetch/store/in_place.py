@@ -18,15 +18,17 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from dsfetch import fs
-from dsfetch.access import OPEN, Access, access_in, restrict
+from dsfetch.access import Access, access_in, restrict
 from dsfetch.digest import CHUNK, Digest, Hasher, key_of
 from dsfetch.errors import DataError, UsageError
 from dsfetch.model import loose
 from dsfetch.store.cache import IN_PLACE, Cache
+from dsfetch.store.stamps import Record
 from dsfetch.windows import long_path
 
 MISSING, CHANGED = "is missing", "has changed"
 _Result = TypeVar("_Result")
+_IN_USE = "changed while it was being read"
 _SEEN = ".seen"
 _SECOND = 10**9
 _TICK, _COARSE_TICK = _SECOND // 50, 2 * _SECOND  # of the clocks that give files their times
@@ -134,6 +136,9 @@ class Place:
     def location(self, name: str) -> str:
         return self._base + name.replace("/", os.sep)
 
+    def record_of(self, name: str) -> Record:
+        return Record(*self.files[name][:3])
+
     def look(self, name: str, *, rehash: bool = False) -> Stamp | str:
         """The file's stamp if it has the pinned bytes, and otherwise what is wrong."""
         pinned = self.files[name]
@@ -146,7 +151,7 @@ class Place:
         except (FileNotFoundError, NotADirectoryError):
             return MISSING
         except DataError:
-            return "is being written to"
+            return _IN_USE
         except OSError as exc:
             if fs.is_shortage(exc):
                 raise
@@ -160,6 +165,16 @@ class Place:
     def problems(self, names: Iterable[str], *, rehash: bool = False) -> dict[str, str]:
         found = ((name, self.look(name, rehash=rehash)) for name in names)
         return {name: problem for name, problem in found if isinstance(problem, str)}
+
+    def changed_since_hashed(self, names: Iterable[str]) -> dict[str, str]:
+        """With no new hash, which could not show what a file held a moment ago."""
+
+        def is_unchanged(name: str) -> bool:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                return bool(self.verdict(name, stamp_of(os.stat(long_path(self.location(name))))))
+            return False
+
+        return {name: _IN_USE for name in names if not is_unchanged(name)}
 
     def verdict(self, name: str, stamp: Stamp) -> bool | None:
         """Whether the file had the pinned bytes when it had this stamp; None if unknown."""
@@ -258,13 +273,6 @@ def write_record(cache: Cache, about: About, files: Mapping[str, Pinned]) -> Non
         restrict(stream.name, about.access)
         stream.write(f"{json.dumps(about)}\n{json.dumps(files, separators=(',', ':'))}".encode())
     fs.remove(cache.home / IN_PLACE / (name + _SEEN))
-
-
-def access_to_places(cache: Cache, dataset: str) -> Access:
-    access = OPEN
-    for place in places_in(cache, dataset):
-        access &= place.about.access
-    return access
 
 
 def refuse_writing(

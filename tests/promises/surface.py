@@ -66,6 +66,7 @@ add other@v1 mine --json
 status other mine --json
 du own --json
 rm other@v1 --dry-run --force --json
+add lying mine --in-place --json
 add closed mine --gated --json
 rm closed --yes --json
 gc --arrays --force --dry-run --json

@@ -9,6 +9,7 @@ from dsfetch.text import plural
 EXAMPLES = """\
 dsfetch add mnist
 dsfetch add photos@v2 ./photos
+dsfetch add scans@v1 /nas/scans --in-place
 dsfetch add digits hf://datasets/ylecun/mnist
 dsfetch add scans https://data.example/scans.tar.gz
 dsfetch add scans ./scans --base-url https://data.example/scans/
@@ -33,6 +34,7 @@ def configure(parser: ArgumentParser) -> None:
     argument("--replace", action="store_true", help="pin only these files, and drop the others")
     argument("--force", action="store_true", help="replace pins that have changed")
     argument("--gated", action="store_true", help="share it only with --include-gated")
+    argument("--in-place", action="store_true", help="pin the files where they lie, with no copy")
     flags.add_patterns(parser)
     flags.add_json(parser)
     flags.add_download(parser)
@@ -50,6 +52,7 @@ def run(args: Namespace) -> None:
         replace=args.replace,
         force=args.force,
         gated=args.gated,
+        in_place=args.in_place,
         **flags.options(args),
     )
     if args.json:

@@ -7,6 +7,7 @@ from dsfetch.cli import flags, terminal
 from dsfetch.errors import UsageError
 from dsfetch.folders import output
 from dsfetch.operations import preview
+from dsfetch.store.in_place import refuse_writing
 
 EXAMPLES = """\
 dsfetch preview fashion-mini --out grid.png
@@ -30,8 +31,9 @@ def run(args: Namespace) -> None:
             "That picture cannot be drawn.", hint="Name it .png; --count is 1 to 1024."
         )
     more = {"out": args.out, "force": args.force or None, "cache": args.cache}
+    refuse_writing((session := flags.session(args)).cache, args.out)
     picture, access = preview.draw(
-        flags.session(args), args.sources, args.split, args.count, flags.reading(args), more
+        session, args.sources, args.split, args.count, flags.reading(args), more
     )
     with output.one_file(args.out, access, force=args.force) as stream:
         stream.write(picture)

@@ -203,7 +203,7 @@ class BundleImporter:
             elif size in algorithms:  # by its hash, so that one whose name is damaged is saved
                 with self._spooled(chunks, size, algorithms[size], narrowest) as (digest, commit):
                     if digest.sha256 in wanted and digest.sha256 not in found:
-                        found[digest.sha256] = digest, not blobs.find(digest.pin)
+                        found[digest.sha256] = digest, not blobs.find_in_caches(digest.pin)
                         commit(source.access if digest.sha256 in open_files else narrowest)
         blobs.flush()
         taken += (Taken(source.name, i, *found[i.sha256]) for i in items if i.sha256 in found)
@@ -236,7 +236,7 @@ class BundleImporter:
         """False if it is damaged. A file that is now whole is added to `found`."""
         cache, blobs = self._session.cache, self._session.blobs
         pieces = Pieces(cache, item.dataset, key_of(arrival.bundle, item.path, item.sha256))
-        if blob := blobs.find(Pin("sha256", item.sha256), rehash=item.start == 0):
+        if blob := blobs.find_in_caches(Pin("sha256", item.sha256), rehash=item.start == 0):
             if item.start == 0:  # it may be here under another pin than this bundle's
                 digest = Digest(item.size, {"sha256": item.sha256})
                 if item.algorithms:

@@ -76,7 +76,7 @@ def _take(session: Session, repository: Path, address: Address) -> Snapshot:
     hold(session, entry.whole())
     taken = []
     for path, file, digest in good:
-        if is_new := not session.blobs.find(file.pin, rehash=True):
+        if is_new := not session.blobs.find_in_caches(file.pin, rehash=True):
             session.blobs.commit_copy(path, digest, folder_access(session, entry))
         taken.append(Find(path, Match(entry, file, file), is_new))
     return Snapshot(taken, damaged)

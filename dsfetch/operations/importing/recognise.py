@@ -264,7 +264,9 @@ class Recogniser:
             self._take_unpinned(file, digest, unpinned)
         # Content is of no further use beside the file that it comes from.
         new = [
-            m for m in matches if not any(blobs.find(f.pin, rehash=True) for f in (m.file, m.piece))
+            m
+            for m in matches
+            if not any(blobs.find_in_caches(f.pin, rehash=True) for f in (m.file, m.piece))
         ]
         for match in matches:
             self.hold(match.entry, match.file)
@@ -277,7 +279,7 @@ class Recogniser:
     def _take_unpinned(self, file: Candidate, digest: Digest, matches: list[Match]) -> None:
         """It stands for their first download. One that is already here stays."""
         for match in matches:
-            had = self._session.blobs.find(match.file.pin, rehash=True)
+            had = self._session.blobs.find_in_caches(match.file.pin, rehash=True)
             if had and had.sha256 != digest.sha256:
                 name = ":".join([match.entry.full_name, *match.file.variants[:1]])
                 raise DataError(
