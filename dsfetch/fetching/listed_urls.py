@@ -7,13 +7,13 @@ the URL, now or earlier: never by hash from the cache or from a dsfetch mirror.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from dsfetch.catalog import trust
 from dsfetch.catalog.file_spec import REPLAYED_HEADERS, is_header_value
 from dsfetch.digest import Pin, key_of
 from dsfetch.fetching import remembered
+from dsfetch.fetching.concurrently import concurrently
 from dsfetch.fetching.downloads import Order, tiers_for
 from dsfetch.fetching.holding import hold_blobs
 from dsfetch.fetching.urls import copy_from, if_current, listed_at, may_have_moved, name_in
@@ -26,7 +26,6 @@ from dsfetch.store.blobs import Blob
 from dsfetch.transfer.jobs import Job
 from dsfetch.transfer.urls import direct_link
 
-_ASKED_AT_ONCE = 8
 _NO_ENTRY = Entry(UNREGISTERED, (), provenance=Provenance.BUNDLE)
 
 
@@ -68,9 +67,9 @@ class ListedUrls:
         self._session, self._had, self._include_gated = session, had, include_gated
         self._names: set[str] = set()
         self.all = [self._plan(line) for line in lines]
-        with ThreadPoolExecutor(_ASKED_AT_ONCE) as pool:
-            unpinned = (one for one in self.all if not (one.line.pin or one.file.hashes))
-            list(pool.map(self._use_if_current, unpinned))
+        unpinned = (one for one in self.all if not (one.line.pin or one.file.hashes))
+        for outcome in concurrently(self._use_if_current, unpinned):
+            outcome.result()
         self._hold([one for one in self.all if one.blob])
         self._waiting = [
             one for one in self.all if not (one.blob or one.problem or one.is_left_out)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +14,7 @@ from dsfetch.catalog import trust
 from dsfetch.catalog.index import INDEX_FILE, parse_index
 from dsfetch.digest import digest_file, key_of
 from dsfetch.errors import DataError, DsfetchError, UnavailableError, UsageError
+from dsfetch.fetching.concurrently import concurrently
 from dsfetch.fetching.downloads import Order, download_together, tiers_for
 from dsfetch.fetching.holding import hold, journal
 from dsfetch.fetching.listed_urls import ListedUrl, ListedUrls
@@ -35,7 +35,6 @@ from dsfetch.sources.address import Address
 from dsfetch.text import is_web, plural, printable, total_size, without_login
 from dsfetch.transfer.jobs import Job
 
-_LISTED_AT_ONCE = 8
 _INCLUDE_GATED = "If everyone who can read the bundle may have it, add --include-gated."
 
 
@@ -119,16 +118,11 @@ class _Gathering:
             with Session(self._session.settings.options) as own:  # a registry is for one thread
                 return dataset_at(own, address)
 
-        pool = ThreadPoolExecutor(_LISTED_AT_ONCE)
-        try:
-            listings = {address: pool.submit(listed, address) for address in lines}
-            wait(listings.values())
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        listings = concurrently(listed, lines)
         self._session.reload()
-        for address, own in lines.items():
+        for own, listing in zip(lines.values(), listings, strict=True):
             with self._failing(own):
-                self._ask_within(listings[address].result(), own)
+                self._ask_within(listing.result(), own)
 
     def _ask_within(self, dataset: Dataset, lines: list[Line]) -> None:
         """A list may have a line for each file, so those are not searched for one by one."""

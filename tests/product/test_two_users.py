@@ -184,3 +184,17 @@ def test_a_shared_cache_that_its_owner_has_closed_is_passed_over(ada, bob, place
     done = bob("get", "fashion-mini", "--cache", "own", env={"DSFETCH_PATH": closed})
 
     assert f"may not read the cache at {closed}" in done.err
+
+
+def test_colleagues_add_to_one_wanted_list_and_share_the_import_of_volumes(ada, bob, lab_cache):
+    for user in (ada, bob):
+        user("get", f"https://lab.example/{user.uid}.bin", "--offline", exit=3)
+    assert bob("wanted").out.count("https://lab.example/") == 2
+    ada.sh("seq 40000 > big.txt")
+    ada("add", "big", "big.txt", "--cache", "outside")
+    parts = ada("bundle", "big", "--out", "in.tar", "--volume", "100k", "--cache", "outside")
+
+    for user, part in zip((ada, bob, ada), parts.out.split(), strict=True):
+        user("import", ada.home / part)
+
+    assert contents(bob.path("get", "big")) == {"big.txt": (ada.home / "big.txt").read_bytes()}

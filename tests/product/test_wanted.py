@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import signal
 import socket
 import sys
 import threading
@@ -406,6 +407,20 @@ def test_addresses_are_listed_at_the_same_time(cli, hubs, pack):
     assert not all_have_asked.broken and any("/tree" in path for path in hubs.listings())
     for name in names:
         assert contents(cli.path("get", f"hf://{name}", "--offline")) == {"a.txt": name.encode()}
+
+
+@slow
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no such signal")
+def test_ctrl_c_does_not_wait_for_a_silent_hub(cli):
+    write(Path("want.txt"), "hf://lab/x")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(30)
+        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{silent.getsockname()[1]}"}
+        process = cli.start("bundle", "--for", "want.txt", "--out", "in.tar", env=hub)
+        with silent.accept()[0]:
+            process.send_signal(signal.SIGINT)
+
+            assert process.wait(20) == 130
 
 
 @slow

@@ -7,6 +7,7 @@ import io
 import os
 import shutil
 import stat
+import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -243,9 +244,7 @@ class BundleImporter:
                     digest = digest_file(blob.path, item.algorithms)
                     blobs.commit_copy(blob.path, digest, access, is_original=False)
                 found[item.sha256] = digest, False
-        elif not (
-            pieces.has(item.start, item.stop) or _fill(cache.home, pieces, item, chunks, access)
-        ):
+        elif not _fill(cache.home, pieces, item, chunks, access):
             return False
         elif not pieces.has(0, item.size):
             return True
@@ -266,6 +265,10 @@ class BundleImporter:
 
 
 def _fill(home: Path, pieces: Pieces, item: Item, chunks: Iterator[bytes], access: Access) -> bool:
+    """Whether the piece is now there, and intact."""
+    _take_over(pieces.data)
+    if pieces.has(item.start, item.stop):
+        return True
     if not pieces.data.exists() and item.size > (free := shutil.disk_usage(home).free):
         raise NoSpaceError(
             f"{item.path} needs {human_size(item.size)}, but {home} has {human_size(free)} free.",
@@ -281,6 +284,19 @@ def _fill(home: Path, pieces: Pieces, item: Item, chunks: Iterator[bytes], acces
         return False
     pieces.note(item.start, item.stop)
     return True
+
+
+def _take_over(data: Path) -> None:
+    """In a shared cache, only a file's owner can write to it and then store it."""
+    if data.exists() and not _is_ours(data):
+        with open(data, "rb") as theirs, fs.atomic_file(data) as ours:
+            shutil.copyfileobj(theirs, ours)
+
+
+def _is_ours(data: Path) -> bool:
+    """By a new file beside it, since some mounts give every file one owner."""
+    with tempfile.TemporaryFile(dir=data.parent) as new:
+        return os.fstat(new.fileno()).st_uid == data.stat().st_uid
 
 
 def _counted(chunks: Iterator[bytes], advance: progress.Advance) -> Iterator[bytes]:
