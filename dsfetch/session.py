@@ -6,8 +6,10 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from dsfetch.catalog.lab_folder import LabFolder
 from dsfetch.catalog.registry import ENTRY_FOLDERS, Registry
 from dsfetch.catalog.settings import Options, Settings
+from dsfetch.errors import UsageError
 from dsfetch.retention.leases import Lease
 from dsfetch.store import trees
 from dsfetch.store.cache import Cache
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from dsfetch.model import Route
     from dsfetch.retention.cap import Cap
     from dsfetch.sources.api_client import WebApiClient
+    from dsfetch.sources.labs import Labs
     from dsfetch.store.blobs import Blobs
     from dsfetch.transfer.protocols.credentials import Credentials
     from dsfetch.transfer.protocols.network.dialer import Dialer
@@ -40,7 +43,7 @@ class Session:
         self.cache.before_growing = lambda size: self.cap.make_room(size, may_refuse=False)
         self.cache.after_growing = lambda size: self.cap.grew(size)
         self.is_importing = False  # so what it holds came by hand, and max_size leaves it
-        self.registry = Registry(self.settings, folders)
+        self.registry = Registry(self.settings, folders, self._lab_folders)
 
     def __enter__(self) -> Session:
         return self
@@ -93,7 +96,25 @@ class Session:
     def pins(self) -> PinIndex:
         from dsfetch.catalog.lookup.pin_index import PinIndex
 
-        return PinIndex(self.registry)
+        return PinIndex(self.registry, lambda: self.labs)
+
+    @cached_property
+    def labs(self) -> Labs:
+        from dsfetch.digest import CHUNK
+        from dsfetch.sources.labs import Labs
+        from dsfetch.transfer.protocols.opener import Opener
+
+        opener, offline = Opener(lambda: self.web, CHUNK), self.settings.offline
+        return Labs(self.registry, self.cache, opener, self.mirrors.token_for, offline=offline)
+
+    def _lab_folders(self) -> list[LabFolder]:
+        if not any(self.settings.preferences):
+            return []
+        try:
+            urls = [mirror.url for mirror in self.mirrors.for_listings]
+        except UsageError:  # a wrong name is reported where a mirror is needed
+            return []
+        return [LabFolder(url, self.cache.roots) for url in urls]
 
     @cached_property
     def dialer(self) -> Dialer:

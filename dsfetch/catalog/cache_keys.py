@@ -46,7 +46,7 @@ def _own_claims(dataset: Dataset, *, with_classes: bool = False) -> list[object]
 
     It gets folders of its own. Otherwise it could fill those of a built-in name with other data.
     """
-    if dataset.entry.provenance not in (Provenance.PROJECT, Provenance.BUNDLE):
+    if dataset.entry.provenance not in (Provenance.PROJECT, Provenance.BUNDLE, Provenance.LAB):
         return []
     contents = _contents(dataset.files)
     if not contents and not (with_classes and dataset.classes):

@@ -59,8 +59,13 @@ def save_preference(path: Path, names: list[str]) -> None:
             document.pop("prefer", None)
 
 
-def save_datasets(path: Path, entries: Sequence[Entry], mirror_url: str = "") -> None:
-    """Add datasets to a project's file, or bring them up to date. The last of a name is current."""
+def save_datasets(
+    path: Path, entries: Sequence[Entry], mirror_url: str = "", *, whole: bool = False
+) -> None:
+    """Add datasets to a project's file, or bring them up to date. The last of a name is current.
+
+    With `whole`, an entry also replaces what the file says of its classes and its reading.
+    """
     path = path.resolve()
     new: dict[str, Any] = {}
     with ExitStack() as after_the_entry, editing(path, new) as document:
@@ -70,7 +75,9 @@ def save_datasets(path: Path, entries: Sequence[Entry], mirror_url: str = "") ->
             written = after_the_entry.enter_context(_entry_of(entry, path.parent, list_path))
             pointer = {entry.name: {"version": entry.version}} if entry.version else {}
             for name, table in ({entry.full_name: written} | pointer).items():
-                if name in tables:
+                if name in tables and whole and table is written:
+                    tables[name] = _item("entry", table)
+                elif name in tables:
                     _update(tables, name, table)
                 else:
                     new[name] = table

@@ -15,10 +15,14 @@ from dsfetch.catalog import trust
 from dsfetch.catalog.entry import dump_entry
 from dsfetch.catalog.file_list import LONG_FROM
 from dsfetch.catalog.index import Index
+from dsfetch.catalog.lab_folder import Edition, Listing
 from dsfetch.catalog.lookup.prebuilt import row_of, short_key, sites_in
 from dsfetch.catalog.lookup.url_normalisation import url_key
 from dsfetch.catalog.registry import shipped_entry
-from dsfetch.model import Entry, Provenance
+from dsfetch.catalog.tables import Table
+from dsfetch.digest import is_hex
+from dsfetch.errors import DataError
+from dsfetch.model import Entry, Provenance, is_dataset_name, is_version
 
 NAMES_PATH = "by-hash/names.json"
 ENTRIES_PATH = "by-hash/entries/"
@@ -40,6 +44,31 @@ def name_files(index: Index) -> dict[str, bytes]:
         versions = datasets[entry.name]["versions"]
         versions.append({"version": entry.version, "key": key} | _urls_of(entry, versions))
     return files | {NAMES_PATH: as_bytes({FORMAT_KEY: FORMAT, "datasets": datasets})}
+
+
+def parse_names(data: bytes) -> list[Listing]:
+    try:
+        table = Table(json.loads(data), "its list of names")
+        if table.values[FORMAT_KEY] > FORMAT:
+            raise DataError("Its list of names needs a newer dsfetch.", hint="Upgrade dsfetch.")
+        return [_listing(*named) for named in table.named_tables("datasets")]
+    except (ValueError, LookupError, TypeError, RecursionError) as exc:
+        raise DataError("Its list of names is damaged.", hint="Write it again.") from exc
+
+
+def _listing(name: str, table: Table) -> Listing:
+    editions = [
+        Edition(one.text("version"), one.text("key"), one.texts("sites"), one.texts("urls"))
+        for one in table.tables("versions")
+    ]
+    are_sound = (is_hex(e.key, "sha256") and is_version(e.version or "none") for e in editions)
+    if not (is_dataset_name(name) and editions and all(are_sound)):
+        raise ValueError(name)
+    facts = table.table("row")
+    row: dict[str, Any] = {"name": name, "variants": list(facts.texts("variants"))}
+    row |= {key: facts.text(key) for key in ("kind", "description", "licence")}
+    row |= {key: facts.get(key, bool, False) for key in ("size_is_exact", "gated")}
+    return Listing(name, row | {"size": facts.get("size", int, 0)}, editions)
 
 
 def as_bytes(table: Any) -> bytes:

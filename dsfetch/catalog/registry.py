@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from dsfetch import fs
 from dsfetch.catalog.entry import parse_entry
+from dsfetch.catalog.lab_folder import LabFolder, Listing, Taken
 from dsfetch.catalog.settings import PROJECT_FILE, SHIPPED, Settings
 from dsfetch.catalog.tables import Table, read_table
 from dsfetch.errors import UsageError
@@ -40,15 +41,24 @@ class _Definition(NamedTuple):
 class Registry:
     """A version is an entry called NAME@VERSION. NAME itself may then say only `version = "V"`."""
 
-    def __init__(self, settings: Settings, last_folders: Sequence[Path] = ()) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        last_folders: Sequence[Path] = (),
+        labs: Callable[[], list[LabFolder]] = list,
+    ) -> None:
+        """`labs` is called only for a name that a lab may have, so other names cost no more."""
+        self._find_labs = labs
+        self._by_name: dict[str, dict[_Key, _Definition]] = {}
         self._settings = settings
         self._last_folders = last_folders
         self._parsed: dict[_Key, Entry] = {}
         self._complaints: set[str] = set()
+        self._on_labs: list[tuple[LabFolder, Listing]] | None = None
 
     @cached_property
-    def _definitions(self) -> dict[_Key, _Definition]:
-        """The first source of each name wins."""
+    def _local(self) -> dict[_Key, _Definition]:
+        """All but those of labs. The first source of each name wins."""
         found: dict[_Key, _Definition] = {}
         if project := self._settings.project:
             for name, table in project.named_tables("datasets"):
@@ -67,6 +77,77 @@ class Registry:
         return found
 
     @cached_property
+    def _local_by_name(self) -> dict[str, dict[_Key, _Definition]]:
+        found: dict[str, dict[_Key, _Definition]] = {}
+        for key, definition in self._local.items():
+            found.setdefault(key[0], {})[key] = definition
+        return found
+
+    def _definitions_of(self, name: str) -> dict[_Key, _Definition]:
+        """Of one loose name. A lab's replace a bundle's only when the user has taken them."""
+        if (found := self._by_name.get(name)) is None:
+            found = self._local_by_name.get(name, {})
+            taken = self.taken(name) if self._is_unclaimed(name) else None
+            if taken and not self.is_built_in(name):
+                own = dict(_definitions_in(*taken))
+                found = own | found | ({} if taken[1].current is None else own)
+            self._by_name[name] = found
+        return found
+
+    @property
+    def _definitions(self) -> dict[_Key, _Definition]:
+        taken = sorted(name for lab in self.labs for name in lab.taken_names())
+        names = (*self._local_by_name, *taken)
+        return {key: one for name in names for key, one in self._definitions_of(name).items()}
+
+    def _has(self, key: _Key) -> bool:
+        return key in self._definitions_of(key[0])
+
+    @cached_property
+    def labs(self) -> list[LabFolder]:
+        return self._find_labs()
+
+    def is_built_in(self, text: str) -> bool:
+        """NAME-more is, even if there is none yet: it would give NAME more variants."""
+        name = _key(text)[0]
+        names = {name, name.removesuffix(loose(MORE))}
+        return (name, "") in self._wider or not names.isdisjoint(_main_names())
+
+    def is_open_to_labs(self, text: str) -> bool:
+        return self._is_unclaimed(_key(text)[0]) and not self.is_built_in(text)
+
+    def _is_unclaimed(self, name: str) -> bool:
+        others = self._local_by_name.get(name, {}).values()
+        return all(one.provenance is Provenance.BUNDLE for one in others)
+
+    def taken(self, text: str) -> tuple[LabFolder, Taken] | None:
+        """The lab whose dataset of this name is in use here."""
+        found = [(lab, taken) for lab in self.labs if (taken := lab.taken(_key(text)[0]))]
+        return min(found, key=lambda pair: pair[1].current is None, default=None)
+
+    def on_a_lab(self, text: str) -> tuple[LabFolder, Listing] | None:
+        """The first lab that listed this name at the last look, even if it may not have it."""
+        name = _key(text)[0]
+        return next(((lab, found) for lab in self.labs if (found := lab.listing(name))), None)
+
+    def on_labs(self) -> list[tuple[LabFolder, Listing]]:
+        """The names that labs listed at the last look, and may have."""
+        if self._on_labs is None:
+            every = ((lab, listing) for lab in self.labs for listing in lab.listings())
+            first: dict[str, tuple[LabFolder, Listing]] = {}
+            for lab, listing in every:
+                first.setdefault(loose(listing.name), (lab, listing))
+            self._on_labs = [pair for name, pair in first.items() if self.is_open_to_labs(name)]
+        return self._on_labs
+
+    def is_still_on_a_lab(self, entry: Entry) -> bool:
+        """Whether its lab listed this very entry at the last look, and so can give its files."""
+        if entry.provenance is not Provenance.LAB or not (found := self.taken(entry.name)):
+            return False
+        listing, key = found[0].listing(entry.name), found[1].keys.get(entry.version)
+        return bool(listing and any(edition.key == key for edition in listing.editions))
+
+    @cached_property
     def _wider(self) -> dict[_Key, str]:
         """These are looked at only when no other entry has a name."""
         names = sorted(file[:-5] for file in os.listdir(WIDER_FOLDER) if _is_entry(file))
@@ -74,13 +155,17 @@ class Registry:
 
     def reload(self) -> None:
         self._settings.reload()
-        self.__dict__.pop("_definitions", None)
-        self._parsed.clear()
+        for name in ("_local", "_local_by_name"):
+            self.__dict__.pop(name, None)
+        self.reload_labs()
+
+    def reload_labs(self) -> None:
+        self._by_name, self._parsed, self._on_labs = {}, {}, None
 
     def __contains__(self, text: str) -> bool:
         """Not counting the wider registry, whose names yield to paths, mirrors and bundles."""
         key = _key(text)
-        return key in self._definitions or (not key[1] and bool(self.versions(text)))
+        return self._has(key) or (not key[1] and bool(self.versions(text)))
 
     def knows(self, text: str) -> bool:
         return text in self or _key(text) in self._wider
@@ -117,7 +202,7 @@ class Registry:
         return sorted(spelling.partition("@")[0] for spelling in spellings.values())
 
     def wider_names(self) -> list[str]:
-        taken = {name for name, _ in self._definitions}
+        taken = self._local_by_name
         return [name for key, name in self._wider.items() if key[0] not in taken]
 
     def own_names(self) -> list[str]:
@@ -127,7 +212,7 @@ class Registry:
 
     def versions(self, text: str) -> list[str]:
         name = _key(text)[0]
-        own = (found for key, found in self._definitions.items() if key[0] == name and key[1])
+        own = (found for key, found in self._definitions_of(name).items() if key[1])
         return [found.spelling.partition("@")[2] for found in own]
 
     def other_names(self, entry: Entry) -> list[str]:
@@ -136,7 +221,7 @@ class Registry:
         renamed = re.compile(re.escape(entry.name[:50]) + "-[0-9a-f]{6}")
         return versions + [
             found.spelling
-            for found in self._definitions.values()
+            for found in self._local.values()
             if renamed.fullmatch(found.spelling) and found.path.parent in self._last_folders
         ]
 
@@ -177,47 +262,50 @@ class Registry:
             table = read_table(where) if isinstance(where, Path) else where
             if "version" in table.values and not key[1]:
                 table.allow("format", "version")
-                if (key[0], table.text("version").casefold()) not in self._definitions:
+                if not self._has((key[0], table.text("version").casefold())):
                     raise table.error(
                         "version", f"names no entry {spelling}@{table.text('version')}"
                     )
                 entry = self.entry(f"{spelling}@{table.text('version')}")
             else:
                 entry = parse_entry(spelling, table, provenance)
+                if provenance is Provenance.LAB:  # it does not say what an address means
+                    entry = entry._replace(addresses=())
             self._parsed[key] = entry
         return entry
 
     def resolve(self, name: str) -> Dataset:
         """The dataset that NAME[@VERSION][:VARIANT] means."""
-        if not isinstance(name, str):
-            raise TypeError(f"A dataset's name is a str, not a {type(name).__name__}.")
         return self.entry(name).choose(split_name(name)[2])
 
     def _definition(self, key: _Key) -> _Definition:
-        if key in self._definitions:
-            return self._definitions[key]
+        if found := self._definitions_of(key[0]).get(key):
+            return found
         name = self._wider[key]
         return _Definition(name, WIDER_FOLDER / f"{name}.toml", Provenance.WIDER)
 
     def _find(self, text: str) -> _Key:
-        if (key := _key(self.spelt_out(text))) in self._definitions:
+        if self._has(key := _key(self.spelt_out(text))):
             return key
-        name, version, _ = split_name(text)
-        if (versions := self.versions(text)) and not version:
+        if (versions := self.versions(text)) and not key[1]:
             return key[0], versions[-1].casefold()
         if key in self._wider:
             return key
+        raise self.unknown(text)
+
+    def unknown(self, text: str) -> UsageError:
+        (name, version, _), versions = split_name(text), self.versions(text)
         if version and self.knows(name):
             hint = f"Its versions: {some(versions, 20)}." if versions else "It has no versions."
-            raise UsageError(f"{name} has no version {version!r}.", hint=hint)
+            return UsageError(f"{name} has no version {version!r}.", hint=hint)
         if os.path.exists(text):
             hint = "Use `dsfetch import` for a known dataset, or `dsfetch add` for your own."
-            raise UsageError(f"{text} is a path, not a dataset's name.", hint=hint)
-        raise UsageError(
+            return UsageError(f"{text} is a path, not a dataset's name.", hint=hint)
+        names = [*self.names(), *self.wider_names(), *(one.name for _, one in self.on_labs())]
+        return UsageError(
             f"No dataset is named {name!r}.",
             hint=addresses_like(text)
-            or f"{nearest(name, self.names() + self.wider_names())}"
-            "`dsfetch list WORD` searches them all.",
+            or f"{nearest(name, dict.fromkeys(names))}`dsfetch list WORD` searches them all.",
         )
 
 
@@ -228,6 +316,21 @@ def shipped_entry(name: str) -> Entry | None:
         if (path := folder / f"{name}.toml").is_file():
             return parse_entry(name, read_table(path), source)
     return None
+
+
+@cache
+def _main_names() -> set[str]:
+    return {_key(file[:-5])[0] for file in os.listdir(MAIN_FOLDER) if _is_entry(file)}
+
+
+def _definitions_in(lab: LabFolder, taken: Taken) -> Iterator[tuple[_Key, _Definition]]:
+    for version, key in taken.keys.items():
+        spelling = f"{taken.name}@{version}" if version else taken.name
+        yield _key(spelling), _Definition(spelling, lab.path(f"{key}.toml"), Provenance.LAB)
+    if taken.current:
+        source = str(lab.path(f"{taken.keys[taken.current]}.toml"))
+        pointer = Table({"version": taken.current}, source)
+        yield _key(taken.name), _Definition(taken.name, pointer, Provenance.LAB)
 
 
 def _key(text: str) -> _Key:

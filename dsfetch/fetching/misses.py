@@ -93,6 +93,10 @@ class Misses:
         names = [address.path] if address.path else [p.replace("\\", "/") for p in patterns] or [""]
         return self._of_lines([Line(str(address), file=name) for name in names])
 
+    def of_name(self, name: str) -> bool:
+        """For a lab's dataset whose files are not known here."""
+        return self._of_lines([Line(name)])
+
     def of_hub_question(self, question: Question, user_agent: str) -> bool:
         """What this means is worked out where the repository's listing is known."""
         address, client = question.address, hf_clients.client_of(user_agent)

@@ -1,4 +1,4 @@
-"""`info`: all about one dataset, or the paths in use. Only a new address takes the network."""
+"""`info`: all about one dataset, or the paths in use. It downloads no data."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from dsfetch.fs import StrPath
 from dsfetch.gating import why_gated
 from dsfetch.model import Dataset, FileSpec
 from dsfetch.operations.list import versions_of
+from dsfetch.resolving.lab_datasets import Purpose
 from dsfetch.resolving.names import resolve
 from dsfetch.session import Session
 from dsfetch.store.cache import FORMAT
@@ -24,7 +25,11 @@ def info(
 ) -> dict[str, Any]:
     """What `dsfetch info --json` prints: a dataset's facts or, with no name, the paths in use."""
     with Session(cast("Options", {"cache": cache, **options})) as session:
-        return details(session, resolve(session, name)) if name else paths(session)
+        return (
+            details(session, resolve(session, name, purpose=Purpose.SHOW))
+            if name
+            else paths(session)
+        )
 
 
 def details(session: Session, dataset: Dataset) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""`list`: a row for each dataset. Nothing here hashes, writes or connects."""
+"""`list`: a row for each dataset. Nothing here hashes, and only a lab is asked for news."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from dsfetch.fetching.cache_status import cache_status_of, state_of
 from dsfetch.fetching.holding import hold_path
 from dsfetch.folders.inventory import names_in_use
 from dsfetch.fs import StrPath
-from dsfetch.model import Entry, LongList, loose
+from dsfetch.model import Entry, LongList, Provenance, loose
+from dsfetch.resolving.lab_datasets import tell_of_hidden_names
 from dsfetch.retention import holds
 from dsfetch.session import Session
 from dsfetch.store import trees
@@ -25,6 +26,10 @@ def datasets(
 ) -> list[dict[str, Any]]:
     """What `dsfetch list --json` prints: those with `word` in a name, kind or description."""
     session = Session({"cache": cache})
+    if not cached and session.registry.labs:
+        with session:
+            session.labs.look()
+        tell_of_hidden_names(session, word)
     in_use = names_in_use(session)
     entries = (session.registry.readable(name, with_files=False) for name in in_use)
     rows = [summary(session, entry) for entry in entries if entry and _has(row_of(entry), word)]
@@ -32,7 +37,7 @@ def datasets(
         prebuilt = shipped_index().rows
         others = (prebuilt[name] for name in set(session.registry.wider_names()) - set(in_use))
         rows += (row | _never_used() for row in others if _has(row, word))
-        return sorted(rows, key=lambda row: row["name"])
+        return sorted(_with_the_labs(session, rows, word), key=lambda row: row["name"])
     from dsfetch.operations.du import use_of
     from dsfetch.retention.deletable import Holdings
 
@@ -51,8 +56,26 @@ def summary(session: Session, entry: Entry) -> dict[str, Any]:
     }
 
 
+def _with_the_labs(session: Session, rows: list[dict[str, Any]], word: str) -> list[dict[str, Any]]:
+    """With the names that are not yet in use here. Without those withdrawn, unless cached."""
+    registry = session.registry
+    for lab, listing in registry.on_labs():
+        if listing.name not in registry and _has(listing.row, word):
+            newest = listing.editions[0].version or None
+            own = {"wider": False, "version": newest, "versions": listing.versions}
+            rows.append(listing.row | _never_used() | own | {"lab": lab.title, "newest": newest})
+    return [
+        row
+        for row in rows
+        if not row["lab"]
+        or row["state"] != "absent"
+        or row["cached_versions"]
+        or registry.on_a_lab(row["name"])
+    ]
+
+
 def _never_used() -> dict[str, Any]:
-    absent = {"wider": True, "cached": False, "state": "absent"}
+    absent = {"wider": True, "cached": False, "state": "absent", "lab": None, "newest": None}
     return absent | {"version": None, "versions": [], "cached_versions": []}
 
 
@@ -66,7 +89,15 @@ def versions_of(session: Session, entry: Entry) -> dict[str, Any]:
     versions = registry.versions(entry.name)
     entries = (registry.readable(f"{entry.name}@{v}", with_files=False) for v in versions)
     cached = [one.version for one in entries if one and _state(session, one) == "complete"]
-    return {"version": entry.version or None, "versions": versions, "cached_versions": cached}
+    lab, _ = (entry.provenance is Provenance.LAB and registry.taken(entry.name)) or (None, None)
+    listing = lab.listing(entry.name) if lab else None
+    return {
+        "version": entry.version or None,
+        "versions": list(dict.fromkeys([*(listing.versions if listing else ()), *versions])),
+        "cached_versions": cached,
+        "lab": lab.title if lab else None,
+        "newest": (listing.editions[0].version or None) if listing else None,
+    }
 
 
 def _state(session: Session, entry: Entry) -> str:

@@ -12,7 +12,8 @@ from dsfetch.catalog.cache_keys import folder_name
 from dsfetch.catalog.registry import shipped_entry
 from dsfetch.errors import UsageError
 from dsfetch.fs import StrPath
-from dsfetch.model import Dataset, is_dataset_name, split_name
+from dsfetch.model import Dataset, Provenance, is_dataset_name, split_name
+from dsfetch.resolving.lab_datasets import Purpose
 from dsfetch.resolving.names import Choice, address_in, is_plain_url, resolve
 from dsfetch.session import Session
 
@@ -20,10 +21,10 @@ Source = Dataset | list[Path]
 
 
 def source_of(session: Session, given: StrPath | Iterable[StrPath]) -> Source:
-    """A registered name wins over a path."""
+    """A registered name wins over a path, unless it is a lab's or in the wider registry."""
     values = [given] if isinstance(given, str | os.PathLike) else list(given)
     if len(values) == 1 and isinstance(name := values[0], str) and _is_a_dataset(session, name):
-        return _with_reader(resolve(session, name, Choice()))
+        return _with_reader(resolve(session, name, Choice(), Purpose.READ))
     for name in as_list(values):
         if name in session.registry and not os.path.exists(name):
             raise UsageError(
@@ -45,13 +46,13 @@ def local_path(session: Session, given: StrPath) -> Path:
 
 
 def _is_a_dataset(session: Session, name: str) -> bool:
-    if name in session.registry or address_in(name):
+    registry, bare = session.registry, split_name(name)[0]
+    if (name in registry and registry.provenance(name) is not Provenance.LAB) or address_in(name):
         return True
-    if is_plain_url(name):
+    if is_plain_url(name) or os.path.exists(name) or os.path.splitdrive(name)[0]:
         return False
-    bare = split_name(name)[0]
-    is_a_name = session.registry.knows(name) or (is_dataset_name(bare) and "." not in bare)
-    return is_a_name and not os.path.exists(name) and not os.path.splitdrive(name)[0]
+    is_plain = is_dataset_name(bare) and "." not in bare
+    return is_plain or registry.knows(name) or bool(registry.on_a_lab(name))
 
 
 def _with_reader(dataset: Dataset) -> Dataset:

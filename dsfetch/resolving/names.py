@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from dsfetch.errors import UnavailableError, UsageError
 from dsfetch.model import Dataset, FileSpec, Provenance, loose
+from dsfetch.resolving.lab_datasets import Purpose, resolve_name
 from dsfetch.session import Session
 from dsfetch.text import is_web, some
 
@@ -54,7 +55,9 @@ def is_plain_url(text: object) -> bool:
     return is_web(text) and not address_in(text)
 
 
-def resolve(session: Session, text: str, needed: Choice | None = None) -> Dataset:
+def resolve(
+    session: Session, text: str, needed: Choice | None = None, purpose: Purpose = Purpose.GET
+) -> Dataset:
     """The dataset that a name or an address means. A new address takes the network.
 
     If that is out of reach, the files that are `needed` go on the wanted list.
@@ -66,7 +69,7 @@ def resolve(session: Session, text: str, needed: Choice | None = None) -> Datase
         raise UsageError(message, hint="Use `dsfetch get URL`. In Python: dsfetch.fetch(URL)")
     if (address := address_in(text)) is None:
         try:
-            return session.registry.resolve(text)
+            return resolve_name(session, text, purpose)
         except UsageError as error:
             error.hint = _as_a_variant(text) or error.hint
             raise

@@ -25,7 +25,7 @@ from dsfetch.session import Session
 from dsfetch.store.locks import exclusive
 from dsfetch.text import without_login
 
-_UNVERSIONED = "unversioned"
+UNVERSIONED = "unversioned"
 
 
 def checked_name(text: str) -> tuple[str, str]:
@@ -78,7 +78,7 @@ def editing_alone(session: Session, *, reload: bool = True) -> Iterator[None]:
 
 def as_kept(old: Entry) -> Entry:
     """Earlier pins, once the bare name means a new version."""
-    return old._replace(version=old.version or _UNVERSIONED)
+    return old._replace(version=old.version or UNVERSIONED)
 
 
 @contextmanager

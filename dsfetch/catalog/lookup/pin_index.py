@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import threading
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from dsfetch.archives.kinds import unpacked_name
 from dsfetch.catalog import trust
@@ -33,11 +34,18 @@ class Match(NamedTuple):
         return self.piece is not self.file
 
 
+class LabPins(Protocol):
+    def sites(self) -> set[str]: ...
+
+    def entries_for(self, url: str) -> Iterator[Entry]: ...
+
+
 class PinIndex:
     """Each entry is read when a question first needs it. Any thread may ask."""
 
-    def __init__(self, registry: Registry) -> None:
-        self._registry = registry
+    def __init__(self, registry: Registry, labs: Callable[[], LabPins] | None = None) -> None:
+        self._registry, self._labs = registry, labs
+        self._of_labs: set[int] = set()
         self._lock = threading.RLock()
         self._by_key: defaultdict[str, list[Match]] = defaultdict(list)
         self._by_url: defaultdict[str, list[Match]] = defaultdict(list)
@@ -95,7 +103,12 @@ class PinIndex:
         """The files that entries list at a URL, however it is spelt. The best comes first."""
         if not (key := url_key(url)):
             return []
+        labs = self._labs if self._registry.labs else None
+        of_labs = list(labs().entries_for(url)) if labs else []  # this may wait for the network
         with self._lock:
+            for entry in (entry for entry in of_labs if id(entry) not in self._of_labs):
+                self._of_labs.add(id(entry))
+                self._add_urls_of(entry)
             for name in shipped_index().entries_with(key):
                 self._add_urls(name, is_shipped=True)
             for name in self._own_by_site.get(site_in(url), ()):
@@ -115,11 +128,16 @@ class PinIndex:
     def sites(self, *, offline: bool) -> set[str]:
         """Those at which `at_url` may find something."""
         provenance = self._registry.provenance
-        return shipped_sites() | {
-            site
-            for site, names in self._own_by_site.items()
-            if any(trust.answers_for_url(provenance(name), offline=offline) for name in names)
-        }
+        of_labs = self._labs().sites() if self._labs and self._registry.labs else set()
+        return (
+            shipped_sites()
+            | of_labs
+            | {
+                site
+                for site, names in self._own_by_site.items()
+                if any(trust.answers_for_url(provenance(name), offline=offline) for name in names)
+            }
+        )
 
     def _rank(self, match: Match) -> tuple[int, bool, float]:
         # Some URLs that a main entry only tries are known to hold a file of its NAME-more.
@@ -156,7 +174,7 @@ class PinIndex:
     def _own_by_site(self) -> dict[str, list[str]]:
         names = defaultdict(list)
         for entry in self._registry.entries(self._registry.own_names(), with_files=False):
-            for site in sites_in(entry.files):
+            for site in () if entry.provenance is Provenance.LAB else sites_in(entry.files):
                 names[site].append(entry.full_name)
         return names
 
@@ -171,8 +189,10 @@ class PinIndex:
         if (name, is_shipped) in self._with_urls:
             return
         self._with_urls.add((name, is_shipped))
-        if (entry := shipped_entry(name) if is_shipped else self._registry.readable(name)) is None:
-            return
+        if entry := shipped_entry(name) if is_shipped else self._registry.readable(name):
+            self._add_urls_of(entry)
+
+    def _add_urls_of(self, entry: Entry) -> None:
         for file in entry.files:
             urls = trust.urls_answered(file, entry.provenance)
             for key in filter(None, dict.fromkeys(map(url_key, urls))):

@@ -38,8 +38,15 @@ def answer_shell(parser: ArgumentParser) -> None:
 def _datasets(prefix: str) -> Iterable[str]:
     registry = Session({}).registry
     name, colon, _ = prefix.partition(":")
+    on_labs = {listing.name: listing for _, listing in registry.on_labs()}  # at the last look
+    bare, at, _ = name.partition("@")
+    if not colon and at:
+        versions = [*registry.versions(bare), *(on_labs[bare].versions if bare in on_labs else ())]
+        return [f"{bare}@{version}" for version in dict.fromkeys(versions)]
     if not colon:
-        return registry.names() + (registry.wider_names() if prefix else [])
+        return sorted({*registry.names(), *on_labs}) + (registry.wider_names() if prefix else [])
+    if name not in registry and bare in on_labs:
+        return [f"{name}:{variant}" for variant in on_labs[bare].row["variants"]]
     return [f"{name}:{v}" for v in (*registry.entry(name).variants, *registry.more_variants(name))]
 
 

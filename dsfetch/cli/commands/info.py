@@ -35,6 +35,7 @@ def _show_dataset(facts: dict[str, Any]) -> None:
     name += f":{facts['variant']}" if facts["variant"] else ""
     terminal.show(f"{name}: {facts['description']}".rstrip(": "))
     keys = (
+        "lab",
         "address",
         "homepage",
         "licence",

@@ -56,6 +56,8 @@ def _show(rows: list[dict[str, Any]], args: Namespace) -> None:
             text += f" (variants: {some([v for v in row['variants'] if word in loose(v)], 3)})"
         if versions := row["cached_versions" if args.cached else "versions"]:
             text = f"{text} (versions: {some(versions)})".strip()
+        if row["state"] != "absent" and row["newest"] not in (None, row["version"]):
+            text += f" (in use: {row['version'] or 'no version'}; newest: {row['newest']})"
         table.append((row["name"], row["kind"], size, marks[row["state"]], text))
     terminal.show_table(table, right=[2])
     if len(shown) < len(rows):

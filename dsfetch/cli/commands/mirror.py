@@ -12,7 +12,7 @@ from dsfetch.cli import flags, terminal
 from dsfetch.errors import UnavailableError, UsageError
 from dsfetch.extras import require
 from dsfetch.redaction import without_secrets
-from dsfetch.text import human_size, plural, without_login
+from dsfetch.text import human_size, plural, some, without_login
 
 _USE_EXAMPLES = """\
 dsfetch mirror use cn
@@ -187,3 +187,22 @@ def _use(args: Namespace) -> None:
     terminal.show(
         f"Saved in {path}: " + (f"prefer {', '.join(names)}." if names else "no preference.")
     )
+    if names:
+        _meet_the_labs(args, names)
+
+
+def _meet_the_labs(args: Namespace, names: list[str]) -> None:
+    """So that completion knows their datasets from now on."""
+    from dsfetch.resolving.lab_datasets import tell_of_hidden_names
+    from dsfetch.session import Session
+
+    with Session({"cache": args.cache, "mirror": names}) as session:
+        session.labs.look()
+        for lab in session.registry.labs:
+            if own := [one.name for its, one in session.registry.on_labs() if its is lab]:
+                progress.note(
+                    f"{lab.title} has {plural(len(own), 'dataset')}: {some(sorted(own))}."
+                )
+        for lab, reason in session.labs.failures().items():
+            progress.warn(f"{lab.title} could not be asked for its datasets: {reason}.")
+        tell_of_hidden_names(session)

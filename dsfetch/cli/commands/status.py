@@ -5,7 +5,8 @@ from argparse import ArgumentParser, Namespace
 from dsfetch.arguments import existing_path
 from dsfetch.cli import flags, terminal
 from dsfetch.operations import status
-from dsfetch.resolving.names import cached_name
+from dsfetch.resolving.lab_datasets import Purpose
+from dsfetch.resolving.names import cached_name, resolve
 
 EXAMPLES = """\
 dsfetch status photos ./photos    # what has changed since `add`
@@ -22,7 +23,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     session = flags.session(args)
-    dataset = session.registry.resolve(cached_name(session, args.name))
+    dataset = resolve(session, cached_name(session, args.name), purpose=Purpose.SHOW)
     if args.path:
         path = existing_path(args.path)
         changes = status.against_path(dataset, path)
