@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
+from dsfetch.catalog.lab_folder import TAKEN
 from dsfetch.catalog.registry import ENTRY_FOLDERS
 from dsfetch.fetching import remembered
 from dsfetch.folders.inventory import entries_named, known_names
@@ -56,6 +57,8 @@ def remove(session: Session, names: list[str], *, dry_run: bool, force: bool, ye
     if not dry_run and session.cache.exists:
         if force and not cleanup.is_partly_in_use:
             delete(session.cache, dict.fromkeys(_stored_entries(session, names), "an entry"))
+        if not cleanup.is_partly_in_use:
+            delete(session.cache, dict.fromkeys(_versions_in_use(session, names), "a record"))
         delete(session.cache, dict.fromkeys(remembered.needless_records(session), "a record"))
         leftovers.tidy(session.cache)
     return cleanup
@@ -77,6 +80,15 @@ def describe_only_copies(session: Session, names: list[str], hashes: set[str]) -
         lines.append(f"\n  {plural(earlier, 'file')} of earlier pins")
     count = plural(len(hashes), "file")
     return f"The cache may have the only copy of {count}, which no URL gives:{''.join(lines)}"
+
+
+def _versions_in_use(session: Session, names: list[str]) -> list[Path]:
+    """What labs' names mean here. Without these, the next `get` takes the newest version."""
+    registry, home = session.registry, session.cache.home
+    whole = [name for name, version, _ in map(split_name, names) if not version]
+    found = filter(None, map(registry.taken, filter(registry.is_open_to_labs, whole)))
+    paths = (home / lab.name / (loose(taken.name) + TAKEN) for lab, taken in found)
+    return [path for path in paths if path.exists()]
 
 
 def _stored_entries(session: Session, names: list[str]) -> list[Path]:

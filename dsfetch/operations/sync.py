@@ -12,6 +12,7 @@ from typing import NamedTuple, Unpack
 from dsfetch import progress
 from dsfetch.arguments import as_list
 from dsfetch.catalog.index import INDEX_FILE, SUMS_FILE, Index, Listed, parse_index
+from dsfetch.catalog.lab_names import ENTRIES_PATH, name_files
 from dsfetch.catalog.packs import Pack
 from dsfetch.catalog.settings import Options
 from dsfetch.digest import Pin, digest_of
@@ -310,6 +311,7 @@ def _write_index_and_remove(target: Destination, plan: _Plan, report: SyncReport
     if is_touched or not all(_holds(target, stored, *item) for item in files.items()):
         for path, data in files.items():
             target.write(path, data)
+    _write_names(target, stored, name_files(index))
     # Only now, so that no index ever lists a file that is gone.
     for path in [*filter(is_abandoned_write, stored), *filter(stored.get, report.removed)]:
         target.remove(path)
@@ -318,6 +320,16 @@ def _write_index_and_remove(target: Destination, plan: _Plan, report: SyncReport
         progress.warn(f"Still damaged, since this sync has no good copy: {some(left, 4)}.")
     elif audit.DAMAGE_NOTE in stored:
         target.remove(audit.DAMAGE_NOTE)
+
+
+def _write_names(target: Destination, stored: dict[str, Stored], files: dict[str, bytes]) -> None:
+    """A mirror of only built-in datasets has the list too, or clients would read its index."""
+    for path, data in files.items():
+        if not _holds(target, stored, path, data):
+            target.write(path, data)
+    for path in stored:
+        if path.startswith(ENTRIES_PATH) and path not in files:
+            target.remove(path)
 
 
 def _holds(target: Destination, stored: dict[str, Stored], path: str, data: bytes) -> bool:
