@@ -45,6 +45,7 @@ _BRIEF, _PATIENT = 3.0, 20.0
 _PAUSES = (0.2, 1.0)  # before each later try of a request that the command needs
 _LARGEST_FILE = 1 << 30
 _UNSTAMPED_LIFE = 300  # seconds for which an index with no date or ETag is not read again
+_DOWN = (Kind.UNREACHABLE, Kind.SILENT)
 _ABSENT = (Kind.MISSING, Kind.FORBIDDEN)  # a bucket answers 403 for a missing file
 
 
@@ -198,7 +199,7 @@ class Labs:
             raise UnavailableError(f"{name} is on {lab.title}, and you are offline.", hint=hint)
         else:
             try:
-                if (fault := self.faults.get(lab)) and self._asked[lab]:
+                if (fault := self.faults.get(lab)) and fault.kind in _DOWN and self._asked[lab]:
                     raise fault
                 data = self._read(lab, ENTRIES_PATH + edition.key, is_needed=True)
             except Fault as fault:
