@@ -63,14 +63,20 @@ class Taken(NamedTuple):
 
 
 class LabFolder:
-    def __init__(self, url: str, roots: Sequence[Path]) -> None:
+    def __init__(self, url: str, roots: Sequence[Path], key: str = "") -> None:
         """`roots` are the caches, with the writable one last."""
         from dsfetch.redaction import without_secrets
 
         self.url, self._shown_url = url, without_secrets(without_login(url)).url
-        self.name = f"{LABS_FOLDER}/{key_of(self._shown_url)}"
+        self.name = f"{LABS_FOLDER}/{key or key_of(self._shown_url)}"
         self._folders = [root / self.name for root in reversed(roots)]
         self.unsaved = b""  # the names, where the cache could not take them
+
+    @classmethod
+    def all_in(cls, roots: Sequence[Path]) -> Iterator[LabFolder]:
+        """Each lab that the writable cache has known, whoever named it. They cannot be asked."""
+        for path in fs.children(roots[-1] / LABS_FOLDER):
+            yield cls("", roots, path.name)
 
     @property
     def title(self) -> str:

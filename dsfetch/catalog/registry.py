@@ -140,13 +140,6 @@ class Registry:
             self._on_labs = [pair for name, pair in first.items() if self.is_open_to_labs(name)]
         return self._on_labs
 
-    def is_still_on_a_lab(self, entry: Entry) -> bool:
-        """Whether its lab listed this very entry at the last look, and so can give its files."""
-        if entry.provenance is not Provenance.LAB or not (found := self.taken(entry.name)):
-            return False
-        listing, key = found[0].listing(entry.name), found[1].keys.get(entry.version)
-        return bool(listing and any(edition.key == key for edition in listing.editions))
-
     @cached_property
     def _wider(self) -> dict[_Key, str]:
         """These are looked at only when no other entry has a name."""

@@ -15,6 +15,7 @@ from dsfetch.resolving.lab_datasets import Offer, differs, offer_of, way_to_pin
 from dsfetch.resolving.names import resolve
 from dsfetch.resolving.project import (
     UNVERSIONED,
+    as_kept,
     editing_alone,
     fit_for_project,
     holder_here,
@@ -98,7 +99,7 @@ def _entries_of(session: Session, offer: Offer, text: str, old: Entry | None) ->
     ]
     entry = session.labs.entry(*offer)
     if old and not old.version and entry.version:
-        others.append(old._replace(version=UNVERSIONED))
+        others.append(as_kept(old))
         progress.note(f"The earlier pins are kept as {others[-1].full_name}.")
     if old and not variant and (default := next(iter(old.variants), "")) in entry.variants:
         variant = default

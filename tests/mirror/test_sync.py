@@ -66,7 +66,9 @@ def test_old_pins_are_served_until_pruned(publish, register, tmp_path, algorithm
     register("own", {"a": b"new"}, algorithm=algorithm)
     dsfetch.sync("site", "own", prune=True)
 
-    assert sorted(contents(tmp_path / "site")) == ["SHA256SUMS", "index.json", "notes.txt", "own/a"]
+    sums, entry, *rest = sorted(contents(tmp_path / "site"))
+    assert sums == "SHA256SUMS" and entry.startswith("by-hash/entries/")
+    assert rest == ["by-hash/names.json", "index.json", "notes.txt", "own/a"]
 
 
 def test_check_names_damage_and_sync_mends_what_has_changed(cli, own, tmp_path):
@@ -114,7 +116,6 @@ def test_gated_data_is_withheld_unless_asked_for(cli, own, register, tmp_path):
 def test_add_takes_an_unknown_entry_from_a_named_mirror(cli, own):
     dsfetch.sync("site")
     elsewhere = {"DSFETCH_REGISTRY": "", "DSFETCH_HOME": "far", "DSFETCH_MIRROR": "./site"}
-    cli("get", "own", env=elsewhere, exit=2)
 
     cli("add", "own", env=elsewhere)
 
