@@ -5,8 +5,6 @@ from __future__ import annotations
 from dsfetch import progress
 from dsfetch.access import OPEN
 from dsfetch.catalog import editing
-from dsfetch.catalog.lab_folder import LabFolder
-from dsfetch.catalog.mirrors import Mirror
 from dsfetch.gating import close_copies
 from dsfetch.model import Entry, Provenance, split_name
 from dsfetch.operations.add_report import AddReport, add_report

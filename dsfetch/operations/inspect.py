@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any, cast
 from dsfetch import notes, progress
 from dsfetch.catalog.settings import Options
 from dsfetch.errors import DataError, DsfetchError, LocalError, UsageError, local_errors
+from dsfetch.folders.building import ensure_folder
 from dsfetch.formats import foreign
 from dsfetch.formats.detect import detect
 from dsfetch.formats.dispatch import FORMATS
@@ -17,12 +19,14 @@ from dsfetch.formats.options import ReadOptions, checked
 from dsfetch.formats.problems import problems_in
 from dsfetch.formats.samples import Facts
 from dsfetch.fs import StrPath
+from dsfetch.model import is_dataset_name, split_name
 from dsfetch.operations.importing.recognise import Recogniser
 from dsfetch.reading import checks, gathering, steps
 from dsfetch.reading.advice import as_call, ways_on
 from dsfetch.reading.kinds import Kind, is_about
 from dsfetch.reading.planning.tables import format_of
 from dsfetch.reading.source import local_path
+from dsfetch.resolving.names import resolve
 from dsfetch.session import Session
 from dsfetch.text import plural, some
 
@@ -39,7 +43,7 @@ def inspect(
     cache: StrPath | None = None,
     **options: Any,
 ) -> dict[str, Any]:
-    """What a file, a folder or a URL is: its `format`, whether it is `ok`, and what it holds.
+    """What a file, a folder, a URL or a dataset is: its `format`, whether it is `ok`, and more.
 
     Damage is reported, under `damage`, and not raised. A URL takes the download options.
     """
@@ -47,7 +51,19 @@ def inspect(
         label=label, shape=shape, header=header, separator=separator, encoding=encoding
     )
     with Session(cast("Options", {**options, "cache": cache})) as session:
-        return Inspector(session, reading).inspect(local_path(session, path))
+        return Inspector(session, reading).inspect(path_to_inspect(session, path))
+
+
+def path_to_inspect(session: Session, given: StrPath) -> Path:
+    """A dataset's name stands for its folder, unless there is such a path."""
+    registry, name = session.registry, split_name(given)[0] if isinstance(given, str) else ""
+    if is_dataset_name(name) and not os.path.lexists(given):
+        if registry.labs and not registry.knows(name):
+            session.labs.look()
+        if registry.knows(name) or registry.on_a_lab(name):
+            dataset = resolve(session, str(given))
+            return ensure_folder(session, dataset, dataset.select())
+    return local_path(session, given)
 
 
 class Inspector:

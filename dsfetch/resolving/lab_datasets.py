@@ -131,7 +131,9 @@ def _take(session: Session, offer: Offer, text: str, purpose: Purpose) -> Datase
 def _tell_of_news(offer: Offer, in_use: Edition) -> None:
     lab, ours = offer.lab.title, offer.listing.label(in_use)
     if offer.edition.version != in_use.version:
-        progress.warn(f"This is {ours}, but {lab} has moved to {offer.label}. To follow, {_UPDATE}.")
+        progress.warn(
+            f"This is {ours}, but {lab} has moved to {offer.label}. To follow, {_UPDATE}."
+        )
     else:
         progress.warn(
             f"{lab} has changed {ours} since it was first used here. This is the earlier one. "

@@ -48,7 +48,10 @@ def got(cli):
 
 @every_kind
 def test_each_command_knows_the_name_and_it_works_when_the_lab_is_down(lab, cli, got):
-    assert [(row["name"], row["versions"]) for row in cli.json("list", "chars")][0] == ("chars", ["w1"])
+    assert [(row["name"], row["versions"]) for row in cli.json("list", "chars")][0] == (
+        "chars",
+        ["w1"],
+    )
     assert "chars" in completions("cha") and completions("chars@") == ["chars@w1"]
     assert "Did you mean chars" in cli("get", "charz", exit=2).err
     assert "Its versions: w1" in cli("get", "chars@w9", exit=2).err
@@ -201,7 +204,8 @@ def test_a_lab_replaces_no_folder_and_no_imported_dataset(lab, new_lab, cli, got
 def test_a_lab_cannot_point_at_a_local_file_or_claim_an_address(lab, cli):
     local = write(Path("local.csv").absolute(), W1["t.csv"])
     lab.edit('name = "t.csv"', f'name = "t.csv"\nurls = ["{local.as_uri()}"]')
-    lab.edit('"chars@w1"]\n', '"chars@w1"]\naddresses = ["hf://datasets/a/b"]\n')
+    files = '[[datasets."chars@w1".files]]'
+    lab.edit(files, f'[datasets."chars@w1"]\naddresses = ["hf://datasets/a/b"]\n{files}')
     (lab.site / "chars/t.csv").unlink()
 
     cli("get", "chars", exit=3)
@@ -210,7 +214,8 @@ def test_a_lab_cannot_point_at_a_local_file_or_claim_an_address(lab, cli):
 
 
 @pytest.mark.parametrize("lab", ["http", "folder with only an index", "serve"], indirect=True)
-def test_a_script_gets_a_url_that_the_lab_pins_from_the_lab(lab, cli, run, web):
+def test_a_script_gets_a_url_that_the_lab_pins_from_the_lab(lab, cli, run, web, monkeypatch):
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     origin, code = web({}), "print(len(urllib.request.urlopen(sys.argv[1]).read()))"
     for version, size in (("1", 5000), ("2", 6000)):  # each is published after the last look
         base = f"https://models.example/{version}/"
@@ -257,7 +262,9 @@ def test_an_index_that_has_not_changed_is_not_read_again(lab, cli, got, monkeypa
     assert got("many") == got("many", "--update") == files and "many" in cli("list").out
 
     entries = [path for path in lab.server.paths if "entries" in path]
-    assert len(entries) == (lab.kind == "http") and ("/index.json" in lab.server.paths) != len(entries)
+    assert len(entries) == (lab.kind == "http") and ("/index.json" in lab.server.paths) != len(
+        entries
+    )
 
 
 def test_what_cannot_be_had_goes_on_the_wanted_list(lab, cli, got):

@@ -7,7 +7,6 @@ from dsfetch.cli import flags, terminal
 from dsfetch.errors import DataError
 from dsfetch.formats.options import checked
 from dsfetch.operations import inspect
-from dsfetch.reading.source import local_path
 from dsfetch.text import human_size, plural, quoted
 
 EXAMPLES = """\
@@ -21,7 +20,11 @@ _MOST_LISTED = 20
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "paths", nargs="+", action=flags.Paths, metavar="PATH", help="a file, a folder or a URL"
+        "paths",
+        nargs="+",
+        action=flags.Paths,
+        metavar="PATH",
+        help="a file, folder, URL or dataset",
     )
     flags.add_json(parser)
     flags.add_reading(parser, only_layout=True)
@@ -31,7 +34,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     inspector = inspect.Inspector(session := flags.session(args), checked(**flags.reading(args)))
     bad = []
-    for path in [local_path(session, name) for name in args.paths]:
+    for path in [inspect.path_to_inspect(session, name) for name in args.paths]:
         facts = inspector.inspect(path)
         if args.json:
             terminal.show_json(facts, one_line=True)
