@@ -82,7 +82,8 @@ def _offer_to_take(session: Session, text: str) -> Offer | None:
         news = offer.label if ours.version != offer.edition.version else "other files for it"
         step = way_to_pin(session, offer.lab, offer.label if version else name)
         progress.warn(
-            f"This project pins {ours.full_name}. {offer.lab.title} has {news}. To move, run: {step}"
+            f"This project pins {ours.full_name}. {offer.lab.title} has {news}. "
+            f"To move, run: {step}"
         )
     return None
 

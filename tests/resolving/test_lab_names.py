@@ -48,10 +48,7 @@ def got(cli):
 
 @every_kind
 def test_each_command_knows_the_name_and_it_works_when_the_lab_is_down(lab, cli, got):
-    assert [(row["name"], row["versions"]) for row in cli.json("list", "chars")][0] == (
-        "chars",
-        ["w1"],
-    )
+    assert {row["name"]: row["versions"] for row in cli.json("list", "chars")}["chars"] == ["w1"]
     assert "chars" in completions("cha") and completions("chars@") == ["chars@w1"]
     assert "Did you mean chars" in cli("get", "charz", exit=2).err
     assert "Its versions: w1" in cli("get", "chars@w9", exit=2).err
