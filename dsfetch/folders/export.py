@@ -139,7 +139,7 @@ def export(
             if source.stat().st_mode & 0o100:
                 (copies / name).chmod((copies / name).parent.stat().st_mode & 0o777)
         if place:
-            in_place.confirm(dataset, place, (file.name for file in files))
+            in_place.confirm(dataset, place, files)
         restrict(copies, access)
         if edited:
             rescue.copy_aside(session.cache, out, edited, access)

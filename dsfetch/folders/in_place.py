@@ -47,9 +47,9 @@ def intact_place(session: Session, dataset: Dataset, files: Sequence[FileSpec]) 
     raise lost(dataset.entry, place, problems)
 
 
-def confirm(dataset: Dataset, place: Place, names: Iterable[str]) -> None:
+def confirm(dataset: Dataset, place: Place, files: Iterable[FileSpec]) -> None:
     """After reading files that `intact_place` has passed: that none has changed since."""
-    if problems := place.changed_since_hashed(names):
+    if problems := place.changed_since_hashed(file.name for file in files):
         raise lost(dataset.entry, place, problems)
 
 

@@ -16,7 +16,8 @@ from dsfetch.access import restrict
 from dsfetch.arguments import as_list
 from dsfetch.catalog.settings import Options
 from dsfetch.errors import UsageError, local_errors
-from dsfetch.folders import output
+from dsfetch.folders import in_place, output
+from dsfetch.folders.building import place_for
 from dsfetch.formats.dispatch import WRITERS, Output, lookup
 from dsfetch.formats.file_sets import FileSet
 from dsfetch.formats.images.png import OWN_NAME
@@ -84,9 +85,12 @@ def convert(
     with Session(options) as session:
         refuse_writing(session.cache, folder)
         found = source_of(session, source)
+        place = place_for(session, found, found.select()) if isinstance(found, Dataset) else None
         with output.staging_in(folder) as staging, ways_on(as_command("convert"), found, given):
             _convert(session, found, as_list(split), reading, to, staging, keep_encoded)
             written = [folder / path.name for path in fs.children(staging)]
+            if place and isinstance(found, Dataset):
+                in_place.confirm(found, place, found.select())
             for path in written:
                 refuse_writing(session.cache, path, or_around=True)
             restrict(staging, output_access(session, found))

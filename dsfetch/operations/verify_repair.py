@@ -12,7 +12,7 @@ from dsfetch.access import access_to, restrict
 from dsfetch.catalog.cache_keys import arrays_name, folder_name, packed, variants_of
 from dsfetch.errors import UnavailableError
 from dsfetch.fetching.blob_repair import Copies
-from dsfetch.folders.building import ensure_blobs, ensure_folder
+from dsfetch.folders.building import ensure_blobs, ensure_tree
 from dsfetch.folders.damage import Damage, is_repaired
 from dsfetch.model import Dataset, FileSpec
 from dsfetch.reading.array_split import ensure_arrays
@@ -93,7 +93,7 @@ class _Repairer:
                         if file.name in parts
                         or (has_lost_a_manifest and session.blobs.stored(file))
                     ]
-                    ensure_folder(session, form, files)
+                    ensure_tree(session, form, files)
             for split in dataset.read.get("splits", ()):
                 if arrays_name(dataset, split) == tree.name:
                     ensure_arrays(session, dataset, split)

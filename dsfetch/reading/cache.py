@@ -140,7 +140,7 @@ def _of_dataset(
             if place:
                 from dsfetch.folders.in_place import confirm
 
-                confirm(dataset, place, (file.name for file in dataset.select()))
+                confirm(dataset, place, dataset.select())
             return hashes
 
         built = derived.build(session, name, ARRAYS_PART, access, confirmed)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import io
 import json
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -62,7 +63,9 @@ class About(NamedTuple):
 
 
 def stamp_of(status: os.stat_result) -> Stamp:
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    # On Windows, `stat` gives no second time that a write would change.
+    changed_at = status.st_mtime_ns if sys.platform == "win32" else status.st_ctime_ns
+    return status.st_size, status.st_mtime_ns, changed_at
 
 
 def changed_in_use(path: object) -> DataError:
