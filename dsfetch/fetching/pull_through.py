@@ -5,13 +5,14 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from errno import EDQUOT, ENOSPC
 from pathlib import Path
 from typing import NamedTuple
 
 from dsfetch import fs, progress
 from dsfetch.access import OPEN, Access
 from dsfetch.digest import Digest
-from dsfetch.errors import DataError, DsfetchError, local_errors
+from dsfetch.errors import DataError, DsfetchError, NoSpaceError, local_errors
 from dsfetch.fetching.holding import hold
 from dsfetch.fetching.http_caching import as_decoded
 from dsfetch.model import Entry, FileSpec
@@ -85,6 +86,13 @@ class Arriving:
         if self.ended_at is None and not self._batch.is_cancelled:
             self._scheduler.cancel(self._batch)
 
+    def fail(self, error: Exception) -> None:
+        self._batch.fail(error)
+
+    def want(self, position: int) -> None:
+        """Have the bytes from here on fetched next."""
+        self._scheduler.want(self._job, position)
+
     def join(self) -> None:
         self.wait(_STOP_SECONDS)
 
@@ -95,7 +103,15 @@ class Arriving:
 class Pull(Arriving):
     """Of an entry's file, into the store."""
 
-    def __init__(self, session: Session, entry: Entry, file: FileSpec, groups: Groups) -> None:
+    def __init__(
+        self,
+        session: Session,
+        entry: Entry,
+        file: FileSpec,
+        groups: Groups,
+        check: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`check` may refuse it, once the cache has made what room it can."""
         from dsfetch.fetching.downloads import check_space, privacy_of
 
         super().__init__(session, file, groups, batch := Batch(_uncounted, Privacy(), alone=True))
@@ -105,6 +121,7 @@ class Pull(Arriving):
             batch.privacy = privacy_of(session, dataset)
             self._job.access = batch.privacy.always
             check_space(self._scheduler, [file])
+            check()
         except (DsfetchError, OSError) as error:
             batch.fail(error)
             batch.finish()
@@ -122,13 +139,13 @@ class Pull(Arriving):
     @property
     def is_current(self) -> bool:
         kept = _WRONG_BYTES_KEPT if self.got_wrong_bytes else _FAILURE_KEPT
+        kept = 0 if self.lacked_space else kept  # there may be room now
         return self.ended_at is None or time.monotonic() < self.ended_at + kept
 
     @property
-    def cost(self) -> int:
-        """The disk space that it has claimed."""
-        has_failed = self.ended_at is not None and not self.succeeded
-        return self.arrived if has_failed else self.size or self.arrived
+    def lacked_space(self) -> bool:
+        is_full = isinstance(self.error, OSError) and self.error.errno in (ENOSPC, EDQUOT)
+        return is_full or isinstance(self.error, NoSpaceError)
 
     def blob(self) -> Blob | None:
         return self._blobs.find(self.file.pin)
@@ -229,44 +246,3 @@ class UrlPull(Arriving):
 
 def _uncounted(count: int) -> None:
     pass
-
-
-class Pulls:
-    """The pulls of one server, within a cap on the bytes that they may add to the disk."""
-
-    def __init__(self, session: Session, cap: float) -> None:
-        self._session = session
-        self._cap = cap
-        self._pulls: dict[str, Pull] = {}
-        self._spent = 0  # by pulls whose files have since been removed
-
-    def has_room(self, size: int | None) -> bool:
-        used = self._spent + sum(pull.cost for pull in self._pulls.values())
-        return used + (size or 1) <= self._cap
-
-    def follow(self, entry: Entry, file: FileSpec) -> Pull | None:
-        """The file's pull, started if need be; None if the cap forbids it."""
-        from dsfetch.fetching.downloads import tiers_for
-
-        pull = self._pulls.get(file.pin.hex)
-        if pull and pull.is_current and not (pull.succeeded and not pull.blob()):
-            return pull
-        if not self.has_room(file.size):
-            return None
-        self._spent += pull.cost if pull and pull.succeeded else 0
-        if not (groups := tiers_for(self._session, entry, file)):
-            return None
-        self._pulls[file.pin.hex] = pull = Pull(self._session, entry, file, groups)
-        return pull
-
-    def enforce_cap(self) -> None:
-        """A file with no pinned size can be stopped only once its size shows."""
-        if not self.has_room(-1):
-            for pull in self._pulls.values():
-                if pull.file.size is None:
-                    pull.cancel()
-
-    def stop(self) -> None:
-        for action in (Pull.cancel, Pull.join):
-            for pull in self._pulls.values():
-                action(pull)

@@ -24,6 +24,7 @@ from dsfetch.store.stamps import NO_STAMP
 
 _FOLDER = "sent"
 _CHECK_LASTS = 3600 * 10**9  # nanoseconds
+_FORGET_EVERY, _COARSE_CLOCK = 10 * 10**9, 2 * 10**9
 _WRONG = -1  # in place of a checksum, once it has been compared
 _OUR_AGENT = re.compile(r"\bdsfetch/")
 
@@ -63,7 +64,7 @@ class Rehash:
         self.ended_at: float | None = None
         self.began_at, self.size = time.time_ns(), status.st_size
         self.changed_at = status.st_ctime_ns
-        self.is_damaged = False
+        self.is_damaged = self.is_stamped = False
         self._session, self._blob = session, blob
         self._done = threading.Event()
         threading.Thread(target=self._run, name="dsfetch check", daemon=True).start()
@@ -88,6 +89,8 @@ class Rehash:
         try:
             self.is_damaged = True
             self.is_damaged = not self._session.blobs.check(self._blob, restamp=True)
+            stamped_at = self._session.blobs.hashed_at(self._blob)
+            self.is_stamped = stamped_at > self.began_at - _COARSE_CLOCK
             if self.is_damaged:
                 is_repaired = Copies(self._session).restore(self._blob.sha256)
                 outcome = "It was repaired from a copy" if is_repaired else "It is not sent"
@@ -127,22 +130,38 @@ class Relay:
         self._session = session
         self._since = time.time_ns() if checks_all else 0
         self._checks: dict[str, Rehash] = {}
+        self._forget_at = 0
         self._unwritten: dict[Path, _Sent] = {}  # where the cache cannot take them
         self._lock = threading.Lock()
 
-    def check_of(self, blob: Blob) -> Rehash | None:
+    def check_of(self, blob: Blob, *, is_suspect: bool = False) -> Rehash | None:
         """None if it may be sent as it is: it has been hashed lately, and not changed since."""
         status, oldest = os.stat(blob.location), time.time_ns() - _CHECK_LASTS
-        if status.st_size <= NO_STAMP:  # it is hashed whenever it is found
+        if status.st_size <= NO_STAMP and not is_suspect:  # it is hashed whenever it is found
             return None
         with self._lock:
             check = self._checks.get(blob.location)
             if check and check.changed_at == status.st_ctime_ns and check.began_at > oldest:
                 return check if check.ended_at is None or check.is_damaged else None
             self._checks.pop(blob.location, None)
-            if self._session.blobs.hashed_at(blob) >= max(status.st_ctime_ns, self._since, oldest):
+            needed = max(status.st_ctime_ns, self._since, oldest)
+            if not is_suspect and self._session.blobs.hashed_at(blob) >= needed:
                 return None
             return self._checks.setdefault(blob.location, Rehash(self._session, blob, status))
+
+    def forget_old_checks(self) -> None:
+        """A stamp usually says the same. Where none can be written, a check lasts its hour."""
+        now = time.time_ns()
+        if now < self._forget_at:
+            return
+        self._forget_at, damaged = now + _FORGET_EVERY, set(self.damaged())
+        for location, check in list(self._checks.items()):
+            is_needed = check.is_damaged and location in damaged
+            is_over = check.is_damaged or check.is_stamped or check.began_at < now - _CHECK_LASTS
+            if check.ended_at is not None and is_over and not is_needed:
+                with self._lock:
+                    if self._checks.get(location) is check:
+                        del self._checks[location]
 
     def damaged(self) -> list[str]:
         """The files that were found damaged, and are still there."""

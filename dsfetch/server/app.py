@@ -5,19 +5,22 @@ from __future__ import annotations
 import asyncio
 import base64
 import hmac
-from collections.abc import AsyncIterator, Awaitable, Callable
+import socket
+import sys
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
 from aiohttp import web
 
-from dsfetch import fs, progress
-from dsfetch.catalog.index import INDEX_FILE, SUMS_FILE
-from dsfetch.server import file_reply
+from dsfetch import fs
+from dsfetch.server import file_reply, log
+from dsfetch.server.connections import Connections
+from dsfetch.server.files import FileRoutes
+from dsfetch.server.health import HEALTH_PATH, HealthRoutes
 from dsfetch.server.hub import HubRoutes
+from dsfetch.server.indexes import IndexRoutes
 from dsfetch.server.pages.routes import PageRoutes
-from dsfetch.server.site import Routes, Rules, Site
-from dsfetch.session import Session
-from dsfetch.text import plural
+from dsfetch.server.site import Routes, Site
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 _GROUPS: list[type[Routes]] = [
@@ -26,37 +29,59 @@ _GROUPS: list[type[Routes]] = [
 ]
 
 
-class Server:
-    def __init__(self, session: Session, rules: Rules) -> None:
-        self._site, self._token = Site(session, rules), rules.token
+# Seconds. A busy thread makes the event loop wait this long after each of its system calls.
+_THREAD_TURN = 0.0002
 
-    def application(self) -> web.Application:
+
+class Server:
+    def __init__(self, site: Site, file_limit: int) -> None:
+        self._site, self._token = site, site.rules.token
+        self._connections = Connections(file_limit)
+        self._indexes = IndexRoutes(site)
+
+    async def run(self, listeners: Sequence[socket.socket], stop: asyncio.Event) -> None:
+        site = self._site
+        sys.setswitchinterval(_THREAD_TURN)
+        asyncio.get_running_loop().set_exception_handler(
+            lambda _, context: log.failure(context.get("exception"))
+        )
+        runner = web.AppRunner(self._application(), shutdown_timeout=0.25)
+        with site.session.scheduler:  # one for all pulls, so that they share limits
+            await runner.setup()
+            assert runner.server
+            self._indexes.prepare()
+            try:
+                async with asyncio.TaskGroup() as group:
+                    chores = (
+                        self._connections.serve(listeners, runner.server),
+                        site.follow_changes(self._indexes.prepare),
+                        site.sender.tend(),
+                    )
+                    tasks = list(map(group.create_task, chores))
+                    await stop.wait()
+                    for task in tasks:
+                        task.cancel()
+            finally:
+                for listener in listeners:
+                    listener.close()
+                await runner.cleanup()
+                site.sender.pulls.stop()
+
+    def _application(self) -> web.Application:
         app = web.Application(middlewares=[self._gate])
-        app.router.add_get("/healthz", self._health)
-        app.router.add_get(f"/{INDEX_FILE}", self._index)
-        app.router.add_get(f"/{SUMS_FILE}", self._index)
+        HealthRoutes(self._site).add_to(app)
+        self._indexes.add_to(app)
         for group in _GROUPS:
             group(self._site).add_to(app)
-        app.router.add_get("/{path:.+}", self._file)
-        app.on_response_prepare.append(_log)
-        app.cleanup_ctx.append(self._watch_pulls)
+        FileRoutes(self._site).add_to(app)
+        app.on_response_prepare.append(log.reply)
         return app
-
-    async def _watch_pulls(self, app: web.Application) -> AsyncIterator[None]:
-        async def watch() -> None:
-            while True:
-                self._site.sender.pulls.enforce_cap()
-                await asyncio.sleep(0.1)
-
-        with self._site.session.scheduler:  # one for all pulls, so that they share limits
-            watcher = asyncio.create_task(watch())
-            yield
-            watcher.cancel()
-            self._site.sender.pulls.stop()
 
     @web.middleware
     async def _gate(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        if self._token and request.path != "/healthz":
+        if request.content.is_eof():  # or else the time for it to arrive goes on
+            self._connections.mark_busy(request.protocol)
+        if self._token and request.path != HEALTH_PATH:
             scheme, _, given = request.headers.get("Authorization", "").partition(" ")
             offered = given.encode(errors="replace")
             if scheme.lower() == "basic":  # for browsers and wget: any name, and the token
@@ -70,31 +95,3 @@ class Server:
             if not fs.is_shortage(exc):
                 raise
             raise web.HTTPServiceUnavailable(headers=file_reply.TRY_AGAIN) from exc
-
-    async def _health(self, request: web.Request) -> web.Response:
-        if damaged := self._site.sender.relay.damaged():
-            text = f"{plural(len(damaged), 'file')} damaged. Run: dsfetch verify --repair\n"
-            return web.Response(status=503, text=text)
-        return web.Response(text="ok\n")
-
-    async def _index(self, request: web.Request) -> web.Response:
-        index = await asyncio.to_thread(self._site.offer.index)
-        if request.path.endswith(SUMS_FILE):
-            return web.Response(body=index.to_sums(), content_type="text/plain", charset="utf-8")
-        return web.Response(body=index.to_json(), content_type="application/json")
-
-    async def _file(self, request: web.Request) -> web.StreamResponse:
-        if packed := self._site.offer.pack_at(request.match_info["path"]):
-            data = await asyncio.to_thread(self._site.offer.bytes_of, *packed)
-            if data is None:  # the client then asks for each file, and those are pulled
-                raise web.HTTPNotFound
-            return file_reply.from_memory(request, data)
-        if found := self._site.offer.file_at(request.match_info["path"]):
-            return await self._site.sender.send(request, self._site.offer, *found)
-        raise web.HTTPNotFound
-
-
-async def _log(request: web.Request, response: web.StreamResponse) -> None:
-    # The path alone: a query or a header may hold a secret.
-    fields = (request.method, request.rel_url.raw_path, response.status, response.content_length)
-    progress.note(f"{request.remote} " + " ".join("-" if f is None else str(f) for f in fields))

@@ -9,6 +9,8 @@ from ipaddress import ip_address
 
 from aiohttp import web
 
+from dsfetch.fetching.relay import is_dsfetch
+
 _HOST = re.compile(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+)(:\d{1,5})?", re.ASCII)
 _PREFIX = re.compile(r"(/[\w.~%-]+)*/?", re.ASCII)
 
@@ -18,6 +20,11 @@ def address_of(request: web.BaseRequest) -> str:
         with suppress(ValueError):
             return str(ip_address(named.partition("%")[0]))
     return request.remote or "unknown"
+
+
+def if_unchecking(request: web.BaseRequest) -> str | None:
+    """Its address; None for dsfetch, which checks each file itself."""
+    return None if is_dsfetch(request.headers.get("User-Agent", "")) else address_of(request)
 
 
 def base_url(request: web.BaseRequest) -> str:

@@ -3,36 +3,86 @@
 from __future__ import annotations
 
 import asyncio
+import hashlib
 import math
+import os
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 
 from aiohttp import web
 
 from dsfetch import progress
 from dsfetch.digest import Pin
+from dsfetch.errors import NoSpaceError
 from dsfetch.fetching.advice import is_out_of_reach
 from dsfetch.fetching.cache_status import can_share
 from dsfetch.fetching.downloads import tiers_for
 from dsfetch.fetching.misses import Misses
-from dsfetch.fetching.pull_through import Pulls
+from dsfetch.fetching.pull_through import Pull
 from dsfetch.fetching.relay import Rehash, Relay
 from dsfetch.gating import is_known_as_public
+from dsfetch.mirror import contents
 from dsfetch.model import Entry, FileSpec
 from dsfetch.resolving.modelscope_mirror import with_modelscope_copies
+from dsfetch.server import file_reply
 from dsfetch.server.file_reply import FileReply
 from dsfetch.server.offer import Offer
+from dsfetch.server.pulls import Pulls
+from dsfetch.server.threads import Threads
 from dsfetch.session import Session
 from dsfetch.store.blobs import Blob
+from dsfetch.store.stamps import NO_STAMP
 from dsfetch.transfer.protocols.body import WRONG_UPSTREAM_HEADER
+
+_NO_ROOM = "The server has no room to download this file. Its log says why.\n"
+_TEND_EVERY = 0.2  # seconds
 
 
 class Sender:
-    def __init__(self, session: Session, misses: Misses, max_pull: float | None) -> None:
+    def __init__(
+        self, session: Session, misses: Callable[[], Misses], max_pull: float | None
+    ) -> None:
         self.relay = Relay(session, checks_all=True)
         self.pulls = Pulls(session, math.inf if max_pull is None else max_pull)
-        self._misses = misses
+        self.asked_at = -math.inf  # when a file last was
+        self._session, self._misses = session, misses
+        self._quick = Threads(16)  # for what never reads a large file or waits for the network
+        self._hashing, self._starting = Threads(64), Threads(16)
 
-    def reply(self, request: web.Request, pin: Pin, *, may_be_gated: bool) -> FileReply:
-        return FileReply(request, self.relay, pin, may_be_gated=may_be_gated)
+    async def tend(self) -> None:
+        """For as long as the server runs."""
+        thread = Threads(1)
+        while True:
+            await asyncio.sleep(_TEND_EVERY)
+            try:
+                await thread.run(self._tend)
+            except OSError as exc:
+                progress.detail(f"Cannot look after the cache: {exc}")
+
+    def _tend(self) -> None:
+        self.pulls.tend()
+        self.relay.forget_old_checks()
+        self._session.blobs.forget()
+
+    def reply(
+        self, request: web.Request, pin: Pin, *, may_be_gated: bool, headers: Mapping[str, str] = {}
+    ) -> FileReply:
+        means = file_reply.Means(self._session, self.relay, self._quick, self._hashing)
+        return FileReply(request, means, pin, may_be_gated=may_be_gated, headers=headers)
+
+    async def send_pack(self, request: web.Request, offer: Offer, path: str) -> web.StreamResponse:
+        """After a 404 the client asks for each file, and those are pulled."""
+
+        def read() -> bytes | None:
+            if (found := offer.pack_at(path)) and offer.allows(found[0], found[1].members):
+                return contents.pack_bytes(offer.session, found[1])
+            return None
+
+        self.asked_at = time.monotonic()
+        if (data := await self._hashing.run(read)) is None:
+            raise web.HTTPNotFound
+        return file_reply.from_memory(request, data)
 
     async def send(
         self,
@@ -42,50 +92,101 @@ class Sender:
         file: FileSpec,
         is_published: bool = True,
     ) -> web.StreamResponse:
-        is_allowed, blob, check = await asyncio.to_thread(
-            self._look_up, request, offer, entry, file
-        )
-        if not is_allowed:
+        self.asked_at = time.monotonic()
+        if not offer.allows(entry, [file]):
             raise web.HTTPNotFound
+        tag = {"ETag": f'"{file.pin.hex}"'} if file.shows_damage else {}
+        if not file_reply.is_resuming(request) and (small := self._read_small(file)):
+            return file_reply.from_memory(request, small[0], tag, small[1])
         may_be_gated = offer.include_gated or is_known_as_public(entry, [file])
-        reply = self.reply(request, file.pin, may_be_gated=may_be_gated)
+        reply = self.reply(request, file.pin, may_be_gated=may_be_gated, headers=tag)
+        blob, check = await self._look_up(file.pin, is_sent=request.method == "GET")
         if blob and not check:
             return await reply.whole(blob)
         if check and (response := await reply.follow(check)) is not None:
-            if check.is_damaged and is_published and not check.blob():
-                self.pulls.follow(entry, file)  # for the client's next try
+            if check.is_damaged and is_published:  # for the client's next try
+                await self._starting.run(self._mend, offer.session, entry, file)
             return response
         if not is_published:
             raise web.HTTPNotFound
-        if not tiers_for(offer.session, entry, file):
-            await asyncio.to_thread(self._misses.of_published, entry, file)
-            raise web.HTTPNotFound
-        if request.method == "HEAD" and file.size is not None and self.pulls.has_room(file.size):
-            return web.Response(
-                headers={"Content-Length": str(file.size), "Accept-Ranges": "bytes"}
-            )
-        [file] = await asyncio.to_thread(with_modelscope_copies, offer.session, entry, [file])
-        pull = self.pulls.follow(entry, file)
-        if pull and (response := await reply.follow(pull)) is not None:
-            return response
+        return await self._pull(request, reply, offer.session, entry, file)
+
+    def _read_small(self, file: FileSpec) -> tuple[bytes, float] | None:
+        """With its time. This is done on the event loop: a change of thread would cost more."""
+        pin = file.pin
+        if pin.algorithm != "sha256" or file.size is None or file.size > NO_STAMP:
+            return None
+        for root in self._session.cache.roots:
+            try:
+                with Blob(root, pin.hex).open() as stream:
+                    data, status = stream.read(file.size + 1), os.fstat(stream.fileno())
+            except OSError:
+                continue
+            if hashlib.sha256(data).hexdigest() == pin.hex:
+                return data, status.st_mtime
+        return None
+
+    async def _look_up(self, pin: Pin, *, is_sent: bool) -> tuple[Blob | None, Rehash | None]:
+        """Its blob, or the check that this must first pass."""
+        blobs, relay = self._session.blobs, self.relay
+
+        def quickly() -> tuple[Blob | None, Rehash | None] | None:
+            if (blob := next(blobs.candidates(pin), None)) is None:
+                return None, None
+            if blob.may_change:  # it may be on a slow disk, and may need hashing
+                return None
+            if check := relay.check_of(blob):
+                return (None, check) if is_sent else None
+            if found := blobs.find(pin):
+                return found, relay.check_of(found) if is_sent and found != blob else None
+            return None, relay.check_of(blob, is_suspect=True) if is_sent else None
+
+        def slowly() -> tuple[Blob | None, Rehash | None]:
+            blob = blobs.find(pin)
+            return blob, relay.check_of(blob) if blob and is_sent else None
+
+        try:
+            return await self._quick.run(quickly) or await self._hashing.run(slowly)
+        except FileNotFoundError:  # it was deleted just now
+            return None, None
+
+    def _mend(self, session: Session, entry: Entry, file: FileSpec) -> None:
+        with suppress(NoSpaceError):
+            if tiers_for(session, entry, file):
+                self.pulls.start(session, entry, file)
+
+    async def _pull(
+        self, request: web.Request, reply: FileReply, session: Session, entry: Entry, file: FileSpec
+    ) -> web.StreamResponse:
+        def start() -> Pull | None:
+            if not tiers_for(session, entry, file):
+                self._misses().of_published(entry, file)
+                raise web.HTTPNotFound
+            if request.method == "HEAD" and file.size is not None:
+                self.pulls.check_limit(entry, file)
+                return None
+            return self.pulls.start(session, entry, *with_modelscope_copies(session, entry, [file]))
+
+        error: Exception | None
+        try:
+            pull = self.pulls.under_way(file) if request.method == "GET" else None
+            if (pull := pull or await self._starting.run(start)) is None:
+                headers = {"Content-Length": str(file.size), "Accept-Ranges": "bytes"}
+                return web.Response(headers=headers)
+            if (response := await reply.follow(pull)) is not None:
+                return response
+            error = pull.error
+        except NoSpaceError as refusal:
+            progress.warn(refusal.message)
+            pull, error = None, refusal
         # Only its content is here. A 404 sends dsfetch to by-hash for that.
-        if file.contents and can_share(offer.session, file.contents):
+        if file.contents and can_share(session, file.contents):
             raise web.HTTPNotFound
-        if pull is None:
-            progress.warn(
-                f"Not fetching {file.name} of {entry.name}: that would exceed --max-pull."
-            )
-            raise web.HTTPInsufficientStorage(text="This would exceed the server's --max-pull.\n")
-        if offer.session.settings.offline or is_out_of_reach(pull.error):
-            await asyncio.to_thread(self._misses.of_published, entry, file)
+        if pull is None or pull.lacked_space:
+            raise web.HTTPInsufficientStorage(text=_NO_ROOM)
+        if error is None:  # it came, and has already been dropped
+            raise web.HTTPServiceUnavailable(headers=file_reply.TRY_AGAIN)
+        if session.settings.offline or is_out_of_reach(error):
+            await self._starting.run(self._misses().of_published, entry, file)
         marks = {WRONG_UPSTREAM_HEADER: "1"} if pull.got_wrong_bytes else {}
         raise web.HTTPBadGateway(text="The server could not get this file.\n", headers=marks)
-
-    def _look_up(
-        self, request: web.Request, offer: Offer, entry: Entry, file: FileSpec
-    ) -> tuple[bool, Blob | None, Rehash | None]:
-        """Whether it may be shared; its blob; and the check that this must first pass."""
-        if not offer.allows(entry, [file]):
-            return False, None, None
-        blob = offer.session.blobs.find(file.pin)
-        return True, blob, self.relay.check_of(blob) if blob and request.method == "GET" else None

@@ -165,6 +165,11 @@ class Scheduler:
         if batch.fatal:
             raise batch.fatal
 
+    def want(self, job: Job, position: int) -> None:
+        """Somebody waits for a file's bytes from `position` on. Its batch must be `alone`."""
+        if download := getattr(job, "download", None):
+            self._locked.tell(self._policy.want, download, position)
+
     def cancel(self, batch: Batch) -> None:
         batch.is_cancelled = True
         for inner in list(batch.inner):

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from dsfetch import progress
 from dsfetch.cli import flags, terminal
-from dsfetch.errors import LocalError, UsageError
+from dsfetch.errors import UsageError
 from dsfetch.extras import require
 from dsfetch.text import parse_size
 
@@ -23,7 +23,7 @@ def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--host", default="127.0.0.1", metavar="H", help="the address (default: loopback)")
     add("--port", default=8000, type=flags.count, metavar="N", help="default: 8000; 0 picks one")
-    add("--max-pull", metavar="SIZE", help="add at most this much to the cache while it runs")
+    add("--max-pull", metavar="SIZE", help="download at most this much while it runs")
     add("--token", metavar="T", help="require this token; safer in DSFETCH_SERVE_TOKEN")
     add(
         "--allow-host",
@@ -47,18 +47,19 @@ def run(args: Namespace) -> None:
         raise UsageError(f"{args.port} is not a port.", hint="Choose one up to 65535.")
     require("aiohttp", extra="serve", purpose="`serve`")
     require("jinja2", extra="serve", purpose="`serve`")
-    progress.confirm_download = lambda label, size: None  # --max-pull decides, not a prompt
+    progress.confirm_download = lambda label, size: None  # nobody is there to answer
     with suppress(KeyboardInterrupt):
         asyncio.run(_serve(args))
     progress.note("Stopped.")
 
 
 async def _serve(args: Namespace) -> None:
-    from aiohttp import web
-
     from dsfetch.server.app import Server
-    from dsfetch.server.site import Rules
+    from dsfetch.server.connections import listen, raise_file_limit
+    from dsfetch.server.site import Rules, Site
+    from dsfetch.server.summary import say_what_is_offered
 
+    file_limit = raise_file_limit()
     session = flags.session(args)
     session.cache.check_usable()
     token = args.token or os.environ.get("DSFETCH_SERVE_TOKEN", "")
@@ -69,27 +70,19 @@ async def _serve(args: Namespace) -> None:
         max_pull=None if args.max_pull is None else parse_size(args.max_pull),
         token=token,
     )
-    server = Server(session, rules)
-    runner = web.AppRunner(server.application(), access_log=None, shutdown_timeout=0.5)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, args.host, args.port, backlog=1024).start()
-        except OSError as exc:
-            message = f"Cannot listen on {args.host} port {args.port}: {exc}."
-            raise LocalError(message, hint="Choose another --port or --host.") from exc
-        port = runner.addresses[0][1]
-        name = socket.gethostname() if args.host in ("0.0.0.0", "::", "") else args.host
-        # A saved preference for this very server would have it wait for itself.
-        session.mirrors.exclude({name.lower(), "localhost", "127.0.0.1", "::1"}, port)
-        _announce(f"[{name}]" if ":" in name else name, port, bool(token))
-        stop = asyncio.Event()
-        with suppress(NotImplementedError):  # Windows has only Ctrl-C
-            for number in (signal.SIGINT, signal.SIGTERM):
-                asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await stop.wait()
-    finally:
-        await runner.cleanup()
+    listeners = listen(args.host, args.port)
+    port = listeners[0].getsockname()[1]
+    name = socket.gethostname() if args.host in ("0.0.0.0", "::", "") else args.host
+    site = Site(session, rules, {name.lower(), "localhost", "127.0.0.1", "::1"}, port)
+    stop = asyncio.Event()
+    if sys.platform != "win32":  # which has only Ctrl-C
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGINT, stop.set)
+        loop.add_signal_handler(signal.SIGTERM, stop.set)
+        loop.add_signal_handler(signal.SIGHUP, site.reload)
+    say_what_is_offered(site.offer, rules)
+    _announce(f"[{name}]" if ":" in name else name, port, bool(token))
+    await Server(site, file_limit).run(listeners, stop)
 
 
 def _announce(host: str, port: int, has_token: bool) -> None:

@@ -152,6 +152,7 @@ class Download:
         self.size_is_guess = False
         self.version = ""  # the server's ETag or date; it matters only to a file with no pin
         self.joined_as: list[str] = []  # the hash of each try that took several replies
+        self.wanted: list[int] = []  # missing bytes that somebody waits for
         self.open_group = 0
         self.only_source: Source | None = None  # used alone, to find out whose bytes are wrong
         self.tried_alone: list[Source] = []
@@ -215,6 +216,13 @@ class Download:
         self.only_source = source
         if source and is_a_test:
             self.tried_alone.append(source)
+
+    def want(self, position: int) -> None:
+        if position not in self.wanted:
+            self.wanted = [*self.still_wanted(), position]
+
+    def still_wanted(self) -> list[int]:
+        return [at for at in self.wanted if at < self.end and self.arrived.gaps(at, at + 1)]
 
     def widen(self, group: int) -> None:
         self.open_group = group

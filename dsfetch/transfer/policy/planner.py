@@ -94,6 +94,21 @@ class Planner:
                 self._active.start(download, source, span, now)
         if not is_queued:
             self._active.ahead.discard(download)
+        for position in download.still_wanted() if download.wanted else ():
+            self._fetch_next(download, position, now)
+
+    def _fetch_next(self, download: Download, position: int, now: float) -> None:
+        """Start a request at bytes that somebody waits for, unless one will soon be there."""
+        if not (cut := sharing.cut_at(download, position, now)) or not cut.owner:
+            return
+        owner, source = cut.owner, cut.owner.source
+        if not self._active.has_slot(source.host, now, is_first=True):
+            if not owner.added or source.host.running > source.host.cap:
+                return
+            self._active.cancel(owner, now)
+        elif owner.stage is Stage.CONNECTING:
+            owner.shorten(position)
+        self._active.start(download, source, cut.span, now, cut.waste)
 
     def _review(self, download: Download, now: float) -> None:
         download.measure(now)

@@ -163,6 +163,13 @@ class Policy:
         else:
             self._go_on(download, now)
 
+    def want(self, download: Download, position: int, now: float) -> None:
+        """Somebody waits for the bytes from `position` on."""
+        download.want(position)
+        if download.phase is Phase.FETCHING and download in self.downloads:
+            self._active.news_at = now
+            self._planner.plan(download, now)
+
     def remove(self, download: Download, now: float) -> None:
         """It is done, or no longer wanted."""
         self._active.remove(download, now)

@@ -112,6 +112,25 @@ def best_cut(
     return max(cuts, key=lambda pair: pair[0], default=(0, None))[1]
 
 
+def cut_at(download: Download, position: int, now: float) -> Cut | None:
+    """For bytes that somebody waits for. The first such cut may exceed the budget for waste."""
+    tuning, claims = download.tuning, claims_of(download, now)
+    claim = next((one for one in claims if one.start <= position < one.stop), None)
+    if claim is None or download.size is None or download.lacks_a_version:
+        return None
+    owner, source = claim.stream, claim.stream.source
+    speed = owner.speed or source.speed or 0
+    is_near = position - claim.start <= max(tuning.repeat, speed * tuning.share_if_left)
+    is_failing = source.strikes or now < source.ready_at(download.retry_budget)
+    if is_near or is_failing or not (owner.is_ranged and source.standing is Standing.ACTIVE):
+        return None
+    is_free = owner.stage is Stage.CONNECTING
+    waste = 0 if is_free else _waste(claim, claim.stop - position, speed)
+    if download.waste and download.waste + waste > tuning.most_waste * download.size:
+        return None
+    return Cut((position, claim.stop), owner, waste)
+
+
 def _cut(
     download: Download, source: Source, claim: Claim, is_line_full: bool
 ) -> tuple[float, Cut] | None:

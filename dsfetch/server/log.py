@@ -1,0 +1,35 @@
+"""The server's log: one line for each reply, with the time and the client."""
+
+from __future__ import annotations
+
+import time
+import traceback
+from functools import lru_cache
+
+from aiohttp import web
+
+from dsfetch import progress
+from dsfetch.server import clients
+
+_UNLOGGED = "/_url/hosts.json"  # clients ask for it to see whether the server is up
+
+
+async def reply(request: web.Request, response: web.StreamResponse) -> None:
+    # The path alone: a query or a header may hold a secret.
+    if (path := request.rel_url.raw_path) != _UNLOGGED:
+        size = "-" if response.content_length is None else response.content_length
+        line(request, f"{request.method} {path} {response.status} {size}")
+
+
+def line(request: web.BaseRequest, text: str) -> None:
+    progress.note(f"{_date(int(time.time()))} {clients.address_of(request)} {text}")
+
+
+def failure(error: BaseException | None) -> None:
+    progress.warn(f"{_date(int(time.time()))} A reply failed: {error!r}")
+    progress.detail("".join(traceback.format_exception(error)))
+
+
+@lru_cache(1)
+def _date(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S%z", time.localtime(second))
