@@ -74,7 +74,7 @@ class _StoredFile(web.StreamResponse):
     async def prepare(self, request: web.BaseRequest) -> AbstractStreamWriter | None:
         if self.prepared:
             return await super().prepare(request)
-        with self._stream as stream:
+        with self._stream as stream, self._means.session.cap.using(self._blob.sha256):
             writer, (start, stop) = await super().prepare(request), self.span
             if request.method == "HEAD" or start == stop:
                 return writer
@@ -83,6 +83,7 @@ class _StoredFile(web.StreamResponse):
             if self._blob.may_change:  # the system could send its pages after they have changed
                 sent = await _copy(self, stream, start, stop, self._means.slow)
             else:
+                self._means.session.cap.mark_used(self._blob.sha256)
                 loop = asyncio.get_running_loop()
                 sent = await loop.sendfile(transport, stream, start, stop - start)
             if sent != stop - start:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from aiohttp import web
 
 from dsfetch.fetching.downloads import tiers_for
 from dsfetch.model import Entry, FileSpec
 from dsfetch.server.changes import own_entries
+from dsfetch.server.offer import Offer
 from dsfetch.server.site import Site
 from dsfetch.server.threads import Threads
 from dsfetch.session import Session
+from dsfetch.store.blobs import Blob, InPlaceBlob
+from dsfetch.store.in_place import stamp_of
 from dsfetch.text import plural
 
 HEALTH_PATH = "/healthz"
@@ -38,19 +41,25 @@ class HealthRoutes:
             yield "The cache has been emptied or removed, or its disk is not mounted."
         elif sender.pulls.is_disk_nearly_full():
             yield "The disk is nearly full, so nothing is downloaded. Free space, or set max_size."
+        if problem := offer.session.cap.problem():
+            yield problem
         if sender.pulls.is_at_limit:
             yield "A download was refused, because of --max-pull."
         if damaged := sender.relay.damaged():
             yield f"{plural(len(damaged), 'file')} damaged. Run: dsfetch verify --repair"
-        if lost := sum(_has_lost_files(offer.session, entry) for entry in own_entries(offer)):
+        failed = list(sender.changed_in_place)
+        if lost := sum(_has_lost_files(offer, entry, failed) for entry in own_entries(offer)):
             yield (
                 f"Files of {plural(lost, 'dataset')} are missing or changed, and have no URL. "
                 "Run: dsfetch verify"
             )
 
 
-def _has_lost_files(session: Session, entry: Entry) -> bool:
-    sample = entry.files[:: max(1, len(entry.files) // _SAMPLE)]
+def _has_lost_files(offer: Offer, entry: Entry, failed: Iterable[str]) -> bool:
+    """By a sample, and by the hashes of those that could not be sent."""
+    session, hashed = offer.session, offer.datasets[entry.name][0].version.hashed
+    sample = list(entry.files[:: max(1, len(entry.files) // _SAMPLE)])
+    sample += filter(None, map(hashed.get, failed))
     return any(
         not (file.urls or _is_here(session, file) or tiers_for(session, entry, file))
         for file in sample
@@ -59,12 +68,15 @@ def _has_lost_files(session: Session, entry: Entry) -> bool:
 
 def _is_here(session: Session, file: FileSpec) -> bool:
     has_content = bool(file.contents) and all(_is_here(session, part) for part in file.contents)
-    found = session.blobs.candidates(file.pin)
-    return has_content or any(file.size in (None, _size_of(blob.location)) for blob in found)
+    return has_content or any(map(_seems_right, session.blobs.candidates(file.pin)))
 
 
-def _size_of(path: str) -> int:
+def _seems_right(blob: Blob) -> bool:
+    """With no hashing."""
+    if not isinstance(blob, InPlaceBlob):
+        return True
     try:
-        return os.path.getsize(path)
+        stamp = stamp_of(os.stat(blob.location))
     except OSError:
-        return -1
+        return False
+    return stamp[0] == blob.stamp[0] and blob.place.verdict(blob.name, stamp) is not False

@@ -6,7 +6,8 @@ import math
 import shutil
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
 
 from dsfetch.errors import NoSpaceError
 from dsfetch.fetching.downloads import tiers_for
@@ -21,26 +22,47 @@ _SPARE_BYTES, _SPARE_SHARE = 1e9, 0.05
 _STOP_SECONDS = 2
 
 
+class _Started(NamedTuple):
+    pull: Pull
+    had: int  # the bytes that an earlier pull left
+    in_use: ExitStack
+
+    @property
+    def cost(self) -> int:
+        pull = self.pull
+        has_failed = pull.ended_at is not None and not pull.succeeded
+        return max(0, (pull.arrived if has_failed else pull.size or pull.arrived) - self.had)
+
+
 class Pulls:
     """Any thread may use it. `start` can take a while."""
 
     def __init__(self, session: Session, limit: float) -> None:
         self.is_at_limit = False  # the last file was refused because of it
         self._session, self._limit = session, limit
-        self._pulls: dict[str, tuple[Pull, int]] = {}  # each with the bytes that it began with
+        self._pulls: dict[str, _Started] = {}
         self._spent = 0  # by pulls that are forgotten
-        self._lock = threading.RLock()
+        self._lock, self._counting = threading.Lock(), threading.Lock()
 
     def under_way(self, file: FileSpec) -> Pull | None:
-        pull, _ = self._pulls.get(file.pin.hex, (None, 0))
-        return pull if pull and pull.ended_at is None else None
+        started = self._pulls.get(file.pin.hex)
+        return started.pull if started and started.pull.ended_at is None else None
+
+    def has_room(self, size: int | None) -> bool:
+        """Within --max-pull."""
+        return self._limit == math.inf or self._downloaded() + (size or 1) <= self._limit
+
+    def spend(self, count: int) -> None:
+        """Count what was downloaded in another way. It may be negative."""
+        with self._counting:
+            self._spent += count
 
     def start(self, session: Session, entry: Entry, file: FileSpec) -> Pull:
         """Or give the pull that is under way, or has just failed. Raises NoSpaceError."""
         with self._lock:
             key = file.pin.hex
             if key in self._pulls:
-                pull, _ = self._pulls[key]
+                pull = self._pulls[key].pull
                 if pull.is_current and not (pull.succeeded and not pull.blob()):
                     return pull
                 self._forget(key)
@@ -48,12 +70,14 @@ class Pulls:
             had = self._saved(file)
 
             def check_disk() -> None:
-                coming = sum(_to_come(pull) for pull, _ in self._pulls.values())
+                coming = sum(_to_come(one.pull) for one in self._pulls.values())
                 if self.is_disk_nearly_full(coming + (file.size or had) - had):
                     raise _disk_is_full(file)
 
-            pull = Pull(session, entry, file, tiers_for(session, entry, file), check_disk)
-            self._pulls[key] = pull, had
+            with ExitStack() as in_use:
+                in_use.enter_context(session.cap.using(key))
+                pull = Pull(session, entry, file, tiers_for(session, entry, file), check_disk)
+                self._pulls[key] = _Started(pull, had, in_use.pop_all())
             return pull
 
     def check_limit(self, entry: Entry, file: FileSpec) -> None:
@@ -76,7 +100,7 @@ class Pulls:
     def tend(self) -> None:
         """Forget what has ended. A file with no pinned size is stopped once its size shows."""
         with self._lock:
-            for key, (pull, _) in list(self._pulls.items()):
+            for key, (pull, _, _) in list(self._pulls.items()):
                 if pull.ended_at is not None:
                     if pull.succeeded or not pull.is_current:
                         self._forget(key)
@@ -87,7 +111,7 @@ class Pulls:
                     pull.fail(_disk_is_full(pull.file))
 
     def stop(self) -> None:
-        pulls = [pull for pull, _ in list(self._pulls.values())]
+        pulls = [one.pull for one in list(self._pulls.values())]
         for pull in pulls:
             pull.cancel()
         deadline = time.monotonic() + _STOP_SECONDS
@@ -95,12 +119,13 @@ class Pulls:
             pull.wait(max(0, deadline - time.monotonic()))
 
     def _forget(self, key: str) -> None:
-        self._spent += _cost(*self._pulls.pop(key))
+        started = self._pulls.pop(key)
+        self.spend(started.cost)
+        started.in_use.close()
 
     def _downloaded(self) -> int:
         """With what the pulls under way will download."""
-        with self._lock:
-            return self._spent + sum(_cost(*one) for one in self._pulls.values())
+        return self._spent + sum(one.cost for one in list(self._pulls.values()))
 
     def _saved(self, file: FileSpec) -> int:
         """By an earlier pull, which this one resumes."""
@@ -112,11 +137,6 @@ class Pulls:
             f"Not fetching {what}: that would exceed --max-pull {human_size(self._limit)}.",
             hint="Start the server with no --max-pull, and set max_size in its place.",
         )
-
-
-def _cost(pull: Pull, had: int) -> int:
-    has_failed = pull.ended_at is not None and not pull.succeeded
-    return max(0, (pull.arrived if has_failed else pull.size or pull.arrived) - had)
 
 
 def _to_come(pull: Pull) -> int:

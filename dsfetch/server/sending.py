@@ -7,6 +7,7 @@ import hashlib
 import math
 import os
 import time
+from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
@@ -14,7 +15,7 @@ from aiohttp import web
 
 from dsfetch import progress
 from dsfetch.digest import Pin
-from dsfetch.errors import NoSpaceError
+from dsfetch.errors import DsfetchError, NoSpaceError
 from dsfetch.fetching.advice import is_out_of_reach
 from dsfetch.fetching.cache_status import can_share
 from dsfetch.fetching.downloads import tiers_for
@@ -27,7 +28,7 @@ from dsfetch.model import Entry, FileSpec
 from dsfetch.resolving.modelscope_mirror import with_modelscope_copies
 from dsfetch.server import file_reply
 from dsfetch.server.file_reply import FileReply
-from dsfetch.server.offer import Offer
+from dsfetch.server.offer import Offer, Offered
 from dsfetch.server.pulls import Pulls
 from dsfetch.server.threads import Threads
 from dsfetch.session import Session
@@ -36,7 +37,6 @@ from dsfetch.store.stamps import NO_STAMP
 from dsfetch.transfer.protocols.body import WRONG_UPSTREAM_HEADER
 
 _NO_ROOM = "The server has no room to download this file. Its log says why.\n"
-_TEND_EVERY = 0.2  # seconds
 
 
 class Sender:
@@ -46,24 +46,20 @@ class Sender:
         self.relay = Relay(session, checks_all=True)
         self.pulls = Pulls(session, math.inf if max_pull is None else max_pull)
         self.asked_at = -math.inf  # when a file last was
+        self.changed_in_place: deque[str] = deque(maxlen=100)  # the hashes of the latest
+        session.cap.start_serving()
         self._session, self._misses = session, misses
         self._quick = Threads(16)  # for what never reads a large file or waits for the network
         self._hashing, self._starting = Threads(64), Threads(16)
 
     async def tend(self) -> None:
         """For as long as the server runs."""
-        thread = Threads(1)
-        while True:
-            await asyncio.sleep(_TEND_EVERY)
-            try:
-                await thread.run(self._tend)
-            except OSError as exc:
-                progress.detail(f"Cannot look after the cache: {exc}")
+        await asyncio.gather(_repeat(self.pulls.tend, 0.2), _repeat(self._tend_cache, 2))
 
-    def _tend(self) -> None:
-        self.pulls.tend()
+    def _tend_cache(self) -> None:
         self.relay.forget_old_checks()
         self._session.blobs.forget()
+        self._session.cap.tend()
 
     def reply(
         self, request: web.Request, pin: Pin, *, may_be_gated: bool, headers: Mapping[str, str] = {}
@@ -76,6 +72,8 @@ class Sender:
 
         def read() -> bytes | None:
             if (found := offer.pack_at(path)) and offer.allows(found[0], found[1].members):
+                for member in found[1].members if request.method == "GET" else ():
+                    self._session.cap.mark_used(member.pin.hex)
                 return contents.pack_bytes(offer.session, found[1])
             return None
 
@@ -97,7 +95,16 @@ class Sender:
             raise web.HTTPNotFound
         tag = {"ETag": f'"{file.pin.hex}"'} if file.shows_damage else {}
         if not file_reply.is_resuming(request) and (small := self._read_small(file)):
+            self._session.cap.mark_used(file.pin.hex)
             return file_reply.from_memory(request, small[0], tag, small[1])
+        with self._session.cap.using(file.pin.hex):
+            return await self._send_large(request, offer, Offered(entry, file, is_published), tag)
+
+    async def _send_large(
+        self, request: web.Request, offer: Offer, offered: Offered, tag: Mapping[str, str]
+    ) -> web.StreamResponse:
+        """Or a small one that is missing, damaged or asked for in part."""
+        entry, file, is_published = offered
         may_be_gated = offer.include_gated or is_known_as_public(entry, [file])
         reply = self.reply(request, file.pin, may_be_gated=may_be_gated, headers=tag)
         blob, check = await self._look_up(file.pin, is_sent=request.method == "GET")
@@ -142,7 +149,10 @@ class Sender:
             return None, relay.check_of(blob, is_suspect=True) if is_sent else None
 
         def slowly() -> tuple[Blob | None, Rehash | None]:
-            blob = blobs.find(pin)
+            if (blob := blobs.find(pin)) is None and pin.hex not in self.changed_in_place:
+                for lost in blobs.in_place(pin):
+                    self.changed_in_place.append(pin.hex)
+                    progress.warn(f"{lost.location} {lost.problem()}, so it is not sent.")
             return blob, relay.check_of(blob) if blob and is_sent else None
 
         try:
@@ -190,3 +200,13 @@ class Sender:
             await self._starting.run(self._misses().of_published, entry, file)
         marks = {WRONG_UPSTREAM_HEADER: "1"} if pull.got_wrong_bytes else {}
         raise web.HTTPBadGateway(text="The server could not get this file.\n", headers=marks)
+
+
+async def _repeat(chore: Callable[[], None], seconds: float) -> None:
+    thread = Threads(1)
+    while True:
+        await asyncio.sleep(seconds)
+        try:
+            await thread.run(chore)
+        except (OSError, DsfetchError) as exc:
+            progress.detail(f"Cannot look after the cache: {exc}")

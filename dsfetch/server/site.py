@@ -117,7 +117,8 @@ class Site:
     def _new_session(self) -> Session:
         first = self._first
         session = Session(first.settings.options)
-        for shared in ("cache", "lease", "blobs", "credentials", "dialer", "web", "scheduler"):
+        for shared in ("cache", "blobs", "credentials", "dialer", "web", "scheduler"):
             setattr(session, shared, getattr(first, shared))
+        session.share_cap(first)
         session.mirrors.exclude(*self._own_address)
         return session

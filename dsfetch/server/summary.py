@@ -37,6 +37,8 @@ def say_what_is_offered(offer: Offer, rules: Rules) -> None:
 
 def _cap(offer: Offer, rules: Rules) -> str:
     limit = "" if rules.max_pull is None else f" --max-pull is {human_size(rules.max_pull)}."
+    if (cap := offer.session.cap.max_size) is not None:
+        return f"Its max_size is {human_size(cap)}.{limit}"
     return f"It has no max_size, so nothing is dropped from it.{limit}"
 
 

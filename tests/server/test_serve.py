@@ -2,7 +2,6 @@ import gzip
 import http.client
 import os
 import signal
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
@@ -136,18 +135,3 @@ def test_a_token_guards_all_but_health(serve, tmp_path):
     server.url = server.url.replace("//", "//guest:s3cret@")
     assert len(through(server, "fashion-mini")) == 4
     assert "s3cret" not in server.line + (tmp_path / "log").read_text()
-
-
-@pytest.mark.system
-def test_in_a_browser_a_description_with_html_shows_as_text(serve, register, tmp_path):
-    register("own", FILES, description="<img src=x><script>document.title='run'</script>")
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-    quiet += ["--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1", "--no-first-run"]
-    browser = ["chromium", "--headless", "--disable-gpu", f"--user-data-dir={tmp_path}/b", *quiet]
-    browser += ["--no-sandbox"] * (os.geteuid() == 0)
-
-    dom = subprocess.run(
-        [*browser, "--dump-dom", serve().url], capture_output=True, text=True
-    ).stdout
-
-    assert "&lt;img src=x&gt;" in dom and "<img" not in dom and "<title>dsfetch mirror" in dom

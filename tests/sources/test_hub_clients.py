@@ -244,7 +244,7 @@ def test_serve_completes_an_imported_part_from_the_hub(cli, serve, hubs, words):
     cli("import", "hub")
     path, direct = "hf/datasets/lab/words/resolve/main/data/test.csv", {"proxies": {"http": ""}}
 
-    unknown = requests.get(serve().url + path, **direct)
+    unknown = requests.get(serve("--no-any-repository").url + path, **direct)
     assert unknown.status_code == 424 and "Only a part" in unknown.json()["error"]
     reply = requests.get(serve("--any-repository").url + path, **direct)
     assert reply.content == FILES["data/test.csv"]
