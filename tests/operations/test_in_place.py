@@ -59,6 +59,7 @@ def replace(path):
     new.replace(path)
 
 
+@pytest.mark.slow
 def test_nothing_is_copied_and_no_command_touches_the_folder(cli, folder, cache):
     before = state_of(folder.parent)
     cli("add", "scans", folder, "--in-place")
@@ -306,3 +307,27 @@ def test_a_read_only_mount_will_do(folder):
     Command(["unshare", "--map-root-user", "--mount", "sh", "-c"])(" && ".join(steps))
 
     assert contents(Path("out")) == FILES
+
+
+@pytest.mark.slow
+def test_run_sends_the_files_and_stops_at_a_change(run, folder):
+    write(folder / "huge.bin", bytes(40 << 20))
+    dsfetch.add("scans", folder, in_place=True, base_url="http://data.example/")
+    script = """
+        import http.client, sys, urllib.request
+        url = "http://data.example/huge.bin"
+        print(len(urllib.request.urlopen(url).read()))
+        reply = urllib.request.urlopen(url)
+        with open(sys.argv[1], "r+b") as stream:
+            stream.seek(-5, 2)
+            stream.write(b"x")
+        try:
+            reply.read()
+        except (http.client.HTTPException, ConnectionError):
+            print("cut")
+    """
+
+    done = run(script, "--offline", arguments=[folder / "huge.bin"])
+
+    assert done.out.split() == [str(40 << 20), "cut"]
+    assert "huge.bin changed" in done.err

@@ -198,3 +198,20 @@ def test_colleagues_add_to_one_wanted_list_and_share_the_import_of_volumes(ada, 
         user("import", ada.home / part)
 
     assert contents(bob.path("get", "big")) == {"big.txt": (ada.home / "big.txt").read_bytes()}
+
+
+def test_a_group_shares_versions_and_files_in_place(ada, bob, lab_cache):
+    ada.sh("mkdir data; echo same > data/same; echo 1 > data/own")
+    ada("add", "d@w1", "data")
+    ada.sh("echo 2 > data/own")
+    ada("add", "d@w2", "data")
+    ada("add", "lying", "data", "--in-place")
+    ada.sh("touch data/same")
+    bob.sh(f"cp {ada.home}/dsfetch.toml .")
+
+    first, second = ada.path("get", "d@w1"), bob.path("get", "d@w2")
+
+    assert contents(second) == {"same": b"same\n", "own": b"2\n"}
+    assert (first / "same").stat().st_uid != (second / "same").stat().st_uid
+    assert bob.path("get", "lying") == ada.path("get", "lying") == ada.home / "data"
+    bob("verify")
