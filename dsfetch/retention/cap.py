@@ -217,7 +217,8 @@ class Cap:
     def _users(self) -> dict[str, str]:
         own = self._keys_in_use() if self._is_server else self._lease.keys
         name = _A_CLIENT if self._is_server else _THIS_COMMAND
-        return leases.users_of(self._cache, self._lease) | dict.fromkeys(own, name)
+        others = leases.users_of(self._cache, self._lease, with_parents=True)
+        return others | dict.fromkeys(own, name)
 
     def _note_what_stays(self, kept: Counter[str], size: int) -> None:
         self._kept = +kept

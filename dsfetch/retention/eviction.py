@@ -70,7 +70,7 @@ class Eviction:
     def choose(self, wanted: int) -> None:
         """Enough to free that many bytes, or else all that can go."""
         staying = []
-        for _, _, item, what in sorted(self._items(), key=lambda row: row[:2]):
+        for *_, item, what in sorted(self._items(), key=lambda row: row[:3]):
             if self.freed >= wanted:
                 break
             if reason := self._why_it_stays(item):
@@ -136,8 +136,8 @@ class Eviction:
     def _rescued(self) -> Path:
         return self._cache.home / RESCUED
 
-    def _items(self) -> Iterator[tuple[int, int, Item, str]]:
-        """Each with the time of its last use, and a rank that decides between equal times.
+    def _items(self) -> Iterator[tuple[int, str, int, Item, str]]:
+        """Each with the time of its last use. Its dataset, and then a rank, decide a tie.
 
         To use a dataset's folder or arrays is to use its downloads. They go last, since the rest
         can be made from them with no network.
@@ -146,11 +146,11 @@ class Eviction:
         for path, what in leftovers.find(self._cache).items():
             # Only a partial download can still save anything.
             is_useful = path.parent.name == "partial"
-            yield changed_at(path / "data") if is_useful else 0, 0, path, what
+            yield changed_at(path / "data") if is_useful else 0, "", 0, path, what
         used = {tree.name: changed_at(tree.manifest_folder) for tree in self._holdings.trees}
         for tree in self._holdings.trees:
             kind = "folder" if tree.name.startswith("datasets") else "arrays"
-            yield used[tree.name], 1, tree, f"{kind} of {tree.dataset}"
+            yield used[tree.name], tree.dataset, 1, tree, f"{kind} of {tree.dataset}"
         of_holds = {}
         for hold in self._holdings.holds:
             names = [*hold.trees, *(t.name for t in self._unlisted.get(hold.holder.dataset, ()))]
@@ -161,7 +161,7 @@ class Eviction:
             times = [changed_at(blob.location), sent.get(blob.sha256, 0)]
             times += (of_holds[hold.path] for hold in its_holds)
             name = its_holds[0].holder.dataset if its_holds else ""
-            yield max(times), 2, blob, f"a download of {name}"
+            yield max(times), name, 2, blob, f"a download of {name}"
 
     def _why_it_stays(self, item: Item) -> str:
         if isinstance(item, Path):

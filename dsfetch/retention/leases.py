@@ -24,6 +24,7 @@ from dsfetch.store.cache import Cache
 LEASES, NOTICES, USED = "leases", "deleting", "used"
 # Where a lock on one machine cannot be seen from another, a job there gets this long.
 _GRACE_SECONDS = {LEASES: 24 * 3600, NOTICES: 600}
+_LONG_SECONDS = 60  # the end of a longer job counts as a use too
 _UNTIL_EXIT = ".until-exit"  # among the keys of a lease on paths
 _of_this_process: dict[tuple[Path, int], Lease] = {}
 
@@ -34,7 +35,7 @@ class Lease:
         self._cache, self._folder = cache, folder
         self._keys: set[str] = set()
         self._descriptors: list[int] = []
-        self._pid = os.getpid()
+        self._pid, self._began_at = os.getpid(), time.monotonic()
         # A second thread that opened the file would wait for ever for the first one's mark.
         self._opening = _thread.allocate_lock()  # `threading` would slow a warm load
 
@@ -75,7 +76,8 @@ class Lease:
     def end(self) -> None:
         """A forked worker that is still at work keeps it."""
         atexit.unregister(self.end)
-        self._mark_trees_used(self._trees())
+        if time.monotonic() > self._began_at + _LONG_SECONDS:
+            self._mark_trees_used(self._trees())
         descriptors, self._descriptors, self._keys = self._descriptors, [], set()
         for descriptor in descriptors:
             os.close(descriptor)
@@ -141,7 +143,7 @@ def running(cache: Cache, folder: str = LEASES) -> Iterator[tuple[Path, str, set
                 yield path, holder, set(keys)
 
 
-def users_of(cache: Cache, own: Lease | None = None) -> dict[str, str]:
+def users_of(cache: Cache, own: Lease | None = None, *, with_parents: bool = False) -> dict[str, str]:
     """The job that has each leased key, other than the one with `own`.
 
     A program that itself starts `rm` or `gc` has finished with the paths that it was given.
@@ -150,7 +152,7 @@ def users_of(cache: Cache, own: Lease | None = None) -> dict[str, str]:
         key: holder
         for path, holder, keys in running(cache)
         if not (own and path == own.path)
-        if not (_UNTIL_EXIT in keys and owner.has_started_us(path.name))
+        if with_parents or not (_UNTIL_EXIT in keys and owner.has_started_us(path.name))
         for key in filter(None, keys)
     }
 
