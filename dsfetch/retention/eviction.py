@@ -147,18 +147,18 @@ class Eviction:
             # Only a partial download can still save anything.
             is_useful = path.parent.name == "partial"
             yield changed_at(path / "data") if is_useful else 0, "", 0, path, what
-        used = {tree.name: changed_at(tree.manifest_folder) for tree in self._holdings.trees}
+        used = {key: changed_at(path) for key, path in leases.marks_of_use(home).items()}
         for tree in self._holdings.trees:
+            used[tree.name] = max(used.get(tree.name, 0), changed_at(tree.manifest_folder))
             kind = "folder" if tree.name.startswith("datasets") else "arrays"
             yield used[tree.name], tree.dataset, 1, tree, f"{kind} of {tree.dataset}"
         of_holds = {}
         for hold in self._holdings.holds:
             names = [*hold.trees, *(t.name for t in self._unlisted.get(hold.holder.dataset, ()))]
             of_holds[hold.path] = max((used.get(name, 0) for name in names), default=0)
-        sent = {path.name: changed_at(path) for path in own_files(home, leases.USED)}
         for blob in self._blobs.everything(home):
             its_holds = self._holds_of.get(blob.sha256, ())
-            times = [changed_at(blob.location), sent.get(blob.sha256, 0)]
+            times = [changed_at(blob.location), used.get(blob.sha256, 0)]
             times += (of_holds[hold.path] for hold in its_holds)
             name = its_holds[0].holder.dataset if its_holds else ""
             yield max(times), name, 2, blob, f"a download of {name}"

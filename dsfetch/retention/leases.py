@@ -5,7 +5,7 @@ tree or of a hold, or a blob's sha256. A job adds a key before it looks for the 
 posts a notice of the same form in `deleting/` before it reads the leases. So one always sees the
 other, and this needs no lock.
 
-To lease a tree is to use it. The time of that is the mtime of its folder of manifests.
+`leases/used/` has an empty file for each tree or blob, whose mtime says when it was last used.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from pathlib import Path
 from dsfetch import fs, owner
 from dsfetch.store.cache import Cache
 
-LEASES, NOTICES, USED = "leases", "deleting", "used"
+LEASES, NOTICES, USED = "leases", "deleting", "leases/used"
 # Where a lock on one machine cannot be seen from another, a job there gets this long.
 _GRACE_SECONDS = {LEASES: 24 * 3600, NOTICES: 600}
 _LONG_SECONDS = 60  # the end of a longer job counts as a use too
@@ -104,8 +104,7 @@ class Lease:
 
     def _mark_trees_used(self, keys: Collection[str]) -> None:
         for name in (key for key in keys if "/" in key and self._folder == LEASES):
-            with suppress(OSError):
-                os.utime(f"{self._cache.home}/manifests/{name}")
+            mark_used(self._cache, name)
 
     def _trees(self) -> set[str]:
         return {key for key in self.keys if "/" in key}
@@ -120,17 +119,25 @@ class Lease:
         return self._descriptors[-1]
 
 
-def mark_used(cache: Cache, sha256: str) -> None:
-    """A blob was sent to a client. Its own times cannot say so, since they vouch for its bytes."""
-    try:
-        os.utime(f"{cache.home}/{USED}/{sha256}")
-    except FileNotFoundError:
-        with suppress(OSError):
-            if cache.is_writable:
-                (path := cache.folder(USED) / sha256).touch()
+def mark_used(cache: Cache, key: str) -> None:
+    """A stored file's own times cannot say so, since they vouch for its bytes."""
+    with suppress(OSError):
+        if not cache.is_writable:
+            return
+        try:
+            os.utime(path := cache.home / USED / key.replace("/", "+"))
+        except FileNotFoundError:
+            if "/" not in key or (cache.home / key).exists():
+                cache.folder(USED)
+                path.touch()
                 cache.open_to_group(path)
-    except OSError:
-        pass
+
+
+def marks_of_use(home: Path) -> dict[str, Path]:
+    """By key."""
+    from dsfetch.retention.own_names import own_files
+
+    return {path.name.replace("+", "/", 1): path for path in own_files(home, USED)}
 
 
 def running(cache: Cache, folder: str = LEASES) -> Iterator[tuple[Path, str, set[str]]]:

@@ -94,6 +94,8 @@ def tidy(cache: Cache) -> None:
     needless += filter(_is_of_a_folder_gone, own_files(home, "exports"))
     marks = own_files(home, holds.IMPORTED_FOLDER)
     needless += (path for path in marks if not (home / holds.FOLDER / path.name).exists())
+    used = leases.marks_of_use(home).items()
+    needless += (path for key, path in used if key not in stored and not (home / key).exists())
     needless += _shrink_unrecorded(cache, stored)
     delete(cache, {path: "" for path in needless if not path.name.startswith(".")})
     _delete_records_of_blobs_gone(cache, stored)
@@ -104,9 +106,8 @@ def tidy(cache: Cache) -> None:
 def _delete_records_of_blobs_gone(cache: Cache, stored: set[str]) -> None:
     """A job writes such a record just before its blob, and has leased the blob by then."""
     home = cache.home
-    folders = ("names", "gated", leases.USED)
     about = {path: read_alias(home, path.name) or "" for path in own_files(home, "aliases")}
-    about |= {path: path.name[:64] for f in folders for path in own_files(home, f)}
+    about |= {path: path.name[:64] for f in ("names", "gated") for path in own_files(home, f)}
     if not (gone := set(about.values()) - stored):
         return
     with leases.Lease(cache, leases.NOTICES) as notice:

@@ -15,7 +15,7 @@ _OWN = re.compile(
             rf"manifests/(datasets|arrays)/[^/]+-{_KEY}/(batch-)?{_KEY}\.json",
             rf"holds/[^/-]+-({_KEY}|({_KEY}|{_TOKEN})\.journal)",
             rf"imported/[^/-]+-{_KEY}",
-            rf"used/{_SHA256}",
+            rf"leases/used/({_SHA256}|(datasets|arrays)\+[^/]+-{_KEY})",
             rf"labs/{_KEY}/(names\.txt|[^/]+\.json|{_SHA256}(\+rest)?\.(toml|txt))",
             rf"(leases|deleting)/({_KEY}|{_TOKEN})",
             rf"partial/{_HEX}\.([0-9a-f]{{8}}|{_TOKEN})",
