@@ -170,4 +170,10 @@ class Session:
     def scheduler(self) -> Scheduler:
         from dsfetch.transfer_setup import new_scheduler
 
-        return new_scheduler(self.settings.options, self.cache, self.blobs, lambda: self.web)
+        return new_scheduler(
+            self.settings.options,
+            self.cache,
+            self.blobs,
+            lambda: self.web,
+            lambda size: self.cap.make_room(size),
+        )

@@ -25,8 +25,9 @@ _OWN_DESCRIPTORS, _DESCRIPTORS_PER_FILE = 16, 6
 
 
 class _CacheStore:
-    def __init__(self, cache: Cache, blobs: Blobs) -> None:
+    def __init__(self, cache: Cache, blobs: Blobs, make_room: Callable[[int], None]) -> None:
         self._blobs = blobs
+        self.make_room = make_room
         self.try_lock = Locks(cache).try_lock
         self.commit = blobs.commit
         self.commit_group = blobs.commit_group
@@ -36,12 +37,16 @@ class _CacheStore:
 
 
 def new_scheduler(
-    options: Options, cache: Cache, blobs: Blobs, web: Callable[[], Scheme]
+    options: Options,
+    cache: Cache,
+    blobs: Blobs,
+    web: Callable[[], Scheme],
+    make_room: Callable[[int], None],
 ) -> Scheduler:
     limiter = limiter_in(options)
     return Scheduler(
         cache.folder(""),
-        _CacheStore(cache, blobs),
+        _CacheStore(cache, blobs, make_room),
         tuning_in(options),
         limiter,
         Opener(web, limiter.read_size),

@@ -137,7 +137,11 @@ def add_download(parser: argparse.ArgumentParser, *, show_all: bool = False) -> 
         help="use only the mirrors that you chose",
     )
     add("--offline", action="store_true", default=None, help="do not use the network")
-    add("--update", action="store_true", help="ask a hub again what an address means")
+    add(
+        "--update",
+        action="store_true",
+        help="take a lab's newest version, or ask a hub again what an address means",
+    )
     add(
         "--connections",
         type=int,

@@ -108,7 +108,9 @@ def _cached(session: Session, tree: Tree | None, part: str) -> Prepared | None:
         return None
     found = Prepared.at(tree.path, part)
     session.lease.add(found.root_tree)
-    return found
+    # An archive that was unpacked for it may have been evicted. A dataset's folder is made again.
+    is_unpacked = any(name.startswith("arrays/") for name in found.root_tree)
+    return None if is_unpacked and found.root and not found.root.exists() else found
 
 
 def _of_dataset(

@@ -150,7 +150,9 @@ def running(cache: Cache, folder: str = LEASES) -> Iterator[tuple[Path, str, set
                 yield path, holder, set(keys)
 
 
-def users_of(cache: Cache, own: Lease | None = None, *, with_parents: bool = False) -> dict[str, str]:
+def users_of(
+    cache: Cache, own: Lease | None = None, *, with_parents: bool = False
+) -> dict[str, str]:
     """The job that has each leased key, other than the one with `own`.
 
     A program that itself starts `rm` or `gc` has finished with the paths that it was given.

@@ -55,10 +55,11 @@ class FileLifecycle:
     def check_space(self, files: Iterable[FileSpec], extra: int) -> None:
         """Refuse before the transfer if the files, and `extra` bytes more, cannot fit."""
         folders = folders_by_key(self._partials)
+        needed = 0
         for file in files:
             saved = read_saved(folders.get(partial_key(file), ())) if folders else []
-            extra += max(0, (file.size or 0) - (saved[0].total if saved else 0))
-        self._need_space(extra)
+            needed += max(0, (file.size or 0) - (saved[0].total if saved else 0))
+        self._need_space(needed, extra)
 
     def check_space_for(self, spool: Spool) -> None:
         if (size := spool.size or 0) > self._tuning.in_memory:
@@ -238,7 +239,9 @@ class FileLifecycle:
                 del self._locks[job.lock_key]
                 unlock()
 
-    def _need_space(self, needed: int) -> None:
+    def _need_space(self, downloads: int, extra: int = 0) -> None:
+        self._store.make_room(downloads)
+        needed = downloads + extra
         if self._space_check and needed > (free := shutil.disk_usage(self._folder).free):
             raise NoSpaceError(
                 f"Not enough space in {self._folder}: {human_size(needed)} needed, "

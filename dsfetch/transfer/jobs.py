@@ -26,6 +26,9 @@ class Store(Protocol):
 
     def has(self, file: FileSpec) -> bool: ...
 
+    def make_room(self, size: int, /) -> None:
+        """Raises NoSpaceError if that many bytes more are not allowed."""
+
     def try_lock(self, key: str, what: str) -> Callable[[], None] | None:
         """A function that unlocks it, or None if another process holds it."""
 

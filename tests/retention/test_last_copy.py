@@ -1,8 +1,9 @@
 """Several projects share one cache, and do things in any order. Any command may be killed.
 
 Projects also move, and new ones take their places. Whatever has not been damaged, or removed with
---yes, can still be got offline, with the right bytes. What a user has saved in a folder is never
-lost. Once everything is removed, the cache is empty.
+--yes, can still be got offline, with the right bytes, whatever max_size says. One more dataset is
+on a mirror, and shares a file with theirs: it may be evicted, and then comes back whole. What a
+user has saved in a folder is never lost. Once everything is removed, the cache is empty.
 """
 
 import contextlib
@@ -41,9 +42,11 @@ PIECES = [
     {"t.csv": b"x,label\n1,0\n2,1\n"},
 ]
 BY_HASH = {sha256(data): data for piece in PIECES for data in piece.values()}
+PUBLIC = {"x.bin": PIECES[0]["x.bin"], "other.bin": noise(30_000, 5)}
 PROJECTS, NAMES, VERSIONS = ("p", "q"), ("a", "b"), ("", "@v1", "@v2")
 projects, names, versions = map(st.sampled_from, (PROJECTS, NAMES, VERSIONS))
 picks = st.integers(0, 99)
+caps = st.sampled_from(["10k", "100k", "1200k"])
 kills = st.none() | st.none() | st.integers(0, 12) | st.integers(0, 300)
 
 
@@ -56,7 +59,7 @@ def load(words):
     return 0
 
 
-def command(folder, *words, kill_at=None):
+def command(folder, *words, kill_at=None, **variables):
     """Run the real command. With `kill_at`, it gets SIGKILL at that change to the disk."""
     if not (child := os.fork()):
         count = itertools.count()
@@ -68,6 +71,7 @@ def command(folder, *words, kill_at=None):
 
         try:
             os.chdir(folder)
+            os.environ.update(variables)
             sys.stdout = sys.stderr = io.StringIO()
             sys.addaudithook(watch)
             os._exit((load if words[0] == "load" else main)([*words, "-q"]))
@@ -203,6 +207,31 @@ class Projects(RuleBasedStateMachine):
     def gc(self, project, kill):
         command(self.places[project], "gc", "--archives", "--arrays", kill_at=kill)
 
+    @rule(project=projects, cap=caps, is_offline=st.booleans(), kill=kills)
+    def evict(self, project, cap, is_offline, kill):
+        """Only the mirror's files may go, and only if they can be downloaded."""
+        before = {path.name for path in files_in(self.cache / "blobs")}
+        variables = {"DSFETCH_MAX_SIZE": cap, "DSFETCH_OFFLINE": str(is_offline)}
+        has_journals = any((self.cache / "holds").glob("*.journal"))  # `gc` frees their files
+        command(self.places[project], "gc", kill_at=kill, **variables)
+        gone = before - {path.name for path in files_in(self.cache / "blobs")}
+        assert has_journals or gone <= set(() if is_offline else map(sha256, PUBLIC.values()))
+
+    @rule(project=projects, cap=caps, kill=kills)
+    def download_under_a_cap(self, project, cap, kill):
+        out, variables = self.root / "out", {"DSFETCH_MAX_SIZE": cap, "DSFETCH_OFFLINE": "0"}
+        words = ("get", "public", "--out", str(out), "--no-space-check")
+        code = command(self.places[project], *words, kill_at=kill, **variables)
+        assert code < 0 or (code == 0 and contents(out) == PUBLIC)
+        shutil.rmtree(out, ignore_errors=True)
+
+    @rule(number=picks, cap=caps, kill=kills)
+    def get_under_a_cap(self, number, cap, kill):
+        if entry := self.pick(number):
+            variables = {"DSFETCH_MAX_SIZE": cap, "DSFETCH_OFFLINE": "0"}
+            code = command(self.places[entry[0]], "get", entry[1], kill_at=kill, **variables)
+            assert code <= 0 or entry not in self.safe
+
     @rule(project=projects, kill=kills)
     def repair(self, project, kill):
         if command(self.places[project], "verify", "--repair", kill_at=kill) == 0:
@@ -245,9 +274,10 @@ class Projects(RuleBasedStateMachine):
     def teardown(self):
         for project, name in itertools.product(PROJECTS, NAMES):
             command(self.places[project], "rm", name, "--yes")
+        command(self.root, "rm", "public", "--yes")
         command(self.root, "gc")
         left = {path.relative_to(self.cache).parts[0] for path in files_in(self.cache)}
-        assert left <= {"FORMAT", "rescued"}, files_in(self.cache)[:9]
+        assert left <= {"FORMAT", "rescued", "tally", "hosts.json"}, files_in(self.cache)[:9]
         assert self.saved <= set(contents(self.cache / "rescued").values())
         shutil.rmtree(self.root)
 
@@ -257,7 +287,10 @@ class Projects(RuleBasedStateMachine):
     ("examples", "steps"),
     [(2, 8), pytest.param(settings().max_examples // 5, 20, marks=pytest.mark.slow)],
 )
-def test_nothing_that_is_needed_is_lost_and_nothing_else_stays(monkeypatch, examples, steps):
+def test_nothing_that_is_needed_is_lost_and_nothing_else_stays(
+    monkeypatch, publish, examples, steps
+):
+    publish("public", PUBLIC)
     monkeypatch.setenv("DSFETCH_OFFLINE", "1")  # so that it is restored afterwards
     run_state_machine_as_test(
         Projects,

@@ -6,9 +6,12 @@ from pathlib import Path
 import pytest
 
 import dsfetch
+from dsfetch import fs
 from dsfetch.folders import building
 from dsfetch.retention import tally
 from dsfetch.session import Session
+from dsfetch.store import trees
+from dsfetch.store.cache import Cache
 from support.files import (
     contents,
     files_in,
@@ -128,7 +131,22 @@ def test_a_dataset_that_fits_only_once_keeps_its_folder(cli, cache, cap, data):
     cli("verify")
     cli("bundle", "a", "--out", "a.tar")
     cli("import", "a.tar", "--cache", "other")
-    assert contents(cli.path("get", "a", "--offline", "--cache", "other")) == contents(folder)
+    assert contents(cli.path("get", "a", "--offline", "--cache", "other")) == {"x.bin": data["a"]}
+
+
+@pytest.mark.slow
+def test_load_gives_the_same_whichever_folder_has_gone(cli, cache, publish):
+    sounds = {f"{kind}/{n}.wav": noise(100, n) for kind in ("cat", "dog") for n in range(2)}
+    publish("sounds", {"all.tar.gz": tar_bytes(sounds)}, each={"unpack": False})
+
+    def read():
+        return [Path(row["path"]).read_bytes() for row in dsfetch.load("sounds")]
+
+    first = read()
+    for name in [tree.name for tree in trees.everything(Cache(cache), cache)]:
+        for path in (cache / name, cache / "manifests" / name):
+            fs.remove(path)
+        assert read() == first == list(sounds.values())
 
 
 def test_unpacking_counts(cli, cache, cap, data, publish):
@@ -300,7 +318,9 @@ def test_listings_that_no_branch_needs_go_with_their_files(cli, cache, cap, hubs
 
     cli("gc")
 
-    assert [path.stem[-12:] for path in (cache / "hubs").iterdir()] == [hubs.hf["lab/m"].commit[:12]]
+    assert [path.stem[-12:] for path in (cache / "hubs").iterdir()] == [
+        hubs.hf["lab/m"].commit[:12]
+    ]
     assert not files_in(cache / "holds") and not files_in(cache / "blobs")
 
 

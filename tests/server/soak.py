@@ -185,7 +185,8 @@ def ask(lab, rng, folder):
     if kind == "unlisted":
         path = rng.choice(list(lab.unlisted))
         data = download(lab.port, path)
-        return "Hub" if path.startswith("/hf/") else "URL", data and sha256(data) in lab.unlisted[path]
+        kind = "Hub" if path.startswith("/hf/") else "URL"
+        return kind, None if data is None else sha256(data) in lab.unlisted[path]
     if kind.startswith("own"):
         known = [(v, at, files) for v, (at, files) in list(lab.own.items())]
         settled = [one for one in known if one[1] < time.monotonic() - _SECONDS_TO_FOLLOW]
@@ -308,8 +309,9 @@ def judge(results, samples, calm):
 if __name__ == "__main__":
     logging.getLogger("dsfetch").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as home:
-        for variable in [name for name in os.environ if name.startswith(("DSFETCH_", "XDG_", "HF_"))]:
-            del os.environ[variable]
+        for name in list(os.environ):
+            if name.startswith(("DSFETCH_", "XDG_", "HF_")):
+                del os.environ[name]
         os.environ["HOME"] = home
         numbers = list(map(float, sys.argv[1:])) or [30]
         figures, faults = run(*numbers)
