@@ -32,7 +32,7 @@ class Arriving:
     """One file on the scheduler, whose bytes can be read as they arrive."""
 
     def __init__(self, session: Session, file: FileSpec, groups: Groups, batch: Batch) -> None:
-        self.file = file
+        self.file, self.groups = file, groups
         self.ended_at: float | None = None
         self._scheduler, self._batch = session.scheduler, batch
         self._job = batch.add(file, groups, partial_key(file), file.name)

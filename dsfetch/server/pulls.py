@@ -60,10 +60,11 @@ class Pulls:
     def start(self, session: Session, entry: Entry, file: FileSpec) -> Pull:
         """Or give the pull that is under way, or has just failed. Raises NoSpaceError."""
         with self._lock:
-            key = file.pin.hex
+            key, groups = file.pin.hex, tiers_for(session, entry, file)
             if key in self._pulls:
                 pull = self._pulls[key].pull
-                if pull.is_current and not (pull.succeeded and not pull.blob()):
+                is_the_same_try = pull.is_current and pull.groups == groups
+                if pull.ended_at is None or (pull.blob() if pull.succeeded else is_the_same_try):
                     return pull
                 self._forget(key)
             self.check_limit(entry, file)
@@ -76,7 +77,7 @@ class Pulls:
 
             with ExitStack() as in_use:
                 in_use.enter_context(session.cap.using(key))
-                pull = Pull(session, entry, file, tiers_for(session, entry, file), check_disk)
+                pull = Pull(session, entry, file, groups, check_disk)
                 self._pulls[key] = _Started(pull, had, in_use.pop_all())
             return pull
 

@@ -50,7 +50,7 @@ def nginx(root, *, listen="", directives="", address="127.0.0.1", prefix=()):
         (folder / "nginx.conf").write_text(f"""
             {"user root;" if os.geteuid() == 0 else ""}
             daemon off; pid {folder}/pid; error_log {folder}/error.log;
-            events {{}}
+            events {{ worker_connections 2048; }}
             http {{
                 {" ".join(f"{kind}_temp_path {folder};" for kind in kinds)}
                 sendfile on; default_type application/octet-stream;
