@@ -1,6 +1,7 @@
 """`serve` beside nginx, on tmpfs. Needs nginx, wget, curl and wrk."""
 
 import http.client
+import os
 import re
 import resource
 import statistics
@@ -34,6 +35,11 @@ def served():
 def peak_megabytes(process):
     status = Path(f"/proc/{process.pid}/status").read_text()
     return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) * 1024 / 1e6
+
+
+def cpu_seconds(process):
+    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def wrk(base, paths, clients, seconds):
@@ -84,10 +90,13 @@ def small():
         paths = [f"/own/{number}" for number in range(1000)]
         with served() as (port, server):
             results = {f"http://127.0.0.1:{port}/": [], theirs: []}
+            before = cpu_seconds(server)
             for base in [*results] * 3:
                 results[base].append(rate_and_failures(wrk(base, paths, 1000, SECONDS)))
             for name, runs in zip(("dsfetch", "nginx"), results.values(), strict=True):
                 print(f"  {name:<34} {statistics.median(rate for rate, _ in runs):8,.0f} a second")
+            each = (cpu_seconds(server) - before) / Path("log").read_text().count(" GET ")
+            print(f"  dsfetch's processor time for each request: {each * 1e6:.0f} µs")
             target("failures", sum(n for _, n in next(iter(results.values()))), at_most=0)
             target("peak MB", peak_megabytes(server), at_most=300)
 

@@ -175,7 +175,7 @@ class _Connection(web.RequestHandler):
     ) -> web.StreamResponse:
         if status != 400:
             return super().handle_error(request, status, exc, message)
-        log.line(request, "sent a malformed request")  # its text may hold a secret
+        log.line(request.remote, "sent a malformed request")  # its text may hold a secret
         response = web.Response(status=400, text="This is not a valid HTTP request.\n")
         response.force_close()
         return response

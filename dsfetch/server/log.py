@@ -18,11 +18,11 @@ async def reply(request: web.Request, response: web.StreamResponse) -> None:
     # The path alone: a query or a header may hold a secret.
     if (path := request.rel_url.raw_path) != _UNLOGGED:
         size = "-" if response.content_length is None else response.content_length
-        line(request, f"{request.method} {path} {response.status} {size}")
+        line(clients.address_of(request), f"{request.method} {path} {response.status} {size}")
 
 
-def line(request: web.BaseRequest, text: str) -> None:
-    progress.note(f"{_date(int(time.time()))} {clients.address_of(request)} {text}")
+def line(client: str | None, text: str) -> None:
+    progress.note(f"{_date(int(time.time()))} {client} {text}")
 
 
 def failure(error: BaseException | None) -> None:

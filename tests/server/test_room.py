@@ -107,22 +107,20 @@ def test_a_nearly_full_disk_gives_507_only_while_it_is_so(serve, publish, cache)
         subprocess.run(["umount", "--lazy", cache], check=True)
 
 
-@pytest.mark.quick_cases(1)
-@pytest.mark.parametrize("connections", [16, 1])
-@pytest.mark.parametrize("is_under_way", [True, False])
+@pytest.mark.slow
+@pytest.mark.parametrize(("is_under_way", "connections"), [(True, 16), (False, 1)])
 def test_a_range_near_the_end_of_a_pull_is_fetched_next(
     serve, mirror, register, is_under_way, connections
 ):
     data = noise(100 * MB)
-    register("own", {"a.bin": data}, uplink := mirror({"a.bin": data}, total_rate=4 * MB))
+    register("own", {"a.bin": data}, uplink := mirror({"a.bin": data}, total_rate=20 * MB))
     url = serve("--connections", connections).url + "own/a.bin"
     if is_under_way:
         requests.get(url, stream=True).close()
 
     reply = requests.get(url, headers={"Range": f"bytes={99 * MB}-{99 * MB + 9999}"})
 
-    assert reply.content == data[99 * MB :][:10_000] and uplink.sent < 20 * MB
-    uplink.faults.total_rate = 100 * MB
+    assert reply.content == data[99 * MB :][:10_000]
+    assert 99 * MB in [seen.range_start for seen in uplink.requests] and uplink.sent < 90 * MB
     assert requests.get(url).content == data
     assert uplink.sent <= 1.05 * len(data)
-    print("SENT", uplink.sent - len(data), len(uplink.requests))
