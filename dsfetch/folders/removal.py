@@ -12,10 +12,11 @@ from dsfetch.catalog.settings import PROJECT_FILE
 from dsfetch.fetching import remembered
 from dsfetch.fetching.holding import holder_of
 from dsfetch.folders.inventory import entries_named, is_for, named
-from dsfetch.model import UNREGISTERED, split_name
+from dsfetch.model import UNREGISTERED, Provenance, split_name
 from dsfetch.retention import holds
 from dsfetch.retention.deletable import Candidates, Holdings
 from dsfetch.retention.holds import Hold
+from dsfetch.retention.on_labs import pins_on_labs
 from dsfetch.retention.replaceable import downloadable_pins, lasting_urls
 from dsfetch.session import Session
 from dsfetch.store import arriving
@@ -40,13 +41,16 @@ def candidates_for(
 
 
 def can_be_had_again(session: Session, holdings: Holdings, text: str) -> set[str]:
-    """The sha256 of each file under a name that some URL should still give."""
+    """The sha256 of each file under a name that a URL or a lab should still give."""
     name = split_name(text)[0]
     if name == UNREGISTERED:
         own = [hold for hold in holdings.holds if is_for(hold, name)]
         imported = [hold for hold in own if hold.holder.place == remembered.IMPORTED]
         return set().union(*map(holdings.hashes, own)).difference(*map(holdings.hashes, imported))
-    return holds.hashes_in(session.cache.home, downloadable_pins(entries_named(session, name)))
+    pins = downloadable_pins(entries := entries_named(session, name))
+    if entries and all(entry.provenance is Provenance.LAB for entry in entries):
+        pins |= pins_on_labs(session.registry.labs, name)
+    return holds.hashes_in(session.cache.home, pins)
 
 
 class _Ours:

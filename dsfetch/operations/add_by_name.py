@@ -9,7 +9,7 @@ from dsfetch.gating import close_copies
 from dsfetch.model import Entry, Provenance, split_name
 from dsfetch.operations.add_report import AddReport, add_report
 from dsfetch.redaction import without_secrets
-from dsfetch.resolving.lab_datasets import Offer, differs, offer_of, way_to_pin
+from dsfetch.resolving.lab_datasets import Offer, differs, offer_of, tell_how_to_ask, way_to_pin
 from dsfetch.resolving.names import resolve
 from dsfetch.resolving.project import (
     UNVERSIONED,
@@ -61,6 +61,8 @@ def _offer_to_take(session: Session, text: str) -> Offer | None:
     is_insisted_on = bool(options.get("mirror")) and (moves or name not in registry)
     is_imported = name in registry and registry.provenance(name) is Provenance.BUNDLE
     is_free = registry.is_open_to_labs(name) and (moves or not is_imported)
+    if moves and not registry.labs:
+        tell_how_to_ask(session, name)
     if not (registry.labs and (pinned or is_insisted_on or is_free)):
         return None
     session.labs.look(is_needed=moves or name not in registry)

@@ -15,7 +15,7 @@ from dsfetch.errors import DsfetchError, UnavailableError, UsageError
 from dsfetch.model import Dataset, Entry, Provenance, is_dataset_name, loose, split_name
 from dsfetch.retention import holds
 from dsfetch.session import Session
-from dsfetch.text import quoted, some
+from dsfetch.text import quoted, some, without_login
 
 _DAY = 86_400
 _STALE_AFTER = 3 * _DAY
@@ -45,6 +45,8 @@ def resolve_name(session: Session, text: str, purpose: Purpose) -> Dataset:
     wants_news = bool(session.settings.options.get("update"))
     is_known = registry.knows(text)
     is_open = registry.is_open_to_labs(name)
+    if wants_news and not registry.labs:
+        tell_how_to_ask(session, name)
     if (is_known and not (is_open or wants_news)) or not (is_dataset_name(name) and registry.labs):
         return registry.resolve(text)
     if not is_open:
@@ -82,6 +84,18 @@ def way_to_pin(session: Session, lab: LabFolder, name: str) -> str:
     """The command that pins a lab's dataset, in place of what its name means now."""
     needs_flag = session.registry.is_built_in(name) or session.settings.options.get("mirror")
     return f"dsfetch add {name}{f' --mirror {quoted(lab.title)}' * bool(needs_flag)} --update"
+
+
+def tell_how_to_ask(session: Session, name: str) -> None:
+    """For `--update` of a project's pin, where only the project names its mirrors."""
+    project = session.settings.project
+    urls = [table.text("url") for _, table in project.named_tables("mirrors")] if project else []
+    if any(urls) and loose(name) in map(loose, session.registry.project_names()):
+        url = quoted(without_login(urls[0])) if len(urls) == 1 else "URL"
+        progress.warn(
+            f"This project pins {name}, and its mirror is not asked for news unless you name it. "
+            f"To move the pin, run: dsfetch add {name} --mirror {url} --update"
+        )
 
 
 def tell_of_hidden_names(session: Session, word: str = "") -> None:

@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from dsfetch.catalog.lab_folder import LabFolder
 from dsfetch.catalog.registry import ENTRY_FOLDERS, MAIN_FOLDER, Registry
 from dsfetch.catalog.settings import Settings
 from dsfetch.errors import DsfetchError
@@ -18,6 +19,7 @@ from dsfetch.redaction import is_redacted
 from dsfetch.retention import holds
 from dsfetch.retention.deletable import UNKNOWN, Holdings
 from dsfetch.retention.holds import Hold
+from dsfetch.retention.on_labs import pins_on_labs
 from dsfetch.retention.own_names import own_files
 from dsfetch.store import gates
 
@@ -108,7 +110,10 @@ class Replaceable:
             for entry in entries
         ]
         why = "it is gated" if any(entry.gated for entry in usable) else _NO_URL
-        return Verdict(frozenset(downloadable_pins(usable, self._seen)), f"{label}: {why}")
+        pins = downloadable_pins(usable, self._seen)
+        if not (place or entries):
+            pins = pins_on_labs(LabFolder.all_in(self._cache.roots), name)
+        return Verdict(frozenset(pins), f"{label}: {why}")
 
     def _of_url(self, hold: Hold) -> Verdict:
         key, hashes = hold.holder.version, self._holdings.hashes(hold)

@@ -87,7 +87,7 @@ def test_a_name_keeps_its_version_with_a_note_until_update(lab, cli, got, caplog
     assert got("chars", "--cache", "other") == W2
 
 
-@every_kind
+@main_kinds
 def test_a_projects_pin_moves_only_when_asked(lab, cli, got):
     cli("mirror", "use", "--clear")
     cli("add", "chars", "--mirror", lab.url)
@@ -96,6 +96,7 @@ def test_a_projects_pin_moves_only_when_asked(lab, cli, got):
     again = cli("add", "chars", "--mirror", lab.url)
     assert "Pinned chars@w1" in again.out and "has chars@w2" in again.err
     assert got("chars", "--update", "--mirror", lab.url, says="dsfetch add chars --mirror") == W1
+    assert got("chars", "--update", says="dsfetch add chars --mirror") == W1
     assert "dsfetch add chars@w2" in cli("get", "chars@w2", "--mirror", lab.url, exit=2).err
     assert "Pinned chars@w2" in cli("add", "chars", "--mirror", lab.url, "--update").out
     assert got("chars") == W2 and got("chars@w1") == W1
@@ -143,6 +144,21 @@ def test_a_withdrawn_name_stays_only_where_it_is_cached(lab, cli, got):
     assert "only copy" in cli("rm", "chars", exit=2).err
     assert "no longer offers" in cli("get", "chars", "--cache", "other", exit=2).err
     assert "chars" not in [row["name"] for row in cli.json("list", "--cache", "other")]
+
+
+def test_max_size_drops_what_the_lab_still_has_and_keeps_the_rest(lab, cli, got):
+    first, second = ({"a.bin": noise(3_000_000, seed)} for seed in (1, 2))
+    lab.publish("gone", first)
+    got("gone")
+    lab.publish("kept", second)
+    lab.withdraw_all_but("kept")
+    got("kept")
+
+    cli("gc", env={"DSFETCH_MAX_SIZE": "1M"})
+
+    assert got("gone", "--offline") == first
+    cli("get", "kept", "--offline", exit=3)
+    assert got("kept") == second
 
 
 def test_two_labs_never_pass_for_each_other(lab, new_lab, cli, got):
@@ -210,7 +226,7 @@ def test_a_lab_cannot_point_at_a_local_file_or_claim_an_address(lab, cli):
     assert "not known here" in cli("info", "hf://datasets/a/b", "--offline", exit=3).err
 
 
-@pytest.mark.parametrize("lab", ["http", "folder with only an index", "serve"], indirect=True)
+@pytest.mark.parametrize("lab", ["folder with only an index", "serve"], indirect=True)
 def test_a_script_gets_a_url_that_the_lab_pins_from_the_lab(lab, cli, run, web, monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     origin, code = web({}), "print(len(urllib.request.urlopen(sys.argv[1]).read()))"

@@ -60,7 +60,7 @@ class Lab:
 
     def withdraw_all_but(self, name):
         def start_again():
-            (self.project / "dsfetch.toml").unlink()
+            (self.project / "dsfetch.toml").write_text("format = 1\n")
             self.admin("add", name, "new")
 
         self.change(start_again, "--prune")

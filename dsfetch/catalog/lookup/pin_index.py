@@ -34,6 +34,9 @@ class Match(NamedTuple):
         return self.piece is not self.file
 
 
+_ByUrl = defaultdict[str, list[Match]]
+
+
 class LabPins(Protocol):
     def sites(self) -> set[str]: ...
 
@@ -45,7 +48,7 @@ class PinIndex:
 
     def __init__(self, registry: Registry, labs: Callable[[], LabPins] | None = None) -> None:
         self._registry, self._labs = registry, labs
-        self._of_labs: set[int] = set()
+        self._of_labs: dict[int, _ByUrl] = {}  # by the id of an entry
         self._lock = threading.RLock()
         self._by_key: defaultdict[str, list[Match]] = defaultdict(list)
         self._by_url: defaultdict[str, list[Match]] = defaultdict(list)
@@ -106,14 +109,15 @@ class PinIndex:
         labs = self._labs if self._registry.labs else None
         of_labs = list(labs().entries_for(url)) if labs else []  # this may wait for the network
         with self._lock:
-            for entry in (entry for entry in of_labs if id(entry) not in self._of_labs):
-                self._of_labs.add(id(entry))
-                self._add_urls_of(entry)
             for name in shipped_index().entries_with(key):
                 self._add_urls(name, is_shipped=True)
             for name in self._own_by_site.get(site_in(url), ()):
                 self._add_urls(name, is_shipped=False)
-            found = self._by_url.get(key, [])
+            found = list(self._by_url.get(key, ()))
+            for entry in of_labs:
+                if id(entry) not in self._of_labs:
+                    self._of_labs[id(entry)] = _add_urls_of(entry, defaultdict(list))
+                found += self._of_labs[id(entry)].get(key, ())
         exact = _exact_key(url) if found else ""
         usable = (
             match
@@ -190,13 +194,15 @@ class PinIndex:
             return
         self._with_urls.add((name, is_shipped))
         if entry := shipped_entry(name) if is_shipped else self._registry.readable(name):
-            self._add_urls_of(entry)
+            _add_urls_of(entry, self._by_url)
 
-    def _add_urls_of(self, entry: Entry) -> None:
-        for file in entry.files:
-            urls = trust.urls_answered(file, entry.provenance)
-            for key in filter(None, dict.fromkeys(map(url_key, urls))):
-                self._by_url[key].append(Match(entry, file, file))
+
+def _add_urls_of(entry: Entry, by_url: _ByUrl) -> _ByUrl:
+    for file in entry.files:
+        urls = trust.urls_answered(file, entry.provenance)
+        for key in filter(None, dict.fromkeys(map(url_key, urls))):
+            by_url[key].append(Match(entry, file, file))
+    return by_url
 
 
 def _exact_key(url: str) -> str:
