@@ -34,7 +34,7 @@ from dsfetch.retention.own_names import own_files
 from dsfetch.retention.replaceable import Replaceable, changed_at
 from dsfetch.retention.tally import Count
 from dsfetch.store import trees
-from dsfetch.store.blobs import Blob, Blobs
+from dsfetch.store.blobs import Blob, Blobs, InPlaceBlob
 from dsfetch.store.cache import Cache
 from dsfetch.store.trees import RESCUED, Tree
 
@@ -52,7 +52,7 @@ class Eviction:
         self.chosen: dict[Item, str] = {}
         self.freed = 0
         self.kept = Counter[str]()  # bytes, by reason. It is complete if too little was found
-        self._cache, self._users, self._blobs = cache, users, Blobs(cache)
+        self._cache, self._users, self._blobs = cache, dict(users), Blobs(cache)
         self._space, self._usage = FreedSpace(count.names), DiskUsage()
         self._holdings = Holdings(cache)
         self._replaceable = Replaceable(self._holdings, offline=offline)
@@ -60,6 +60,9 @@ class Eviction:
         for hold in self._holdings.holds:
             for key in (*self._holdings.hashes(hold), *hold.trees):
                 self._holds_of[key].append(hold)
+            for pin in (pin for pin in hold.pins or () if "-" in pin):  # a pull may know no sha256
+                if user := users.get(pin.rpartition("-")[2]):
+                    self._users |= dict.fromkeys(holds.hashes_in(cache.home, [pin]), user)
         self._unlisted: defaultdict[str, list[Tree]] = defaultdict(list)  # by no hold; by dataset
         for tree in self._holdings.trees:
             if tree.name not in self._holds_of and tree.dataset != UNREGISTERED:
@@ -224,9 +227,15 @@ class Eviction:
                 continue
             for sha256 in self._holdings.hashes(hold):
                 reason = self._why_it_is_needed(sha256)
-                if reason and not any(self._blobs.candidates(Pin("sha256", sha256))):
+                if reason and not self._is_here_for(tree.dataset, sha256):
                     return reason
         return ""
+
+    def _is_here_for(self, dataset: str, sha256: str) -> bool:
+        return any(
+            not isinstance(blob, InPlaceBlob) or blob.place.about.dataset == dataset
+            for blob in self._blobs.candidates(Pin("sha256", sha256))
+        )
 
     def _is_empty(self, hold: Hold) -> bool:
         """A hold on an only copy stays even then, since its files may be on their way."""
@@ -237,6 +246,7 @@ class Eviction:
             and not any(os.path.exists(Blob(home, h).location) for h in self._holdings.hashes(hold))
             and not any(tree.path.exists() for tree in self._unlisted.get(hold.holder.dataset, ()))
             and self._replaceable.of(hold).pins.issuperset(hold.pins)
+            and not self._cache.in_place_records(hold.holder.dataset)
         )
 
 

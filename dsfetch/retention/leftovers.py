@@ -29,6 +29,7 @@ _FLAT_FOLDERS = (
     "exports",
     "urls",
     "leaving",
+    "in-place",
 )
 
 
