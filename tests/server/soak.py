@@ -55,14 +55,14 @@ class Lab:
     def __init__(self, root, stack, rng):
         self.root, self.cache, self.project = root, root / "cache", root / "project"
         self.rng, self.process = rng, None
-        self.good, self.liar, self.web, self.hub = self.hosts = [
+        self.good, self.web, self.hub, *self.liars = self.hosts = [
             stack.enter_context(contextlib.closing(host))
-            for host in (Mirror(total_rate=20e6), Mirror(wrong=True), Mirror(etag='"0"'), Hubs())
+            for host in (Mirror(total_rate=20e6), Mirror(etag='"0"'), Hubs(), Mirror(), Mirror())
         ]
         self.datasets = {f"set{number}": self._publish(number) for number in range(12)}
         self.own = {}  # by version: when it was added, and its files
         self.unlisted = {}  # by path: every sha256 that it has had
-        self.changes = 0
+        self.changes = self.lies = 0
         write(self.project / "dsfetch.toml", "")
         with socket.create_server(("127.0.0.1", 0)) as listener:
             self.port = listener.getsockname()[1]
@@ -82,7 +82,7 @@ class Lab:
     def _publish(self, number):
         files = {f"{number}-{n}.bin": self._noise(100, 200_000) for n in range(4)}
         files[f"{number}-large.bin"] = self._noise(MB, LARGEST)
-        hosts = [self.liar, self.good] if number % 3 == 0 else [self.good]
+        hosts = self.liars if number % 3 == 0 else [self.good]
         for host in hosts:
             host.files |= files
         listed = [
@@ -95,6 +95,9 @@ class Lab:
     def change(self):
         """A new version of the lab's own data, of one repository, and of the URLs."""
         self.changes += 1
+        # They take turns, or the server would learn to avoid one. A pause lets no pull meet two.
+        for number, liar in enumerate(self.liars):
+            liar.faults.wrong = self.changes % 4 == (2 + 2 * number) % 4
         files = {"same.bin": noise(100_000), "new.bin": self._noise(50_000, 150_000)}
         write_all(self.project / "source", files)
         self.admin("add", f"chars@w{self.changes}", "source")
@@ -149,6 +152,7 @@ class Lab:
                     status = os.stat(os.path.join(folder, name))
                     sizes[status.st_ino] = status.st_blocks * 512
         for host in self.hosts:
+            self.lies += len(host.requests) * host.faults.wrong
             host.requests.clear()
         proc = Path(f"/proc/{self.process.pid}")
         memory = int((proc / "statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
@@ -262,8 +266,8 @@ def run(minutes, seed=0):
             "kills": kills,
             "own versions, and lost": (len(lab.own), len(lost)),
             "evictions by the server": log.count("to stay under max_size"),
-            "MB from good hosts": round(sum(h.sent for h in lab.hosts if h is not lab.liar) / 1e6),
-            "MB from the liar": round(lab.liar.sent / 1e6),
+            "MB on the uplink": round(sum(host.sent for host in lab.hosts) / 1e6),
+            "replies with wrong bytes from mirrors": lab.lies,
             "cores used": round(cores, 2),
         }
         faults += [f"chars@{version} is lost" for version in lost]
