@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -114,11 +115,15 @@ class _Gathering:
             self._ask(entry.choose(variant), of_one)
 
     def _ask_at(self, lines: dict[Address, list[Line]]) -> None:
-        def listed(address: Address) -> Dataset:
-            with Session(self._session.settings.options) as own:  # a registry is for one thread
-                return dataset_at(own, address)
+        sessions: dict[int, Session] = {}  # one for each thread, which cannot share a registry
 
-        listings = concurrently(listed, lines)
+        def listed(address: Address) -> Dataset:
+            if (thread := threading.get_ident()) not in sessions:
+                sessions[thread] = ending.enter_context(Session(self._session.settings.options))
+            return dataset_at(sessions[thread], address)
+
+        with ExitStack() as ending:
+            listings = concurrently(listed, lines)
         self._session.reload()
         for own, listing in zip(lines.values(), listings, strict=True):
             with self._failing(own):
