@@ -4,6 +4,9 @@ import os
 import pickle
 import shutil
 import sys
+import urllib.error
+import urllib.request
+from http.client import HTTPException
 from pathlib import Path
 
 import pytest
@@ -331,3 +334,30 @@ def test_run_sends_the_files_and_stops_at_a_change(run, folder):
 
     assert done.out.split() == [str(40 << 20), "cut"]
     assert "huge.bin changed" in done.err
+
+
+@pytest.mark.slow
+def test_a_server_sends_the_files_but_never_a_changed_one(cli, serve, nas, cache):
+    url = serve().url
+    assert contents(cli.path("get", "scans", "--mirror", url, "--cache", "client")) == FILES
+
+    for name in ("big.bin", "a/one.bin"):
+        flip_bit(nas / name)
+        with pytest.raises((urllib.error.HTTPError, HTTPException, ConnectionError)):
+            urllib.request.urlopen(f"{url.rstrip('/')}/scans/{name}").read()
+        assert str(nas / name) in Path("log").read_text()
+    assert not data_files(cache)
+
+
+@pytest.mark.slow
+def test_a_file_that_changes_while_it_is_sent_is_not_completed(serve, folder):
+    write(folder / "huge.bin", bytes(40 << 20))
+    dsfetch.add("scans", folder, in_place=True)
+    url = f"{serve().url.rstrip('/')}/scans/huge.bin"
+    assert len(urllib.request.urlopen(url).read()) == 40 << 20
+
+    with urllib.request.urlopen(url) as reply:
+        reply.read(1000)
+        flip_bit(folder / "huge.bin", -5)
+        with pytest.raises((HTTPException, ConnectionError)):
+            reply.read()
