@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import cache
 from typing import Any, NamedTuple
 
 from dsfetch.catalog.lookup.prebuilt import row_of, shipped_index
@@ -37,17 +38,23 @@ class Row(NamedTuple):
 
 
 class Catalogue:
-    """Not for several threads at once."""
+    """It takes what has not changed from an earlier one. One thread at a time may use it."""
 
     def __init__(self, offer: Offer, earlier: Catalogue | None) -> None:
         self.offer = offer
         versions: dict[str, list[Entry]] = {}
         for entry in reversed(offer.entries().entries):
             versions.setdefault(loose(entry.name), []).append(entry)
-        self._rows = {key: _row_for(entries) for key, entries in versions.items()}
-        for name in offer.session.registry.wider_names():
-            if not (facts := shipped_index().rows[name])["gated"]:
-                self._rows.setdefault(loose(name), _row(facts, name))
+        self._rows = dict(_wider_rows())
+        for name in offer.session.registry.names():  # also if it is withheld
+            self._rows.pop(loose(name), None)
+        for key, entries in versions.items():
+            if entries[0].provenance is Provenance.HUB:  # commits have no order; a branch has one
+                entries.sort(key=lambda entry: without_branches(entry).addresses == entry.addresses)
+            row = earlier._rows.get(key) if earlier else None
+            if row is None or row.versions != entries:
+                row = _row(row_of(entries[0]), title_of(entries[0]), entries)
+            self._rows[key] = row
         self._grouped: list[Row] = []
         self._grouped_at = -float("inf")
         self._trees: dict[tuple[str, str], FileTree] = {}
@@ -125,10 +132,10 @@ def _size_in(facts: dict[str, Any]) -> str:
     return human_size(size) if facts["size_is_exact"] else total_size([size, None])
 
 
-def _row_for(entries: list[Entry]) -> Row:
-    if entries[0].provenance is Provenance.HUB:  # commits have no order, but a branch leads to one
-        entries.sort(key=lambda entry: without_branches(entry).addresses == entry.addresses)
-    return _row(row_of(entries[0]), title_of(entries[0]), entries)
+@cache
+def _wider_rows() -> dict[str, Row]:
+    rows = shipped_index().rows
+    return {loose(name): _row(facts, name) for name, facts in rows.items() if not facts["gated"]}
 
 
 def _row(facts: dict[str, Any], title: str, versions: Sequence[Entry] = ()) -> Row:
