@@ -91,7 +91,7 @@ def test_the_units_server_behind_nginx_gives_a_student_a_dataset(
     for name, data in FILES.items():
         write(tmp_path / "incoming" / name, data)
     command = shlex.split(setting(unit, "ExecStart"))
-    options = {"auth": ("any", "s3cret"), "verify": ca.path}
+    options = {"auth": ("any", "s3cret"), "verify": ca.path, "headers": {"Accept": "text/html"}}
 
     with (
         open(log, "w") as output,
@@ -107,7 +107,7 @@ def test_the_units_server_behind_nginx_gives_a_student_a_dataset(
         page = requests.get(url + "chars", **options)
         mirror = url.replace("://", "://guest:TOKEN@")
         assert page.url == url + "chars/" and f"DSFETCH_MIRROR={mirror}<" in page.text
-        links = re.findall(r'href="([^"]+)" download>(.+?)<', page.text)
+        links = re.findall(r'href="([^"]+)" download="(.+?)"', page.text)
         got = {name: requests.get(urljoin(page.url, to), **options).content for to, name in links}
         assert got == FILES
         student = {"DSFETCH_MIRROR": mirror.replace("TOKEN", "s3cret")}

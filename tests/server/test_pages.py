@@ -1,4 +1,5 @@
 import re
+import shlex
 import subprocess
 import sys
 import zipfile
@@ -101,6 +102,7 @@ def test_a_hubs_repository_is_shown_and_got_by_its_address(serve, hubs, monkeypa
     assert requests.get(page.links["a.bin"]).content == FILES["a.bin"]
 
 
+@pytest.mark.slow
 def test_a_datasets_page_has_its_facts_and_offers_load_only_where_that_works(serve, add):
     add("blobs", FILES)
     add("scores", {"scores.csv": b"a,b\n1,2\n"})
@@ -133,6 +135,7 @@ def test_each_version_links_to_its_own_files_whatever_their_names(serve, add):
     assert requests.get(newest.links["-o"]).content == b"new"
 
 
+@pytest.mark.slow
 def test_many_files_come_in_folders_and_pages_and_can_be_filtered(serve, register):
     register("many", {f"{'ab'[n % 2]}/{n:04}.JPG": b"%d" % n for n in range(600)} | {"ab": b""})
     top = Page(url := serve().url + "many/")
@@ -184,12 +187,27 @@ def test_a_browser_gets_a_helpful_404_and_a_program_a_plain_one(serve):
     assert "<" not in requests.get(url + "mnist/none").text
 
 
+@pytest.mark.slow
 def test_an_offline_server_lists_and_links_only_what_it_has(serve):
     dsfetch.get("fashion-mini")
     url = serve("--offline").url
 
     assert list(Page(url + "?page=1").links)[1:] == ["fashion-mini"]
     assert not [link for link in Page(url + "mnist/").links if link.endswith(".gz")]
+
+
+@pytest.mark.slow
+def test_a_dataset_with_a_built_in_name_gets_commands_that_give_the_labs_files(
+    serve, cli, register, mirror, tmp_path
+):
+    register("mnist", FILES, mirror(FILES))
+    page = Page(serve().url + "mnist/")
+    student = {"DSFETCH_REGISTRY": "", "DSFETCH_HOME": tmp_path / "cache", "HOME": tmp_path}
+
+    for command in ("dsfetch mirror", "dsfetch add", "dsfetch get"):
+        result = cli(*shlex.split(page.command(command))[1:], env=student)
+
+    assert contents(Path(result.out.strip())) == FILES
 
 
 @pytest.mark.slow
@@ -207,7 +225,10 @@ def test_pages_follow_changes(serve, add):
 @pytest.mark.system
 def test_the_commands_work_in_a_shell_and_names_stay_text(serve, add, tmp_path):
     name = ODD_NAMES[2]
-    add("chars@w1", ODD_FILES)
+    files = {
+        path.replace("%41", "%"): data for path, data in ODD_FILES.items()
+    }  # wget decodes twice
+    add("chars@w1", files)
     add("chars@w2", FILES)
     add("one", {name: b"one"})
     url, login = serve("--token", "s3cret").url, {"auth": ("", "s3cret")}
@@ -219,7 +240,7 @@ def test_the_commands_work_in_a_shell_and_names_stay_text(serve, add, tmp_path):
         subprocess.run(script, cwd=folder, check=True)
         return Path(folder)
 
-    assert contents(shell(many.command("wget"), "all") / "chars@w1") == ODD_FILES
+    assert contents(shell(many.command("wget"), "all") / "chars@w1") == files
     assert contents(shell(one.command("wget"), "wget")) == {name: b"one"}
     assert contents(shell(one.command("curl"), "curl")) == {name: b"one"}
 
@@ -251,8 +272,9 @@ def test_in_a_browser_a_student_searches_copies_and_downloads(serve, add, regist
         assert browser.value("document.forms[0].q.value") == f"dsfetch mirror use {url}"
 
         browser.click("a b#c", using="partial link text")
-        saved = tmp_path / "downloads" / ODD_NAMES[0].replace("?", "_")
-        wait_until(lambda: saved.exists() and saved.read_bytes() == ODD_FILES[ODD_NAMES[0]], 20)
+        [saved] = wait_until(lambda: list(tmp_path.glob("downloads/*.bin")))
+        assert saved.name == ODD_NAMES[0].replace("?", "_")  # Windows forbids that mark
+        wait_until(lambda: saved.read_bytes() == ODD_FILES[ODD_NAMES[0]], 20)
         assert not [line for line in browser.console() if "Content Security Policy" in line]
         asked = [one for one in browser.requested() if not one.startswith(("data:", "chrome"))]
         assert asked and all(one.startswith(url) for one in asked), asked

@@ -59,9 +59,9 @@ class Catalogue:
         self._grouped_at = -float("inf")
         self._trees: dict[tuple[str, str], FileTree] = {}
         self._sizes: dict[str, str] = {}
-        for key, tree in earlier._trees.items() if earlier else ():
-            if self.entry(key[0]) == tree.dataset.entry:
-                self._trees[key] = tree
+        for (name, variant), tree in earlier._trees.items() if earlier else ():
+            if self.entry(name) == tree.dataset.entry:
+                self._trees[name, variant] = tree
 
     def rows(self) -> list[Row]:
         """By group, and then by title. An offline server lists only what it has."""

@@ -8,7 +8,9 @@ from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
 
 from dsfetch.catalog.registry import shipped_entry
-from dsfetch.model import Dataset, Provenance
+from dsfetch.catalog.trust import is_shipped
+from dsfetch.gating import is_known_as_public
+from dsfetch.model import Dataset, Entry, Provenance
 from dsfetch.server.pages.file_tree import FileTree, url_path
 from dsfetch.text import printable
 
@@ -32,12 +34,16 @@ class Commands:
         return join(["dsfetch", "mirror", "use", self._base])
 
     def with_dsfetch(self, tree: FileTree, *, names_version: bool) -> list[Command]:
-        if not (name := _name_of(tree.dataset, names_version=names_version)):
-            return []
+        name, entry = _name_of(tree.dataset, names_version=names_version), tree.dataset.entry
+        pin = Command(
+            "A built-in dataset has this name too. In your project, pin this one",
+            join(["dsfetch", "add", entry.full_name, "--mirror", self._base, "--update"]),
+        )
         function = "load" if _surely_loads(tree) else "get"
         call = f"dsfetch.{function}({json.dumps(name, ensure_ascii=False)})"
         result = "data" if function == "load" else "folder"
         return [
+            *([pin] if _is_hidden_by_a_built_in(entry) else []),
             Command("In a terminal", join(["dsfetch", "get", name])),
             Command("In Python", f"import dsfetch\n{result} = {call}"),
         ]
@@ -61,15 +67,16 @@ class Commands:
 
 
 def _name_of(dataset: Dataset, *, names_version: bool) -> str:
-    """What a client calls it. Empty if that name would give the client a built-in dataset."""
     entry = dataset.entry
     if entry.provenance is Provenance.HUB and entry.addresses:
         return entry.addresses[0] if names_version else min(entry.addresses, key=len)
-    built_in = shipped_entry(entry.name)
-    is_taken = built_in and built_in.provenance is Provenance.MAIN
-    if built_in and is_taken and [f.pin for f in built_in.files] != [f.pin for f in entry.files]:
-        return ""
     return dataset.label if names_version else dataset.label.replace(entry.full_name, entry.name, 1)
+
+
+def _is_hidden_by_a_built_in(entry: Entry) -> bool:
+    return shipped_entry(entry.name) is not None and not (
+        is_shipped(entry.provenance) or is_known_as_public(entry)
+    )
 
 
 def _surely_loads(tree: FileTree) -> bool:
