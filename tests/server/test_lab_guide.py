@@ -99,6 +99,7 @@ def test_the_units_server_behind_nginx_gives_a_student_a_dataset(
         nginx_with(settings, tmp_path, ca, port) as origin,
     ):
         url = f"{origin}{prefix}/"
+        assert requests.get(url + "healthz", verify=ca.path).ok
         cli("add", "chars@w1", tmp_path / "incoming", cwd=home, env=own)
         reload = setting(unit, "ExecReload").replace("$MAINPID", str(server.pid))
         subprocess.run(shlex.split(reload), check=True)
@@ -112,7 +113,6 @@ def test_the_units_server_behind_nginx_gives_a_student_a_dataset(
         assert got == FILES
         student = {"DSFETCH_MIRROR": mirror.replace("TOKEN", "s3cret")}
         assert contents(cli.path("get", "chars", env=student)) == FILES
-        assert requests.get(url + "healthz", verify=ca.path).ok
 
         context = ssl.create_default_context(cafile=ca.path)
         client = http.client.HTTPSConnection(

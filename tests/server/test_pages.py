@@ -18,7 +18,7 @@ from support.programs import wait_until
 
 FILES = {"a.bin": b"a" * 1500, "more/b.bin": b"b"}
 HOSTILE = "<img src=x onerror=alert(1)><script>document.title='run'</script>"
-ODD_NAMES = ["a b#c?d%41&e+f.bin", "数据/猫.bin", "it's $(touch run) `touch run`.bin", "-o", "<b>x"]
+ODD_NAMES = ["a b#c?d%41&e+f.txt", "数据/猫.bin", "it's $(touch run) `touch run`.bin", "-o", "<b>x"]
 ODD_FILES = {name: name.encode() for name in ODD_NAMES}
 
 
@@ -225,9 +225,8 @@ def test_pages_follow_changes(serve, add):
 @pytest.mark.system
 def test_the_commands_work_in_a_shell_and_names_stay_text(serve, add, tmp_path):
     name = ODD_NAMES[2]
-    files = {
-        path.replace("%41", "%"): data for path, data in ODD_FILES.items()
-    }  # wget decodes twice
+    # wget decodes a file's name twice.
+    files = {path.replace("%41", "%"): data for path, data in ODD_FILES.items()}
     add("chars@w1", files)
     add("chars@w2", FILES)
     add("one", {name: b"one"})
@@ -272,7 +271,7 @@ def test_in_a_browser_a_student_searches_copies_and_downloads(serve, add, regist
         assert browser.value("document.forms[0].q.value") == f"dsfetch mirror use {url}"
 
         browser.click("a b#c", using="partial link text")
-        [saved] = wait_until(lambda: list(tmp_path.glob("downloads/*.bin")))
+        [saved] = wait_until(lambda: list(tmp_path.glob("downloads/*.txt")), 20)
         assert saved.name == ODD_NAMES[0].replace("?", "_")  # Windows forbids that mark
         wait_until(lambda: saved.read_bytes() == ODD_FILES[ODD_NAMES[0]], 20)
         assert not [line for line in browser.console() if "Content Security Policy" in line]
