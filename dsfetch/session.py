@@ -10,6 +10,7 @@ from dsfetch.catalog.lab_folder import LabFolder
 from dsfetch.catalog.registry import ENTRY_FOLDERS, Registry
 from dsfetch.catalog.settings import Options, Settings
 from dsfetch.errors import UsageError
+from dsfetch.model import Route
 from dsfetch.retention.leases import Lease
 from dsfetch.store import trees
 from dsfetch.store.cache import Cache
@@ -18,12 +19,12 @@ from dsfetch.store.trees import Tree
 if TYPE_CHECKING:
     from dsfetch.catalog.lookup.pin_index import PinIndex
     from dsfetch.catalog.mirrors import Mirrors
-    from dsfetch.model import Route
     from dsfetch.retention.cap import Cap
     from dsfetch.sources.api_client import WebApiClient
     from dsfetch.sources.labs import Labs
     from dsfetch.store.blobs import Blobs
     from dsfetch.transfer.protocols.credentials import Credentials
+    from dsfetch.transfer.protocols.gateways import Gateways
     from dsfetch.transfer.protocols.network.dialer import Dialer
     from dsfetch.transfer.protocols.web import Web
     from dsfetch.transfer.scheduler import Scheduler
@@ -84,7 +85,30 @@ class Session:
     def mirrors(self) -> Mirrors:
         from dsfetch.catalog.mirrors import Mirrors
 
-        return Mirrors(self.settings, lambda url: self.credentials.has_login_for(url))
+        return Mirrors(
+            self.settings,
+            lambda url: self.credentials.has_login_for(url),
+            lambda: self.gateways,
+        )
+
+    @cached_property
+    def gateways(self) -> Gateways:
+        from dsfetch.transfer.protocols.gateway import MEMORY_FILE, Gateway
+        from dsfetch.transfer.protocols.gateways import Gateways
+
+        mirrors = self.mirrors
+        # With --no-fallback, what it offers now decides whether there is a way at all.
+        memory = self.cache.home / MEMORY_FILE if mirrors.fallback and self.cache.exists else None
+
+        def at(url: str) -> Gateway:
+            def login() -> dict[str, str]:
+                return self.credentials.headers(Route(url, mirrors.token_for(url)), url)
+
+            return Gateway(url, login, lambda: self.web.client, memory)
+
+        servers = [] if self.settings.offline else [at(mirror.url) for mirror in mirrors.servers]
+        wants_news = bool(self.settings.options.get("update"))
+        return Gateways(servers, may_go_direct=mirrors.may_ask, wants_news=wants_news)
 
     @cached_property
     def credentials(self) -> Credentials:
@@ -136,6 +160,7 @@ class Session:
             own_client=options.get("client"),
             http2=options.get("http2", False),
             read_size=limiter_in(options).read_size,
+            gateways=self.gateways,
         )
 
     def api_client(self, limits: Options | None = None) -> WebApiClient:

@@ -20,6 +20,7 @@ from support.child import SCRIPT_START
 from support.files import MNIST_FILES, noise
 from support.fork_server import ForkServer
 from support.hubs import Hubs
+from support.lab import lab  # noqa: F401
 from support.mirror import Mirror, Refusing
 from support.proxy import Proxy
 

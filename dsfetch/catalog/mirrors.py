@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 from urllib.parse import quote, urlsplit
 
 from dsfetch.catalog import trust
@@ -19,7 +19,7 @@ from dsfetch.catalog.tables import Table
 from dsfetch.errors import UsageError
 from dsfetch.model import UNREGISTERED, Entry, FileSpec, Provenance, Route
 from dsfetch.redaction import has_a_secret, is_redacted, without_secrets
-from dsfetch.text import nearest
+from dsfetch.text import is_web, nearest
 
 _NO_ENTRY = Entry(UNREGISTERED, ())
 _KEYS = (
@@ -76,9 +76,20 @@ def _bases_of(mirror: Mirror) -> tuple[str, ...]:
     return tuple(mirror.bases)
 
 
+class Servers(Protocol):
+    """What is known of the user's servers. `transfer` finds that out."""
+
+    def offers(self, url: str) -> bool: ...
+
+    def is_down(self, url: str) -> bool: ...
+
+
 class Mirrors:
-    def __init__(self, settings: Settings, has_login: Callable[[str], bool]) -> None:
+    def __init__(
+        self, settings: Settings, has_login: Callable[[str], bool], state: Callable[[], Servers]
+    ) -> None:
         """`has_login` says whether a URL would get one of the user's logins."""
+        self._state = state
         self._local = _read_mirrors(settings, settings.local_tables)  # so that a mistake shows now
         self.fallback = settings.options.get("fallback", True)
         self._settings, self._has_login = settings, has_login
@@ -112,9 +123,18 @@ class Mirrors:
         named = _distinct([*self.named, *self.named_by_user])
         return [mirror for mirror in named if mirror.url and trust.may_list(mirror.named_by)]
 
+    @cached_property
+    def servers(self) -> list[Mirror]:
+        """The dsfetch mirrors that may fetch from other hosts for the user. So she named them."""
+        return [mirror for mirror in self.for_listings if is_web(mirror.url)]
+
+    def may_ask(self, url: str) -> bool:
+        """With --no-fallback, only a named mirror."""
+        return self.fallback or any(m.claims(url) for m in (*self.named, *self._endpoints))
+
     def prefer(self, mirrors: list[Mirror]) -> None:
         self.named = mirrors
-        for name in ("_copies", "_origins", "_on_standby"):
+        for name in ("_copies", "_origins", "_on_standby", "servers"):
             self.__dict__.pop(name, None)
 
     def lookup(self, name: str, base: Path, named_by: Provenance = Provenance.USER) -> list[Mirror]:
@@ -148,11 +168,12 @@ class Mirrors:
         for route in sorted(routes, key=lambda route: route.url.startswith(self._on_standby)):
             is_asked = any(mirror.claims(route.url) for mirror in named)
             unasked = bool(named) and not is_asked
-            if fallback or not unasked:
+            if fallback or not unasked or self._goes_through_a_server(entry, route.url):
                 last = any(mirror.claims(route.url) for mirror in self._last_resorts)
                 # Third parties learn what is asked for, so they wait until the file's hosts fail.
                 waits = route.url.startswith(self._on_standby) and (last or not is_asked)
-                groups.setdefault((waits, unasked and not waits, last), []).append(route)
+                is_down = bool(route.by_hash and self.servers) and self._state().is_down(route.url)
+                groups.setdefault((is_down, waits, unasked and not waits, last), []).append(route)
         return [groups[key] for key in sorted(groups)]
 
     def with_no_pin(self, url: str) -> list[Route]:
@@ -264,6 +285,12 @@ class Mirrors:
                     if not is_a_leak and (copy := mirror.copy_of(url)):
                         add(copy, mirror, (url,))
         return list(routes.values())
+
+    def _goes_through_a_server(self, entry: Entry, url: str) -> bool:
+        """A server has the shipped entries itself."""
+        if trust.is_shipped(entry.provenance) or not (is_web(url) and self.servers):
+            return False
+        return not has_a_secret(url) and self._state().offers(url)
 
     def _is_private(self, entry: Entry, url: str) -> bool:
         if entry.is_marked_gated or has_a_secret(url):

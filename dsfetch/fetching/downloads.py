@@ -157,6 +157,9 @@ def _plan(
     named = session.mirrors.named
     firsts = [tiers[0][0].url for tiers in plan.values() if tiers]
     elsewhere = [url for url in firsts if not any(mirror.claims(url) for mirror in named)]
+    if servers := session.mirrors.servers:  # one that is down has said so
+        is_down = any(session.gateways.is_down(server.url) for server in servers)
+        elsewhere = [url for url in elsewhere if not (is_down or session.gateways.offers(url))]
     if (
         named
         and dataset.name != UNREGISTERED
@@ -230,7 +233,8 @@ def _explain(
     )
     if dataset.entry.manual and not causes <= advice.OF_THIS_MACHINE:
         return UnavailableError(message, hint=_manual_steps(dataset, [f for f, _ in failures]))
-    steps = advice.steps_for(causes)
+    own = (step for _, e in failures if isinstance(e, DownloadError) for step in e.steps)
+    steps = [*dict.fromkeys(own), *advice.steps_for(causes)]
     if Cause.NOT_IN_FOLDER in causes:
         steps.append(f"A folder that is a mirror holds {dataset.name}/FILE.")
     if dataset.entry.gated and causes - advice.OF_THIS_MACHINE:

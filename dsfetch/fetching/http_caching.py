@@ -30,11 +30,16 @@ def is_private(headers: Headers) -> bool:
     return bool(_NOT_FOR_OTHERS.search(headers.get("cache-control", "")))
 
 
+def may_share(headers: Headers) -> bool:
+    """Whether others may have a reply to a request that had no login."""
+    return not is_private(headers) and "*" not in _varied(headers)
+
+
 def may_keep(headers: Headers) -> bool:
     """Of a reply with status 200, to a request that had no login."""
     if any(map(_LEADS_ON.search, headers.keys() - worth_keeping(headers).keys())):
         return False
-    return bool(version_in(headers)) and not is_private(headers) and "*" not in _varied(headers)
+    return bool(version_in(headers)) and may_share(headers)
 
 
 def conditions_for(headers: Headers) -> dict[str, str]:

@@ -22,6 +22,7 @@ from dsfetch.fetching.http_caching import HeaderPairs, Headers
 from dsfetch.model import UNREGISTERED
 from dsfetch.redaction import is_redacted, only_harmless, without_secrets
 from dsfetch.retention import holds
+from dsfetch.retention.leases import mark_used
 from dsfetch.retention.own_names import own_files
 from dsfetch.session import Session
 from dsfetch.store.blobs import Blob
@@ -93,6 +94,7 @@ def find(session: Session, url: str, headers: Mapping[str, str] = {}) -> tuple[C
             continue
         session.lease.add([copy.sha256])
         if blob := session.blobs.find(Pin("sha256", copy.sha256)):
+            mark_used(session.cache, blob.sha256)
             return copy, blob
     return None
 

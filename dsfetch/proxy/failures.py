@@ -60,7 +60,9 @@ class Failures:
         is_local = isinstance(error, LocalError | OSError)
         ways = self.steps_for(shown) if (is_a_file or is_git(shown)) and not is_local else []
         is_ours_first = isinstance(error, Fault) and error.cause in advice.OF_THIS_MACHINE
-        self._note(shown, reason.rstrip("."), own + ways if is_ours_first else ways + own)
+        of_server = error.steps if isinstance(error, Fault) else []
+        steps = [*of_server, *(own + ways if is_ours_first else ways + own)]
+        self._note(shown, reason.rstrip("."), list(dict.fromkeys(steps)))
 
     def note_miss(self, request: Request) -> None:
         """Put what a request asked for on the wanted list, if a bundle could answer it."""
@@ -96,6 +98,11 @@ class Failures:
         """For a host that does not answer. `url` is fit to be shown."""
         if is_git(url):
             return [FOR_GIT]
+        session = self._session
+        of_server = session.gateways.steps_for(url) if session.mirrors.servers else []
+        return of_server + self._own_steps_for(url)
+
+    def _own_steps_for(self, url: str) -> list[str]:
         if not url.endswith(UNREAD):
             is_whole = not (is_redacted(url) or "***" in url)
             return ways_to_unpinned(self._session, url) if is_whole else [_FOR_A_HIDDEN_URL]

@@ -22,6 +22,7 @@ from dsfetch.proxy.record.recorder import Recorder, Start
 from dsfetch.resolving.hf_repositories import Lookup, LookupPolicy, Repositories, Repository
 from dsfetch.session import Session
 from dsfetch.sources import hf_routes, huggingface
+from dsfetch.sources.address import HubRefusalError
 from dsfetch.transfer.protocols.network.dialer import Origin
 
 _POLL = 0.1
@@ -90,12 +91,15 @@ class Hub:
         if self._is_needless(request):
             _send(client, request, hf_routes.HubReply(404, {}, b""))
             return
+        question = self.question_in(request)
+        if question and question.route == "paths" and request.method == "POST":
+            self._answer_paths(client, request, question, recorder)
+            return
         if request.method not in ("GET", "HEAD"):
             if is_the_hub and "/commit/" in request.path:  # its own upload moves the branch
                 self._repositories.forget()
             return
-        question = self.question_in(request)
-        if question is None or question.extras:
+        if question is None or not question.is_of_the_listing:
             has_replied = self._replay(client, request, recorder)
             if has_replied or question is None or not self._offline:
                 return
@@ -117,12 +121,41 @@ class Hub:
         else:
             _send(client, request, reply)
 
+    def _answer_paths(
+        self,
+        client: Peer,
+        request: Request,
+        question: hf_routes.Question,
+        recorder: Recorder | None,
+    ) -> None:
+        """A POST goes to no mirror, and into no recording. So the listing answers, if it can."""
+        if not self._refuses_extras:
+            return
+        self._use_token_of(request)
+        try:
+            repository = self._repository_for(client, question, is_recorded=bool(recorder))
+        except DsfetchError as error:
+            if isinstance(error, HubRefusalError):
+                _send(client, request, hf_routes.refusal_reply(error.problem, error.message))
+            return
+        if repository is None:
+            return
+        if recorder and not repository.is_part:
+            self._record_listing(recorder, question, repository)
+        form = b"".join(event.data for event in client.body() if isinstance(event, h11.Data))
+        reply = repository.reply(question._replace(paths=hf_routes.paths_in(form)))
+        assert not isinstance(reply, Match)
+        _send(client, request, reply)
+
     @cached_property
     def _refuses_extras(self) -> bool:
         """Where the Hub is out of reach; and in a recording, which is to act as its replay will."""
         mirrors = self._session.mirrors.named_by_user
         rewritten = (old for mirror in mirrors for old, _ in mirror.rewrite)
-        return self._offline or bool(self._renewing) or any(map(_is_the_hub, rewritten))
+        if self._offline or self._renewing or any(map(_is_the_hub, rewritten)):
+            return True
+        session = self._session
+        return bool(session.mirrors.servers) and session.gateways.offers(f"{huggingface.ORIGIN}/")
 
     def _is_needless(self, request: Request) -> bool:
         """The Hub's libraries ask for these in passing, and go on as well without an answer."""

@@ -130,7 +130,7 @@ def _services(session: Session, scope: Scope, recorder: Recorder | None, folder:
     failures = Failures(session, summary)
     pinned = PinnedFiles(session, summary, relay, scope.skips, record, recorder, failures.note_miss)
     hub = Hub(session, pinned, record, failures.note_miss)
-    hosts = OpenedHosts(pinned, hub, opens_all=scope.any_url or bool(recorder) or offline)
+    hosts = OpenedHosts(session, pinned, hub, opens_all=scope.any_url or bool(recorder) or offline)
     onward = Onward(session, hosts.admit)
     unpinned = Unpinned(session, summary, failures, onward, relay)
     authority = Authority(hosts.limit, folder)

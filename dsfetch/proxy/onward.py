@@ -22,6 +22,7 @@ from dsfetch.proxy.peer import REDIRECTS, Peer, Request, headers_in
 from dsfetch.proxy.upstream import Reply, Upstream
 from dsfetch.redaction import has_a_secret, login_headers_in, only_harmless
 from dsfetch.session import Session
+from dsfetch.sources import hf_routes
 from dsfetch.text import is_web
 from dsfetch.transfer.replies import Fault, Kind
 from dsfetch.transfer.urls import encoded, host_of
@@ -112,7 +113,13 @@ class Onward:
     ) -> Reply:
         def ask(request: Request) -> Reply:
             asking = request.with_headers(copy.conditions_at(request.url) if copy else {})
-            return self._ask_host(upstream, client, asking, seconds)._replace(request=request)
+            direct = partial(self._ask_host, upstream, client, asking, seconds)
+            if not self._session.mirrors.servers or self._is_private(asking, wanted):
+                return direct()._replace(request=request)
+            from dsfetch.proxy.through_server import ask_through
+
+            reply = ask_through(self._session.gateways, upstream, client, asking, seconds, direct)
+            return reply._replace(request=request)
 
         def followed(reply: Reply) -> Reply:
             for _ in range(_MOST_HOPS):
@@ -138,6 +145,13 @@ class Onward:
                 raise
         upstream.close()
         return _with_no_body(first)
+
+    def _is_private(self, request: Request, wanted: Wanted) -> bool:
+        """The Hub's libraries send their token with each request, also for what is public."""
+        if _holds_a_secret(request.url) or _holds_a_secret(wanted.url):
+            return True
+        has_login = wanted.has_login or bool(login_headers_in(request.headers))
+        return has_login and not hf_routes.is_of_a_repository(request.url)
 
     def _must_follow(self, reply: Reply, wanted: Wanted) -> bool:
         """A file is often on another host, whose https the program would not let us read."""

@@ -55,7 +55,9 @@ class Part:
     def _copy_from(self, route: Route, send_head: Callable[[], object]) -> None:
         start, stop = self._at, self._span.stop
         with limited(control := Control(), ASKING_SECONDS, self._client) as heard:
-            body = self._session.web.open(route, self._file, lambda: (start, stop), control)
+            body = self._session.web.open(
+                route, self._file, lambda: (start, stop), control, wants=""
+            )
             try:
                 got = body.answer
                 if (

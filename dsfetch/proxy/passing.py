@@ -207,5 +207,7 @@ class Passing:
         folder, shown = self._session.cache.folder(""), self._asked.shown
         if self.size is None and size > Tuning().most_unsized:
             raise NoSpaceError(f"{shown} gives no size, and is past {human_size(size)}.")
+        if self.size is not None:
+            self._session.cap.make_room(size)
         if 2 * size > (free := shutil.disk_usage(folder).free):
             raise NoSpaceError(f"{shown} is too large for the {human_size(free)} free in {folder}.")

@@ -29,6 +29,7 @@ from dsfetch.proxy.record.recorder import Recorder
 from dsfetch.proxy.summary import Failure, Summary
 from dsfetch.redaction import is_redacted
 from dsfetch.resolving.modelscope_mirror import with_modelscope_copies
+from dsfetch.retention.leases import mark_used
 from dsfetch.session import Session
 from dsfetch.store.blobs import Blob
 from dsfetch.text import human_size, is_web, quoted
@@ -129,6 +130,7 @@ class PinnedFiles:
             blob = self._recorder.take_from_libraries(request.url, file)
         if blob:
             self._session.lease.add([blob.sha256])  # the program may ask again
+            mark_used(self._session.cache, blob.sha256)
         check = self._relay.check_of(blob) if blob and request.method == "GET" else None
         if check and check.wait(_HOLD_FOR_A_CHECK):
             blob, check = check.blob(), None

@@ -158,7 +158,7 @@ class Unpinned:
         if not (is_whole and (asked.wants(headers) or may_resume)):
             if reply.status not in REDIRECTS:
                 self._summary.passed_on[request.origin.host] = None
-            self._pass_unkept(client, upstream, reply)
+            self._pass_unkept(client, upstream, asked, reply)
             return
         passing = Passing(self._session, self._keeper, client, asked, reply)
         may_resume &= passing.start_a_copy(self._pulls.access_for(asked, reply))
@@ -183,7 +183,7 @@ class Unpinned:
                 if not answer.after(passing.had, passing.out, passing.size, pull, self._is_closed):
                     self._fail(client, asked, pull)
 
-    def _pass_unkept(self, client: Peer, upstream: Upstream, reply: Reply) -> None:
+    def _pass_unkept(self, client: Peer, upstream: Upstream, asked: Asked, reply: Reply) -> None:
         """A range that is cut goes on, as for a client that resumes its own download."""
         request, version = reply.request, version_in(reply.headers)
         span, size = range_in(reply.headers) or (None, None)
@@ -196,7 +196,8 @@ class Unpinned:
         with suppress(Fault):
             for event in upstream.body():
                 part.send(event.data if isinstance(event, h11.Data) else b"", version)
-        if not part.finish([as_the_program(request.url, request.headers)], lambda: None):
+        route = as_the_program(request.url, request.headers)._replace(is_private=asked.has_login)
+        if not part.finish([route], lambda: None):
             raise Fault(Kind.TRANSIENT, "the connection was cut")
 
     def _from_scheduler(self, client: Peer, asked: Asked, reply: Reply | None) -> None:

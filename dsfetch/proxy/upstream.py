@@ -97,6 +97,10 @@ class Upstream:
         self.is_interrupted = True
         self._control.cancel()
 
+    def cut(self) -> None:
+        """End the present request, from another thread. Others may follow."""
+        self._control.cancel()
+
     def connect(self, origin: Origin) -> tuple[Wire, Peer]:
         self.close()
         scheme = "http" if origin.scheme == "http" else "https"

@@ -96,6 +96,7 @@ class UrlPulls:
             if all(route.url != known.url for known in routes):
                 is_own = route.url == asked.request.url
                 routes.append(as_the_program(route.url, asked.request.headers) if is_own else route)
+        routes = [route._replace(is_private=asked.has_login) for route in routes]
         return UrlPull(
             self._session,
             file_for(asked, reply),

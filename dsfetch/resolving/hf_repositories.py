@@ -48,6 +48,7 @@ class Repository:
     absent: set[str] = field(default_factory=set)
     is_part: bool = True  # so what it does not list may still exist
     has_warned: bool = False
+    lookups: dict[str, Lookup] = field(default_factory=dict)  # those of `look_closer`
 
     def add(self, entries: list[Entry]) -> Repository:
         for entry in entries:
@@ -62,7 +63,7 @@ class Repository:
         self.add([whole for whole in map(with_its_rest, self.entries) if not whole.is_part])
 
     def knows(self, question: hf_routes.Question) -> bool:
-        if not self.is_part:
+        if not self.is_part or question.route in ("refs", "access"):
             return True
         if question.route == "file":
             return question.address.path in self.files or question.address.path in self.absent
@@ -79,11 +80,18 @@ class Repository:
         commit, facts = self.address.revision, self.facts or {}
         if question.route == "file":
             return self.files.get(question.address.path) or hf_routes.no_such_file(commit)
+        if question.route == "refs":
+            return hf_routes.refs_reply(commit)
+        if question.route == "access":
+            return hf_routes.access_reply()
         if self.is_part:
             return hf_routes.description_reply(facts)
         files = [match.file for match in list(self.files.values())]
         if question.route == "info":
-            return hf_routes.info_reply(self.address, files, facts)
+            gate = {"gated": "manual"} if self.entry.is_marked_gated and not facts else {}
+            return hf_routes.info_reply(self.address, files, {**facts, **gate})
+        if question.route == "paths":
+            return hf_routes.paths_reply(question, commit, files)
         return hf_routes.tree_reply(question, commit, files)
 
 
@@ -107,8 +115,29 @@ class Repositories:
         self._unsaved: set[Repository] = set()
         self._lock = threading.Lock()
 
-    def forget(self) -> None:
-        self._lookups = {}
+    def forget(self, address: Address | None = None) -> None:
+        if address is None:
+            self._lookups = {}
+        elif self.has_found(address):
+            self._lookups.pop(str(address), None)
+
+    def has_found(self, address: Address) -> bool:
+        return bool((lookup := self._lookups.get(str(address))) and lookup.done())
+
+    def trim(self, most: int, most_files: int) -> None:
+        """Forget those that were asked for longest ago. Their listings stay in the cache."""
+        with self._lock:
+            kept: set[Repository] = set()
+            count = 0
+            for key, lookup in reversed(list(self._lookups.items())):
+                if not lookup.done() or lookup.exception() or (found := lookup.result()) is None:
+                    continue
+                if found not in kept and len(kept) < most and count < most_files:
+                    kept.add(found)
+                    count += len(found.files) + len(found.lookups)
+                elif found not in kept:
+                    self._lookups.pop(key, None)
+            self._unsaved &= kept
 
     def save(self) -> None:
         """Keep the files that were looked up one by one."""
@@ -123,37 +152,40 @@ class Repositories:
                         self._lookups.setdefault(str(found.address), lookup)
             return found
 
-        return self._start(str(address), look)
+        return self._start(self._lookups, str(address), look)
 
     def look_closer(self, repository: Repository, question: hf_routes.Question) -> Iterator[Lookup]:
         """Ask the Hub for what a question needs and the repository lacks. Wait for each in turn."""
         if not self._policy.may_ask:
             return
-        key, name = id(repository), question.address.path
+        own, name = repository.lookups, question.address.path
         if question.route == "info" and repository.facts is None:
-            yield self._start(f"{key} facts", lambda: self._add_facts(repository))
+            yield self._start(own, "facts", lambda: self._add_facts(repository))
         if repository.knows(question) or not any(map(is_growing, repository.entries)):
             return
         if question.route == "file":
-            yield self._start(f"{key}/{name}", lambda: self._add_file(repository, name))
+            yield self._start(own, f"/{name}", lambda: self._add_file(repository, name))
         else:
             yield self._list_all(repository)
 
-    def _start(self, key: str, look: Callable[[], Repository | None]) -> Lookup:
+    def _start(
+        self, lookups: dict[str, Lookup], key: str, look: Callable[[], Repository | None]
+    ) -> Lookup:
         """In a thread of its own, so that a slow Hub holds up no other request and no exit."""
 
         def settle(lookup: Lookup) -> None:
             try:
                 if not (found := look()):
-                    self._lookups.pop(key, None)
+                    lookups.pop(key, None)
                 lookup.set_result(found)
             except Exception as exc:
-                self._lookups.pop(key, None)
+                lookups.pop(key, None)
                 lookup.set_exception(exc)
 
         with self._lock:
-            if (lookup := self._lookups.get(key)) is None:
-                lookup = self._lookups[key] = Future()
+            known = lookups.pop(key, None)
+            lookups[key] = lookup = known or Future()  # the last to be asked for is last
+            if not known:
                 lookup.set_running_or_notify_cancel()
                 threading.Thread(target=settle, args=(lookup,), daemon=True).start()
         return lookup
@@ -251,7 +283,9 @@ class Repositories:
                 self._save(repository)
 
     def _list_all(self, repository: Repository) -> Lookup:
-        return self._start(f"{id(repository)} all", lambda: self._widen(repository, is_whole=True))
+        return self._start(
+            repository.lookups, "all", lambda: self._widen(repository, is_whole=True)
+        )
 
     @cached_property
     def _file_api(self) -> WebApiClient:

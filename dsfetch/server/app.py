@@ -17,14 +17,14 @@ from dsfetch.server import file_reply, log
 from dsfetch.server.connections import Connections
 from dsfetch.server.files import FileRoutes
 from dsfetch.server.health import HEALTH_PATH, HealthRoutes
-from dsfetch.server.hub import HubRoutes
 from dsfetch.server.indexes import IndexRoutes
 from dsfetch.server.pages.routes import PageRoutes
 from dsfetch.server.site import Routes, Site
+from dsfetch.server.urls import UrlRoutes
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 _GROUPS: list[type[Routes]] = [
-    HubRoutes,
+    UrlRoutes,
     PageRoutes,
 ]
 

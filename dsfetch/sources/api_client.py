@@ -144,7 +144,7 @@ class WebApiClient:
     def _once(self, route: Route, seconds: float, manner: _Manner) -> Response:
         wants_json, follow, anonymously, is_head = manner
         body = bytearray()
-        with _cut_if_silent(seconds) as (control, on_data):
+        with cut_if_silent(seconds) as (control, on_data):
             span = None if wants_json or is_head else (0, 1)
             reply = self._web.ask(
                 route, span, control, follow=follow, anonymously=anonymously, is_head=is_head
@@ -168,7 +168,7 @@ class WebApiClient:
 
 
 @contextmanager
-def _cut_if_silent(seconds: float) -> Iterator[tuple[Control, Callable[[], None]]]:
+def cut_if_silent(seconds: float) -> Iterator[tuple[Control, Callable[[], None]]]:
     """Yield a request's control, and a function to call whenever something arrives."""
     control, is_over, active_at = Control(timeout=seconds), threading.Event(), time.monotonic()
 
@@ -216,7 +216,7 @@ def _failure(faults: dict[str, Fault]) -> UnavailableError:
             message = f"{short_name(host_of(url))} limits the rate of requests{asks}."
             return UnavailableError(message, hint="\n".join(advice.steps_for([fault.cause])))
     causes = advice.causes_of(faults)
-    steps = advice.steps_for(causes)
+    steps = advice.own_steps(faults) + advice.steps_for(causes)
     if not causes or causes - advice.OF_THIS_MACHINE:
         steps.append("Check any HF_ENDPOINT. For Hugging Face in China, use --mirror cn.")
     lines = advice.describe(faults) or " no chosen mirror has it."

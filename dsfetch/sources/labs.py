@@ -30,7 +30,7 @@ from dsfetch.catalog.registry import Registry
 from dsfetch.catalog.tables import Table, read_table
 from dsfetch.errors import DataError, DsfetchError, UnavailableError
 from dsfetch.model import Entry, FileSpec, Provenance, Route, loose
-from dsfetch.sources.api_client import _cut_if_silent
+from dsfetch.sources.api_client import cut_if_silent
 from dsfetch.store.cache import Cache
 from dsfetch.store.locks import locked
 from dsfetch.text import is_web
@@ -237,7 +237,7 @@ class Labs:
     ) -> Iterator[Body]:
         url = lab.url + path
         route, scheme = Route(url, self._token_for(url)), self._opener.scheme_of(url)
-        with _cut_if_silent(_PATIENT if is_needed else _BRIEF) as (control, on_data):
+        with cut_if_silent(_PATIENT if is_needed else _BRIEF) as (control, on_data):
             body = scheme.open(route, FileSpec(path, {}), lambda: span, control)
 
             def chunks() -> Iterator[bytes]:

@@ -98,6 +98,10 @@ def steps_for(causes: Iterable[Cause]) -> list[str]:
     return list(dict.fromkeys(step for cause, step in _STEPS.items() if cause in wanted))
 
 
+def own_steps(faults: Mapping[str, Fault]) -> list[str]:
+    return list(dict.fromkeys(step for fault in faults.values() for step in fault.steps))
+
+
 def _line(group: Mapping[str, Fault]) -> str:
     fault = min(group.values(), key=lambda fault: fault.is_of_other_file)
     if len(group) == 1:

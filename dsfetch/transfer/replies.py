@@ -91,9 +91,10 @@ class Fault(Exception):
         self.pause = pause  # the seconds that the host asks for; 0 if it does not say how many
         self.cause = cause or _USUAL_CAUSES.get(kind, Cause.REFUSED)
         self.is_of_other_file = False
+        self.steps: list[str] = []  # what may help with just this failure, beside its cause's
 
     def for_untried_file(self) -> Fault:
         """A host's failure, as the reason why one of its files was not asked for."""
         fault = Fault(self.kind, self.reason, cause=self.cause)
-        fault.is_of_other_file = True
+        fault.is_of_other_file, fault.steps = True, self.steps
         return fault

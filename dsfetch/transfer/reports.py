@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from dsfetch.errors import DataError, DsfetchError, UnavailableError
@@ -26,6 +26,7 @@ class DownloadError(UnavailableError):
     """One file's failure. Its hint has a step for each cause."""
 
     causes: frozenset[Cause] = frozenset()
+    steps: Sequence[str] = ()  # beside those for its causes
     url_for_a_browser = ""
 
 
@@ -43,10 +44,10 @@ def failure(download: Download, kept_copy: Path | None, now: float) -> DsfetchEr
         wanted = f"with a sha256 that starts with {start.hex}" if start else f"as pinned ({pin})"
         kept = f"\nThe last bad copy is kept at {kept_copy}" if kept_copy else ""
         return DataError(f"No mirror has {file.name} {wanted}:{lines}{kept}")
-    causes = advice.causes_of(faults)
-    hint = "\n".join(advice.steps_for(causes))
+    causes, steps = advice.causes_of(faults), advice.own_steps(faults)
+    hint = "\n".join(steps + advice.steps_for(causes))
     error = DownloadError(f"Could not download {file.name}:{lines}", hint=hint)
-    error.causes = causes
+    error.causes, error.steps = causes, steps
     if causes & advice.FOR_A_BROWSER:
         # Best is the first URL that may work elsewhere, and is not a lab's own mirror.
         hopeful = advice.FOR_A_BROWSER | advice.OF_THIS_MACHINE

@@ -63,8 +63,8 @@ class RequestRunner:
 
         try:
             control.check()
-            url = stream.route.url
-            body = self._opener.scheme_of(url).open(stream.route, job.file, ask, control)
+            scheme = stream.route.opener or self._opener.scheme_of(stream.route.url)
+            body = scheme.open(stream.route, job.file, ask, control)
             try:
                 self._copy(stream, job, body, control)
             finally:

@@ -6,7 +6,7 @@ import base64
 import io
 import netrc
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from email.message import Message
 from functools import cached_property
 from http.cookiejar import CookieJar
@@ -39,10 +39,14 @@ def _logins_in(path: str) -> dict[str, tuple[str, str]]:
 
 
 class Credentials:
+    def __init__(self) -> None:
+        # For such a URL, no saved login is used, but only its route's own. A server sets this.
+        self.is_withheld: Callable[[str], bool] = lambda url: False
+
     def headers(self, route: Route, url: str) -> dict[str, str]:
         """For `url`, which is the route's own or one that it redirected to."""
         own = self._authorization(route, url)
-        hub = {} if own and route.token else login_headers(url)
+        hub = {} if (own and route.token) or self.is_withheld(url) else login_headers(url)
         return hub or ({"Authorization": own} if own else {})
 
     def _authorization(self, route: Route, url: str) -> str:
@@ -52,15 +56,17 @@ class Credentials:
                 return f"Bearer {route.token}"
             if own.username:
                 return _basic(unquote(own.username), unquote(own.password or ""))
-        hostname = self._netrc and urlsplit(url).hostname
+        hostname = self._netrc and not self.is_withheld(url) and urlsplit(url).hostname
         # A site with a login form gets its password only in that form.
         login = hostname and hostname not in SITE_LOGINS and self._netrc.get(hostname)
         return _basic(*login) if login else ""
 
     def can_log_in(self, route: Route) -> bool:
         parts = urlsplit(route.url)
-        is_given = route.token or parts.username or login_headers(route.url)
-        return bool(is_given or self.login_for(parts.hostname or ""))
+        is_saved = not self.is_withheld(route.url) and (
+            login_headers(route.url) or self.login_for(parts.hostname or "")
+        )
+        return bool(route.token or parts.username or is_saved)
 
     def has_login_for(self, url: str) -> bool:
         return url.startswith(("http:", "https:")) and self.can_log_in(Route(url))

@@ -20,11 +20,20 @@ class HubLogin(NamedTuple):
 
 
 def login_headers(url: str) -> dict[str, str]:
+    return login.headers() if (login := _login_at(url)) else {}
+
+
+def is_at_a_hub(url: str) -> bool:
+    """A hub gets its login with every request, but needs none for what is public."""
+    return bool(_login_at(url)) or any(url.startswith(login.bases) for login in _LOGINS)
+
+
+def _login_at(url: str) -> HubLogin | None:
     for login in _LOGINS:
         endpoint = _variable(login.endpoint_variable).rstrip("/")
         if url.startswith(f"{endpoint}/" if endpoint else login.bases):
-            return login.headers()
-    return {}
+            return login
+    return None
 
 
 def hugging_face_login() -> dict[str, str]:

@@ -6,20 +6,25 @@ import itertools
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from http.cookiejar import CookieJar
 from typing import Any
 from urllib.parse import urlencode, urljoin, urlsplit
 
 from dsfetch.digest import CHUNK, Hasher
 from dsfetch.model import FileSpec, Route
-from dsfetch.redaction import login_headers_in, without_secrets
+from dsfetch.redaction import has_a_secret, login_headers_in, without_secrets
 from dsfetch.text import looks_like_html
 from dsfetch.transfer.policy.tuning import Tuning
 from dsfetch.transfer.protocols import user_clients
 from dsfetch.transfer.protocols.body import Body, Chunks, answer_in, check_status, codings_in
 from dsfetch.transfer.protocols.client import Client, Control, Reply, Request
 from dsfetch.transfer.protocols.credentials import Cookies, Credentials
+from dsfetch.transfer.protocols.gateway import NO_REDIRECTS, WHOLE_FILE, Gateway
+from dsfetch.transfer.protocols.gateways import Gateways, Ways
+from dsfetch.transfer.protocols.hub_logins import is_at_a_hub
 from dsfetch.transfer.protocols.logins import SITE_LOGINS, Account
+from dsfetch.transfer.protocols.network.allowed_hosts import AllowedHosts
 from dsfetch.transfer.protocols.network.dialer import Dialer
 from dsfetch.transfer.protocols.pooled import PooledClient
 from dsfetch.transfer.ranges import OPEN_END, Span
@@ -45,16 +50,20 @@ class Web:
         own_client: Any,
         http2: bool,
         read_size: int,
+        gateways: Gateways,
+        allowed: AllowedHosts | None = None,
     ) -> None:
+        """With `allowed`, a redirect is followed only to those hosts."""
+        self._gateways, self._allowed = gateways, allowed
         self._dialer, self._credentials, self._read_size = dialer, credentials, read_size
         pooled = PooledClient(dialer, tuning.most_streams)
-        self._client: Client = pooled
+        self.client: Client = pooled
         if own_client is not None:
-            self._client = user_clients.adapt(own_client, tuning.backstop)
+            self.client = user_clients.adapt(own_client, tuning.backstop)
         elif http2:
             from dsfetch.transfer.protocols.http2 import Http2Client
 
-            self._client = Http2Client(dialer, pooled)
+            self.client = Http2Client(dialer, pooled)
         self._client_has_login = own_client is not None and user_clients.has_login(own_client)
         self._accounts: dict[str, Account] = {}
         self._cookies = Cookies(pooled.session.cookies)
@@ -63,18 +72,25 @@ class Web:
         self._lock = threading.Lock()
 
     def prepare(self, url: str) -> None:
-        if url.lower().startswith("https:") and isinstance(self._client, PooledClient):
+        if url.lower().startswith("https:") and isinstance(self.client, PooledClient):
             self._dialer.context()
 
     def close(self) -> None:
-        self._client.close()
+        self.client.close()
 
     def open(
-        self, route: Route, file: FileSpec, ask: Callable[[], Span | None], control: Control
+        self,
+        route: Route,
+        file: FileSpec,
+        ask: Callable[[], Span | None],
+        control: Control,
+        *,
+        wants: str = WHOLE_FILE,
     ) -> Body:
+        """`wants` is for a lab's server. It is empty if only this part is wanted."""
         if shortcut := self._shortcuts.get(route.url):
             try:
-                return self._follow(route, *shortcut, file, ask, control)
+                return self._follow(route, *shortcut, file, ask, control, wants)
             except Fault as fault:  # a signed URL expires, and the origin then gives a new one
                 control.check()
                 self._shortcuts.pop(route.url, None)
@@ -86,7 +102,7 @@ class Web:
         site = url.split("/")[2]
         if url.startswith("https:") and site in SITE_LOGINS and not route.headers:
             url = self._account(site).url_of(file.name, self._sender(control))
-        return self._follow(route, url, logged_in_at, file, ask, control)
+        return self._follow(route, url, logged_in_at, file, ask, control, wants)
 
     def ask(
         self,
@@ -102,15 +118,22 @@ class Web:
         url = encoded(route.url)
         # A cookie may stand for a login. None reaches an anonymous request, or leaves this one.
         cookies = Cookies(CookieJar())
+        send = partial(self._send, anonymously=anonymously, is_head=is_head)
         for _ in range(_MOST_HOPS):
-            reply = self._send(
-                route, url, lambda: span, control, cookies, anonymously=anonymously, is_head=is_head
-            )
+            wants = "" if follow else NO_REDIRECTS
+            reply = send(route, url, lambda: span, control, cookies, wants=wants)
             if not follow or not _is_a_redirect(reply):
                 return reply._replace(url=url)
             reply.close()
-            url = _redirected(url, reply)
+            url = self._checked(_redirected(url, reply), route)
         raise Fault(Kind.REFUSED, "redirects without end")
+
+    def body_of(self, reply: Reply, url: str, file: FileSpec, requested_range: bool) -> Body:
+        codings = codings_in(reply.headers)
+        if codings and file.name.lower().endswith(_SUFFIXES.get(codings[0], ())):
+            codings = codings[1:]  # the server means the file's own format
+        answer, chunks = answer_in(reply, requested_range, codings), reply.read(self._read_size)
+        return Body(answer, chunks, reply.close, reply.headers, url, codings=codings)
 
     def has_login(self, route: Route) -> bool:
         return self._credentials.can_log_in(route)
@@ -123,11 +146,12 @@ class Web:
         file: FileSpec,
         ask: Callable[[], Span | None],
         control: Control,
+        wants: str,
     ) -> Body:
         # One request of a program's must not get the cookies of another, which had a login.
         cookies = Cookies(CookieJar()) if route.headers else self._cookies
         for hops in range(_MOST_HOPS):
-            reply = self._send(route, url, ask, control, cookies)
+            reply = self._send(route, url, ask, control, cookies, wants=wants)
             try:
                 found = self._body_or_next_url(reply, url, file, ask() is not None)
             except BaseException:
@@ -138,9 +162,14 @@ class Web:
                     self._remember(route.url, (url, logged_in_at))
                 return found._replace(logged_in_at=logged_in_at) if logged_in_at else found
             reply.close()
-            url = found
+            url = self._checked(found, route)
             logged_in_at = logged_in_at or (url if self._credentials.headers(route, url) else "")
         raise Fault(Kind.REFUSED, "redirects without end")
+
+    def _checked(self, target: str, route: Route) -> str:
+        if self._allowed:
+            self._allowed.check(target, redirected_from=route.url)
+        return target
 
     def _body_or_next_url(
         self, reply: Reply, url: str, file: FileSpec, requested_range: bool
@@ -149,18 +178,16 @@ class Web:
         if _is_a_redirect(reply):
             return _redirected(url, reply)
         check_status(reply, requested_range)
-        codings = codings_in(headers)
-        if codings and file.name.lower().endswith(_SUFFIXES.get(codings[0], ())):
-            codings = codings[1:]  # the server means the file's own format
-        answer, chunks = answer_in(reply, requested_range, codings), reply.read(self._read_size)
+        body = self.body_of(reply, url, file, requested_range)
+        chunks = body.chunks
         is_html = "html" in headers.get("content-type", "").lower()
-        if is_html and "content-disposition" not in headers and not answer.start:
+        if is_html and "content-disposition" not in headers and not body.answer.start:
             page, chunks = _take_page(chunks, file)
             if page:
                 from dsfetch.transfer.protocols import pages
 
                 return _hop(url, pages.next_url(page, url, headers["content-type"]))
-        return Body(answer, chunks, reply.close, headers, url, codings=codings)
+        return body._replace(chunks=chunks)
 
     def _send(
         self,
@@ -173,6 +200,7 @@ class Web:
         *,
         anonymously: bool = False,
         is_head: bool = False,
+        wants: str = "",
     ) -> Reply:
         anonymously = anonymously or bool(route.headers)
 
@@ -203,10 +231,46 @@ class Web:
         is_foreign = (
             anonymously or not route.gets_callers_login or host_of(url) != host_of(route.url)
         )
-        reply = self._client.send(Request(url, headers, posted, is_foreign, is_head), control)
+        request = Request(url, headers, posted, is_foreign, is_head)
+        if not (gateways := self._gateways):
+            reply = self.client.send(request, control)
+        elif server := gateways.at(url):
+            reply = server.send(request, control, may_cut=False)
+        elif self._is_private(route, request):
+            gateways.check_direct(url)
+            reply = self.client.send(request, control)
+        else:
+            has_login = not anonymously and self.has_login(route)
+            ways = Ways(
+                through=partial(self._through, request, control, wants),
+                direct=lambda: self.client.send(request, control),
+                drop=lambda reply: reply.close(),
+                is_final=lambda reply: reply.status < 400 or not has_login,
+                is_cancelled=lambda: control.is_cancelled,
+            )
+            reply = gateways.exchange(url, ways)
         if reply.cookies:
             cookies.take(url, reply.cookies)
         return reply
+
+    def _is_private(self, route: Route, request: Request) -> bool:
+        """Then no server may hear of it. Nor may it hear where a login has led."""
+        if route.is_private or request.form or has_a_secret(route.url) or has_a_secret(request.url):
+            return True
+        if route.headers:
+            return bool(login_headers_in(dict(route.headers)))
+        if self._client_has_login and route.gets_callers_login:
+            return True
+        if is_at_a_hub(route.url) and host_of(request.url) == host_of(route.url):
+            return False
+        return self.has_login(route) or self.has_login(Route(request.url))
+
+    def _through(self, request: Request, control: Control, wants: str, server: Gateway) -> Reply:
+        def headers() -> dict[str, str]:
+            return self._gateways.headers_for(server, request.headers(), wants)
+
+        url = server.url_for(request.url)
+        return server.send(Request(url, headers, is_head=request.is_head), control, may_cut=True)
 
     def _sender(self, control: Control) -> Callable[[str, Mapping[str, str] | None], Reply]:
         return lambda url, form: self._send(

@@ -14,13 +14,16 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from http.client import HTTPException
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dsfetch.transfer.policy.tuning import Tuning
 from dsfetch.transfer.protocols.client import Control, header_table
 from dsfetch.transfer.protocols.network import errors, tls
 from dsfetch.transfer.protocols.network.proxies import ProxyServer, proxy_for
 from dsfetch.transfer.protocols.network.responses import TunnelResponse
+
+if TYPE_CHECKING:
+    from dsfetch.transfer.protocols.network.allowed_hosts import AllowedHosts
 
 _UNUSABLE = (*errors.NO_ROUTE, errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL)
 _HEAD_START = 0.25  # seconds that each address has before the next is tried too
@@ -29,10 +32,17 @@ _ERRORS = (OSError, ValueError, HTTPException)
 
 
 def connect(
-    host: str, port: int, tuning: Tuning, control: Control, winners: dict[str, Any]
+    host: str,
+    port: int,
+    tuning: Tuning,
+    control: Control,
+    winners: dict[str, Any],
+    allowed: AllowedHosts | None = None,
 ) -> socket.socket:
     """`winners` remembers the address that worked for each host. It is tried first."""
     addresses = _interleaved(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+    if allowed:
+        addresses = allowed.among(host, addresses)
     addresses.sort(key=lambda address: address[4] != winners.get(host))
     failures: list[OSError] = []
     next_at = time.monotonic()
@@ -107,8 +117,9 @@ class Wire(NamedTuple):
 
 
 class Dialer:
-    def __init__(self, tuning: Tuning) -> None:
-        self._tuning = tuning
+    def __init__(self, tuning: Tuning, allowed: AllowedHosts | None = None) -> None:
+        """With `allowed`, it reaches no private address but those that are listed there."""
+        self._tuning, self._allowed = tuning, allowed
         # The policy keeps the clock, and wakes a blocked thread by shutting its socket. A timeout
         # would double the system calls, so only Windows has one, where waking is less certain.
         self.timeout = tuning.backstop if sys.platform == "win32" else None
@@ -176,7 +187,10 @@ class Dialer:
         use: Callable[[socket.socket], socket.socket],
     ) -> socket.socket:
         _, host, port = (proxy or origin)[:3]
-        sock = use(connect(host, port, self._tuning, control, self._winners))
+        if proxy and self._allowed:
+            self._allowed.check_for_a_proxy(origin.host, origin.port)
+        allowed = None if proxy else self._allowed
+        sock = use(connect(host, port, self._tuning, control, self._winners, allowed))
         if proxy and proxy.is_socks:
             sock = _through_socks(sock, origin, proxy, use)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
