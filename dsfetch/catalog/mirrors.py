@@ -139,16 +139,17 @@ class Mirrors:
 
     def lookup(self, name: str, base: Path, named_by: Provenance = Provenance.USER) -> list[Mirror]:
         """The mirrors meant by a region, an id, a URL or a folder."""
+        if is_url(name):  # first, so that a warm load need not read the shipped mirrors
+            return [Mirror(without_secrets(name).url, url=_as_base(name), named_by=named_by)]
         word = name.lower()
-        if found := [m for m in self.known if word in (m.id.lower(), m.region.lower())]:
+        known = () if os.path.isabs(name) else self.known
+        if found := [m for m in known if word in (m.id.lower(), m.region.lower())]:
             # A project cannot pass its own mirror off as one of those that the user means.
             meant = [m for m in found if m.named_by is not Provenance.PROJECT] or [
                 m for m in found if m.id.lower() == word
             ]
             is_users = named_by is Provenance.USER
             return [_as_users(m, word) if is_users and m in meant else m for m in found]
-        if is_url(name):
-            return [Mirror(without_secrets(name).url, url=_as_base(name), named_by=named_by)]
         folder = base / os.path.expanduser(name)
         if os.path.isdir(folder) or "/" in name or os.sep in name:
             return [Mirror(name, url=_as_base(folder.resolve().as_uri()), named_by=named_by)]

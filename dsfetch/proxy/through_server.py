@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from dsfetch.fetching.http_caching import is_private
 from dsfetch.proxy.peer import Peer, Request, headers_in
 from dsfetch.proxy.upstream import Reply, Upstream
 from dsfetch.redaction import login_headers_in
-from dsfetch.transfer.protocols.gateway import WHOLE_FILE, Gateway
+from dsfetch.transfer.protocols.gateway import NO_STORE, WHOLE_FILE, Gateway
 from dsfetch.transfer.protocols.gateways import Gateways, Ways
 
 _LEFT_TO_THE_HOST = ("if-match", "if-unmodified-since", "git-protocol")
@@ -29,6 +30,7 @@ def ask_through(
     def through(server: Gateway) -> Reply:
         # A program that resumes wants all the rest. Any other range is no reason to get it all.
         wants = WHOLE_FILE if request.headers.get("range", "-").endswith("-") else ""
+        wants = NO_STORE if is_private(request.headers) else wants
         headers = gateways.headers_for(server, request.headers, wants)
         bare = request.with_headers(dict.fromkeys(request.headers, ""))
         onward = bare.sent_to(server.url_for(request.url)).with_headers(headers)

@@ -18,6 +18,7 @@ from dsfetch.errors import DsfetchError, UnavailableError
 from dsfetch.resolving.addresses import BRIEFLY
 from dsfetch.resolving.hf_repositories import Lookup, LookupPolicy, Repositories, Repository
 from dsfetch.server.site import Site
+from dsfetch.server.threads import Threads
 from dsfetch.session import Session
 from dsfetch.sources import hf_routes, huggingface
 from dsfetch.sources.address import Address, HubRefusalError
@@ -29,6 +30,7 @@ BRANCH_LASTS = 60  # seconds
 _BRANCH_LASTS_AT_LEAST = 2  # also for --update, which waits for the rest of that time
 _MOST_REPOSITORIES, _MOST_FILES = 200, 100_000  # in memory
 _HUB_SECONDS = 20  # of silence. A client must still have the time to try for itself
+_MOST_THREADS = 16
 _OF_A_FILE = "dsfetch headers of a Hub file"
 
 
@@ -43,6 +45,7 @@ class HubRoutes:
     def __init__(self, site: Site) -> None:
         self._site, self._include_gated = site, site.rules.include_gated
         self._may_ask = site.rules.any_repository and not site.session.settings.offline
+        self._threads = Threads(_MOST_THREADS)
         self._stamps: dict[str, int] = {}
         self._asked_at: dict[str, float] = {}  # about each branch, oldest first
         if not self._include_gated:
@@ -52,6 +55,11 @@ class HubRoutes:
         app.router.add_get(PREFIX + "/{path:.+}", self._get)
         app.router.add_post(PREFIX + "/{path:.+}", self._get)
         app.on_response_prepare.append(_describe_file)
+        app.on_cleanup.append(self._save)
+
+    async def _save(self, app: web.Application) -> None:
+        if self._stamps:
+            self._repositories.save()
 
     async def _get(self, request: web.Request) -> web.StreamResponse:
         if (question := hf_routes.question_in(request.raw_path.removeprefix(PREFIX))) is None:
@@ -141,7 +149,7 @@ class HubRoutes:
                     return hf_routes.description_reply(refs.data)
             return None
 
-        return await asyncio.to_thread(ask)
+        return await self._threads.run(ask)
 
     def _lacks(self, found: Repository | None, question: hf_routes.Question, method: str) -> bool:
         if found is None or not found.knows(question):

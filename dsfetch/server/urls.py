@@ -111,7 +111,7 @@ class UrlRoutes:
         pairs = ((name, request.headers.get(name, "")) for name in gateway.FORWARDED)
         headers = tuple((name, value) for name, value in pairs if value not in ("", "*/*"))
         exact = Wanted(url, headers, request.method == "HEAD", gateway.NO_REDIRECTS not in wants)
-        wanted = exact
+        wanted = exact._replace(is_exact=gateway.NO_STORE in wants)
         if gateway.WHOLE_FILE in wants:
             wanted = exact._replace(headers=tuple(p for p in headers if not p[0].endswith("range")))
         outcome = await self._urls.get(wanted)

@@ -12,8 +12,9 @@ from conftest import Command
 from dsfetch.resolving.hf_repositories import LookupPolicy, Repositories
 from dsfetch.session import Session
 from dsfetch.sources import huggingface
-from support.files import contents
+from support.files import contents, sha256
 from support.hubs import TOKEN, Repo
+from support.mirror import unused_port
 
 pytestmark = pytest.mark.slow
 OLD, NEW = {"a.txt": b"old"}, {"a.txt": b"new"}
@@ -113,3 +114,20 @@ def test_load_dataset_under_run_needs_no_route_but_to_the_server(cli, hubs, lab)
     code = "import datasets; print(datasets.load_dataset('lab/words')['train'][0])"
 
     assert cli("run", sys.executable, "-c", code, env=QUIET).out == "{'a': 1, 'b': 2}\n"
+
+
+def test_a_server_that_is_its_own_mirror_does_not_wait_for_itself(hubs, lab):
+    hubs.hf["lab/model"] = Repo(OLD)
+    port = unused_port()
+    env = {"DSFETCH_MIRROR": f"http://127.0.0.1:{port}/", "NO_PROXY": "127.0.0.1"}
+
+    assert main_of(lab("--port", port, env=env)) == b"old"
+
+
+def test_of_a_large_repository_only_the_wanted_file_is_looked_up(run, hubs, lab):
+    hubs.hf["lab/many"] = Repo({f"{n}.txt": b"%d" % n for n in range(1200)})
+    lab()
+
+    done = run("show('https://huggingface.co/lab/many/resolve/main/7.txt')")
+
+    assert done.out.strip() == sha256(b"7") and not any("/tree/" in p for p in hubs.listings())

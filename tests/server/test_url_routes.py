@@ -186,3 +186,24 @@ def test_the_servers_own_login_is_used_only_with_include_gated(web, lab):
 
 def test_a_pattern_that_is_no_host_is_refused_at_the_start(cli):
     assert "no https://" in cli("serve", "--allow-host", "https://example.org/", exit=2).err
+
+
+def test_under_run_a_page_is_redirected_a_part_stays_a_part_and_no_store_holds(run, web, lab):
+    def pages(handler):
+        if handler.path == "/list":
+            return handler.reply(301, b"", {"Location": "/list/"})
+        return handler.path == "/list/" and handler.reply(
+            200, b"<p>", {"Content-Type": "text/html"}
+        )
+
+    origin = web(hook=pages)
+    server = lab(*ALLOW)
+
+    done = run(f"""
+        print(fetch("https://files.example.org/list").url)
+        print(len(fetch("{URL}", Range="bytes=5-9").read()))
+        print(len(fetch("{URL}", Cache_Control="no-store").read()))
+    """)
+
+    assert done.out.split() == ["https://files.example.org/list/", "5", "3000000"]
+    assert origin.sent == len(DATA) + 5 and not list(server.cache.glob("blobs/*/*"))

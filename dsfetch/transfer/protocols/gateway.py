@@ -26,7 +26,7 @@ from dsfetch.version import __version__
 HOSTS_PATH, GET_PATH = "_url/hosts.json", "_url/get"
 # Request headers: the process that asks; and what it wants, in words with commas between.
 ASKER_HEADER, WANTS_HEADER = "x-dsfetch-asker", "x-dsfetch-wants"
-WHOLE_FILE, NO_REDIRECTS, NEWEST = "whole-file", "no-redirects", "newest"
+WHOLE_FILE, NO_REDIRECTS, NEWEST, NO_STORE = "whole-file", "no-redirects", "newest", "no-store"
 # Reply headers: it is the host's answer; it is not, and why; it is a copy of this age.
 RELAYED_HEADER, REFUSED_HEADER = "x-dsfetch-relayed", "x-dsfetch-refused"
 AGE_HEADER = "x-dsfetch-copy-age"
