@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dsfetch import fs
 from dsfetch.catalog.cache_keys import arrays_name, folder_name
-from dsfetch.model import Dataset, LongList, Provenance
+from dsfetch.model import UNREGISTERED, Dataset, LongList, Provenance
 from dsfetch.retention import holds
 from dsfetch.retention.holds import Holder
 from dsfetch.session import Session
@@ -50,7 +50,7 @@ def hold(session: Session, dataset: Dataset, holder: Holder | None = None) -> No
         session.cache.folder(holds.FOLDER)
         session.lease.add([path.name])  # the cache may not have been there a moment ago
         _write(session, dataset, holder, key)
-    if session.is_importing:
+    if session.is_importing or _is_of_a_local_path(dataset):
         holds.mark_as_imported(session.cache, path)
 
 
@@ -103,6 +103,12 @@ def trees_of(dataset: Dataset) -> list[str]:
 def pins_of(dataset: Dataset) -> list[str]:
     pieces = (piece for file in dataset.files for piece in (file, *file.contents))
     return list(dict.fromkeys(piece.pin.key for piece in pieces))
+
+
+def _is_of_a_local_path(dataset: Dataset) -> bool:
+    """With no entry, nothing else would later show that no host has the file."""
+    urls = (url for file in dataset.files for url in file.urls)
+    return dataset.name == UNREGISTERED and all(url.startswith("file:") for url in urls)
 
 
 def _key(dataset: Dataset) -> str:

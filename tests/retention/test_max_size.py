@@ -1,9 +1,11 @@
 """`max_size`: what goes, in which order, and what never does."""
 
 import os
+import time
 from pathlib import Path
 
 import pytest
+import requests
 
 import dsfetch
 from dsfetch import fs
@@ -159,7 +161,7 @@ def test_unpacking_counts(cli, cache, cap, data, publish):
 
 
 @pytest.mark.parametrize(
-    "way", ["add", "import", "import --url", "bundle", "by hand", "earlier pins", "earlier version"]
+    "way", ["add", "import", "import --url", "file:", "bundle", "by hand", "earlier pins", "earlier version"]
 )
 def test_an_only_copy_stays(cli, cache, cap, data, publish, register, way):
     path = write(Path("x.bin"), only := noise(100 * K, 9))
@@ -169,6 +171,8 @@ def test_an_only_copy_stays(cli, cache, cap, data, publish, register, way):
         cli("add", "mine", path)
     elif way.startswith("import"):
         cli("import", path, *(["--url", "https://files.example/x.bin"] if "url" in way else []))
+    elif way == "file:":
+        cli("get", path.absolute().as_uri())
     elif way == "bundle":
         cli("bundle", "e", "--out", "e.tar", "--cache", "outside")
         cli("import", "e.tar")
@@ -335,3 +339,62 @@ def test_a_member_cannot_empty_a_groups_cache(cli, cache, cap, data, monkeypatch
     write(Path(os.environ["XDG_CONFIG_DIRS"], "dsfetch/mirrors.toml"), 'max_size = "500k"')
     Session({}).cap.apply()
     assert folders(cache) == ["b"]
+
+
+@pytest.mark.slow
+def test_a_program_under_run_gets_more_than_fits(run, cache, cap, web, register):
+    files = {f"{n}.bin": noise(1200 * K, n) for n in range(6)}
+    (host := web(files)).url = "http://files.example/"
+    register("pinned", dict(list(files.items())[:3]), host)
+    cap("3M")
+    code = """
+        import hashlib, sys, urllib.request
+        for url in sys.argv[1:]:
+            print(hashlib.sha256(urllib.request.urlopen(url).read()).hexdigest())
+    """
+
+    for _ in range(2):
+        printed = run(code, arguments=[host.url + name for name in files]).out.split()
+
+        assert printed == list(map(sha256, files.values()))
+        assert 1200 * K < size_of(cache) <= 3 * K * K
+
+
+@pytest.mark.slow
+def test_a_recording_stays(cli, run, cache, cap, web):
+    web({"x.bin": (only := noise(100 * K))})
+    run("fetch('http://files.example/x.bin')", "--record", "job")
+    cap("20k")
+
+    cli("gc")
+
+    assert has_blob(cache, only)
+
+
+@pytest.mark.slow
+def test_a_server_drops_what_it_sent_longest_ago_even_within_a_dataset(serve, cache, cap, publish):
+    files = {f"{n}.bin": noise(300 * K, n) for n in range(4)}
+    publish("large", files | {"huge.bin": noise(1100 * K)})
+    cap("1000k")
+    server = serve()
+
+    for number in (0, 1, 2, 0, 3):
+        assert requests.get(f"{server.url}large/{number}.bin").content == files[f"{number}.bin"]
+        time.sleep(0.3)  # for the server to see that the pull has ended
+
+    assert [has_blob(cache, data) for data in files.values()] == [True, False, True, True]
+    refusal = requests.get(f"{server.url}large/huge.bin")
+    assert refusal.status_code == 507 and "max_size is 1.0 MB" in Path("log").read_text()
+    assert requests.get(f"{server.url}large/1.bin").content == files["1.bin"]
+
+
+@pytest.mark.slow
+def test_a_client_in_the_middle_of_a_file_gets_the_rest(cli, serve, cache, cap, publish):
+    publish("one", {"x.bin": (data := noise(20 * K * K))})
+    cli("get", "one")
+    with requests.get(serve().url + "one/x.bin", stream=True) as reply:
+        start = reply.raw.read(K)
+        cap("20k")
+        cli("gc")
+
+        assert start + reply.raw.read() == data
