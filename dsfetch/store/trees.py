@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import json
 import os
+import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from dsfetch import fs, progress
-from dsfetch.access import OPEN, Access, restrict
+from dsfetch.access import OPEN, Access, access_to, restrict
 from dsfetch.digest import CHUNK, digest_file, is_key, key_of
 from dsfetch.errors import DataError
 from dsfetch.store import stamps
@@ -189,7 +190,15 @@ class Tree(NamedTuple):
                 target.parent.mkdir(parents=True, exist_ok=True)
                 if not os.path.lexists(target) or _same_file_content(self.path / name, target):
                     break
-        fs.replace(self.path / name, target)
+        status = os.lstat(source := self.path / name)
+        if stat.S_ISREG(status.st_mode) and status.st_nlink > 1:
+            # It is copied, or a later edit in another version's folder would overwrite it.
+            with fs.atomic_file(target) as out:
+                restrict(out.name, access_to([source]))
+                fs.clone(source, out.name)
+            fs.remove(source)
+        else:
+            fs.replace(source, target)
         return folder
 
     def _manifest_names(self) -> set[str]:

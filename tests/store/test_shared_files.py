@@ -67,6 +67,15 @@ def test_an_edit_is_noticed_in_each_version_and_is_kept(cli, cache):
     assert (first / "a/1").samefile(second / "a/1")
 
 
+def test_a_second_edit_does_not_overwrite_the_first(cache):
+    for number, folder in enumerate(get_versions(2)):
+        (folder / "a/1").chmod(0o644)
+        (folder / "a/1").write_text(f"work {number}")
+        dsfetch.get(f"d@w{number}")
+
+    assert {path.read_text() for path in files_in(cache / "rescued")} == {"work 0", "work 1"}
+
+
 def test_damage_does_not_spread_and_the_blob_repairs_all():
     first, second = get_versions(2)
     flip_bit(first / "big")
