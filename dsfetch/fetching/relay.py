@@ -64,7 +64,7 @@ class Rehash:
         self.ended_at: float | None = None
         self.began_at, self.size = time.time_ns(), status.st_size
         self.changed_at = status.st_ctime_ns
-        self.is_damaged = self.is_stamped = False
+        self.is_damaged = self.is_stamped = self.has_failed = False
         self._session, self._blob = session, blob
         self._done = threading.Event()
         threading.Thread(target=self._run, name="dsfetch check", daemon=True).start()
@@ -79,15 +79,21 @@ class Rehash:
         return self._done.wait(seconds)
 
     def blob(self) -> Blob | None:
+        pin, blobs = Pin("sha256", self._blob.sha256), self._session.blobs
+        if self.is_still_damaged() and list(blobs.candidates(pin)) == [self._blob]:
+            return None  # so that each request does not hash it again
         # Where the cache is read-only, the stamp still speaks for the damaged file.
-        pin = Pin("sha256", self._blob.sha256)
-        return self._session.blobs.find(pin, rehash=self.is_damaged)
+        return blobs.find(pin, rehash=self.is_damaged or self.has_failed)
+
+    def is_still_damaged(self) -> bool:
+        with suppress(OSError):
+            return self.is_damaged and os.stat(self._blob.location).st_ctime_ns == self.changed_at
+        return False
 
     def _run(self) -> None:
         from dsfetch.fetching.blob_repair import Copies
 
         try:
-            self.is_damaged = True
             self.is_damaged = not self._session.blobs.check(self._blob, restamp=True)
             stamped_at = self._session.blobs.hashed_at(self._blob)
             self.is_stamped = stamped_at > self.began_at - _COARSE_CLOCK
@@ -95,8 +101,9 @@ class Rehash:
                 is_repaired = Copies(self._session).restore(self._blob.sha256)
                 outcome = "It was repaired from a copy" if is_repaired else "It is not sent"
                 progress.warn(f"{self._blob.location} was damaged. {outcome}.")
-        except OSError as exc:
-            progress.warn(f"{self._blob.location} cannot be checked: {exc.strerror}.")
+        except Exception as exc:  # whatever it is, the file has not passed
+            self.has_failed = True
+            progress.warn(f"{self._blob.location} cannot be checked: {exc}.")
         finally:
             self.ended_at = time.monotonic()
             self._done.set()
@@ -141,7 +148,8 @@ class Relay:
             return None
         with self._lock:
             check = self._checks.get(blob.location)
-            if check and check.changed_at == status.st_ctime_ns and check.began_at > oldest:
+            is_of_this_file = check and check.changed_at == status.st_ctime_ns
+            if check and is_of_this_file and check.began_at > oldest and not check.has_failed:
                 return check if check.ended_at is None or check.is_damaged else None
             self._checks.pop(blob.location, None)
             needed = max(status.st_ctime_ns, self._since, oldest)
@@ -154,23 +162,18 @@ class Relay:
         now = time.time_ns()
         if now < self._forget_at:
             return
-        self._forget_at, damaged = now + _FORGET_EVERY, set(self.damaged())
+        self._forget_at = now + _FORGET_EVERY
         for location, check in list(self._checks.items()):
-            is_needed = check.is_damaged and location in damaged
             is_over = check.is_damaged or check.is_stamped or check.began_at < now - _CHECK_LASTS
-            if check.ended_at is not None and is_over and not is_needed:
+            if check.ended_at is not None and is_over and not check.is_still_damaged():
                 with self._lock:
                     if self._checks.get(location) is check:
                         del self._checks[location]
 
     def damaged(self) -> list[str]:
         """The files that were found damaged, and are still there."""
-        found = []
-        for location, check in list(self._checks.items()):
-            with suppress(OSError):
-                is_same = check.is_damaged and os.stat(location).st_ctime_ns == check.changed_at
-                found += [location] if is_same and check.ended_at is not None else []
-        return found
+        checks = list(self._checks.items())
+        return [path for path, c in checks if c.ended_at is not None and c.is_still_damaged()]
 
     def follow(
         self, arrival: Arrival, pin: Pin, start: int, client: str | None, had: Prefix = NO_PREFIX

@@ -26,7 +26,7 @@ def line(client: str | None, text: str) -> None:
 
 
 def failure(error: BaseException | None) -> None:
-    progress.warn(f"{_date(int(time.time()))} A reply failed: {error!r}")
+    progress.warn(f"{_date(int(time.time()))} Unexpected error: {error!r}")
     progress.detail("".join(traceback.format_exception(error)))
 
 

@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from aiohttp import web
 
-from dsfetch import progress
+from dsfetch import fs, progress
 from dsfetch.digest import Pin
 from dsfetch.errors import DsfetchError, NoSpaceError
 from dsfetch.fetching.advice import is_out_of_reach
@@ -26,7 +26,7 @@ from dsfetch.gating import is_known_as_public
 from dsfetch.mirror import contents
 from dsfetch.model import Entry, FileSpec
 from dsfetch.resolving.modelscope_mirror import with_modelscope_copies
-from dsfetch.server import file_reply
+from dsfetch.server import file_reply, log
 from dsfetch.server.file_reply import FileReply
 from dsfetch.server.offer import Offer, Offered
 from dsfetch.server.pulls import Pulls
@@ -112,7 +112,7 @@ class Sender:
             return await reply.whole(blob)
         if check and (response := await reply.follow(check)) is not None:
             if check.is_damaged and is_published:  # for the client's next try
-                await self._starting.run(self._mend, offer.session, entry, file)
+                await self._hashing.run(self._mend, check, offer.session, entry, file)
             return response
         if not is_published:
             raise web.HTTPNotFound
@@ -138,7 +138,9 @@ class Sender:
         blobs, relay = self._session.blobs, self.relay
 
         def quickly() -> tuple[Blob | None, Rehash | None] | None:
-            if (blob := next(blobs.candidates(pin), None)) is None:
+            found_here = blobs.candidates(pin)
+            usable = (b for b in found_here if b.may_change or fs.may(b.location, os.R_OK))
+            if (blob := next(usable, None)) is None:
                 return None, None
             if blob.may_change:  # it may be on a slow disk, and may need hashing
                 return None
@@ -160,9 +162,9 @@ class Sender:
         except FileNotFoundError:  # it was deleted just now
             return None, None
 
-    def _mend(self, session: Session, entry: Entry, file: FileSpec) -> None:
+    def _mend(self, check: Rehash, session: Session, entry: Entry, file: FileSpec) -> None:
         with suppress(NoSpaceError):
-            if tiers_for(session, entry, file):
+            if not check.blob() and tiers_for(session, entry, file):
                 self.pulls.start(session, entry, file)
 
     async def _pull(
@@ -210,3 +212,5 @@ async def _repeat(chore: Callable[[], None], seconds: float) -> None:
             await thread.run(chore)
         except (OSError, DsfetchError) as exc:
             progress.detail(f"Cannot look after the cache: {exc}")
+        except Exception as exc:  # the server goes on
+            log.failure(exc)

@@ -119,6 +119,7 @@ class Site:
         session = Session(first.settings.options)
         for shared in ("cache", "blobs", "credentials", "dialer", "web", "scheduler"):
             setattr(session, shared, getattr(first, shared))
+        first.cap.max_size = session.cap.max_size  # it may have been edited
         session.share_cap(first)
         session.mirrors.exclude(*self._own_address)
         return session

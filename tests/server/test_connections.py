@@ -1,5 +1,6 @@
 """`serve` with silent and malformed clients, and behind a proxy."""
 
+import os
 import re
 import signal
 import socket
@@ -32,6 +33,7 @@ def connect(closing):
 
 
 @on_linux
+@pytest.mark.slow
 @pytest.mark.parametrize("hard", [4096, 1024])
 def test_1100_silent_connections_lock_nobody_out_and_delay_no_exit(
     cli, serve, connect, hard, tmp_path
@@ -54,6 +56,7 @@ def test_1100_silent_connections_lock_nobody_out_and_delay_no_exit(
     assert server.wait(8) == 0 and "warning" not in (tmp_path / "log").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("fast_clock")
 def test_a_request_that_never_ends_is_closed(serve, connect):
     server = serve()
@@ -71,6 +74,23 @@ def test_sigterm_does_not_wait_for_a_client_that_has_stopped_reading(cli, serve,
     server.send_signal(signal.SIGTERM)
 
     assert server.wait(8) == 0 and "warning" not in (tmp_path / "log").read_text()
+
+
+@on_linux
+@pytest.mark.slow
+def test_files_and_the_exit_wait_for_no_page_and_no_hash(cli, serve, connect, register, cache):
+    cli("add", "own", write(Path("a.bin"), DATA), write(Path("small"), b"small"))
+    register("many", {f"{n}.bin": b"%d" % n for n in range(2000)})
+    register("huge", {"huge": b""}, each={"size": 1 << 40, "sha256": "a" * 64})
+    os.truncate(write(cache / "blobs/aa" / ("a" * 64), b""), 1 << 40)  # hashing it takes hours
+    server = serve()
+    for path in [b"/huge/huge"] * 100 + [b"/many/?q=1", b"/"] * 10:
+        connect(server, b"GET %s HTTP/1.1\r\nHost: x\r\n\r\n" % path * 20)
+
+    assert requests.get(server.url + "own/small", timeout=10).content == b"small"
+    assert requests.get(server.url + "own/a.bin", timeout=10).content == DATA
+    server.send_signal(signal.SIGTERM)
+    assert server.wait(10) == 0
 
 
 def test_each_malformed_request_is_one_line_of_the_log(serve, connect, tmp_path):

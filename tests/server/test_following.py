@@ -10,6 +10,7 @@ import requests
 
 import dsfetch
 from support.files import contents, noise, sha256, write
+from support.hubs import Repo
 from support.programs import wait_until
 
 W1, W2 = noise(200_000, 1), noise(200_000, 2)
@@ -30,6 +31,7 @@ def in_the_folder_of_the_log(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 def test_new_datasets_versions_imports_and_entries_are_offered(cli, serve, publish):
     url = serve().url
     add(cli, "chars@w1", W1)
@@ -53,6 +55,7 @@ def test_new_datasets_versions_imports_and_entries_are_offered(cli, serve, publi
     assert "Now offering chars@w2" in log()
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("harm", ["cut", "empty", "no hash"])
 def test_a_broken_project_keeps_the_last_offer_and_is_reported_once(cli, serve, harm):
     add(cli, "chars", W1)
@@ -86,6 +89,7 @@ def test_sighup_reloads_and_believes_an_empty_project(cli, serve):
         assert requests.get(server.url + path).status_code == 404
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("names", [("chars@w1", "chars@w2"), ("chars", "chars")])
 def test_clients_finish_the_version_that_they_began(cli, serve, names, monkeypatch):
     add(cli, names[0], W1)
@@ -104,6 +108,7 @@ def test_clients_finish_the_version_that_they_began(cli, serve, names, monkeypat
     assert contents(dsfetch.get("chars", mirror=url, fallback=False, cache="c")) == {"a.bin": W1}
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("data", [b"small", W1], ids=["small", "large"])
 def test_a_file_that_becomes_gated_is_refused_at_once(cli, serve, cache, data):
     add(cli, "chars", data)
@@ -130,6 +135,17 @@ def test_the_index_has_an_etag_and_gzip_and_follows_pulls(serve, publish):
     assert list(requests.get(url + "index.json", headers=again).json()["files"]) == ["own/a.bin"]
 
 
+@pytest.mark.slow
+def test_a_repository_that_a_client_pulled_is_offered(serve, hubs):
+    hubs.hf["datasets/lab/words"] = Repo({"a.bin": W1})
+    url, direct = serve().url, {"proxies": {"http": ""}}
+
+    assert requests.get(url + "hf/datasets/lab/words/resolve/main/a.bin", **direct).content == W1
+
+    assert wait_until(lambda: sha256(W1) in requests.get(url + "SHA256SUMS", **direct).text, 20)
+
+
+@pytest.mark.slow
 def test_it_says_what_it_offers_and_what_another_folder_would(cli, serve, tmp_path, monkeypatch):
     monkeypatch.chdir(write(tmp_path / "lab/dsfetch.toml", "").parent)
     add(cli, "chars@w1", W1)
@@ -147,6 +163,7 @@ def test_it_says_what_it_offers_and_what_another_folder_would(cli, serve, tmp_pa
     assert "no max_size" in elsewhere
 
 
+@pytest.mark.slow
 def test_a_file_in_place_is_served_and_a_changed_one_never_whole(cli, serve):
     big = noise(30_000_000)
     path = write(Path("nas/big.bin"), big)

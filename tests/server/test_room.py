@@ -19,6 +19,7 @@ def health(server):
     return reply.text
 
 
+@pytest.mark.slow
 def test_a_pull_that_died_resumes_within_max_pull(serve, mirror, register):
     files = {"a.bin": noise(7 * MB), "b.bin": noise(4 * MB, 1)}
     register("own", files, dying := mirror(files, die_after=5 * MB))
@@ -35,6 +36,7 @@ def test_a_pull_that_died_resumes_within_max_pull(serve, mirror, register):
     assert "--max-pull" in health(server)
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("how", ["emptied", "removed"])
 def test_a_cache_that_goes_shows_in_healthz_and_fills_again(cli, serve, publish, cache, how):
     publish("own", files := {"a.bin": noise(MB)})
@@ -64,6 +66,7 @@ def test_a_damaged_small_file_is_not_sent_and_shows_in_healthz(cli, serve, cache
     assert "1 file damaged" in health(server)
 
 
+@pytest.mark.slow
 def test_a_dataset_larger_than_the_cap_passes_through_and_what_is_used_stays(serve, publish, cache):
     files = {f"{n}.bin": noise(MB, n) for n in range(8)} | {"huge.bin": noise(5 * MB)}
     origin = publish("own", files)
@@ -80,6 +83,7 @@ def test_a_dataset_larger_than_the_cap_passes_through_and_what_is_used_stays(ser
     assert health(server) == "ok\n"
 
 
+@pytest.mark.slow
 def test_only_copies_over_the_cap_show_in_healthz(cli, serve):
     cli("add", "own", write(Path("a.bin"), noise(2 * MB)))
     server = serve(env={"DSFETCH_MAX_SIZE": "1M"})

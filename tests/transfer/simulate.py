@@ -102,7 +102,17 @@ def play(seed):
         good = [site.name for site in sites if would_have_answered(run, site)]
         assert not good, f"gave up at {run.now:.1f} s, although {good} would have answered"
 
+    rng = random.Random(seed)
+
+    def wait_for_a_range():
+        """As a server's client does."""
+        for download in list(run.policy.downloads):
+            if download.size and rng.random() < 0.1:
+                run.policy.want(download, rng.randrange(download.size), run.now)
+
     run.on_give_up = check_that_there_was_no_hope
+    if seed % 3 == 1:
+        run.on_tick = wait_for_a_range
     return run.play()
 
 

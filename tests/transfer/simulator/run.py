@@ -45,6 +45,7 @@ class Run:
         self.now = self.progress_at = 0.0
         self.is_earned = False  # an honest host has delivered, or a host has asked for a pause
         self.on_give_up = lambda file: None
+        self.on_tick = lambda: None
         self.files = files
         self.policy = Policy(Tuning(**tuning), {}, 0)
         self.connection_seconds = 0.0
@@ -73,6 +74,7 @@ class Run:
             self._advance(min(tick_at, self._next_event()))
             if self.now >= tick_at:
                 self.policy.tick(self.now)
+                self.on_tick()
                 tick_at = math.inf
         raise AssertionError(f"the run has not ended after {self.now:.0f} s")
 
