@@ -45,6 +45,8 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     if args.port > 65535:
         raise UsageError(f"{args.port} is not a port.", hint="Choose one up to 65535.")
+    if sys.platform != "win32":  # until it is ready to reload
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
     require("aiohttp", extra="serve", purpose="`serve`")
     require("jinja2", extra="serve", purpose="`serve`")
     progress.confirm_download = lambda label, size: None  # nobody is there to answer
