@@ -275,6 +275,7 @@ class Projects(RuleBasedStateMachine):
         for project, name in itertools.product(PROJECTS, NAMES):
             command(self.places[project], "rm", name, "--yes")
         command(self.root, "rm", "public", "--yes")
+        command(self.root, "wanted", "--clear")  # an offline miss is noted there
         command(self.root, "gc")
         left = {path.relative_to(self.cache).parts[0] for path in files_in(self.cache)}
         assert left <= {"FORMAT", "rescued", "tally", "hosts.json"}, files_in(self.cache)[:9]
