@@ -161,7 +161,17 @@ def test_unpacking_counts(cli, cache, cap, data, publish):
 
 
 @pytest.mark.parametrize(
-    "way", ["add", "import", "import --url", "file:", "bundle", "by hand", "earlier pins", "earlier version"]
+    "way",
+    [
+        "add",
+        "import",
+        "import --url",
+        "file:",
+        "bundle",
+        "by hand",
+        "earlier pins",
+        "earlier version",
+    ],
 )
 def test_an_only_copy_stays(cli, cache, cap, data, publish, register, way):
     path = write(Path("x.bin"), only := noise(100 * K, 9))

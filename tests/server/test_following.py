@@ -9,6 +9,8 @@ import pytest
 import requests
 
 import dsfetch
+from dsfetch.server.changes import Changes
+from dsfetch.session import Session
 from support.files import contents, noise, sha256, write
 from support.hubs import Repo
 from support.programs import wait_until
@@ -183,3 +185,19 @@ def test_a_file_in_place_is_served_and_a_changed_one_never_whole(cli, serve):
 
     assert requests.get(url + "own/big.bin").status_code == 404
     assert "big.bin has changed" in log() and requests.get(url + "healthz").status_code == 503
+
+
+def test_the_next_offer_reads_only_what_has_changed(cli, register):
+    for number in range(300):
+        write(Path(f"many/{number}"), b"%d" % number)
+    cli("add", "many", "many")
+    register("listed", {"a": b"1"})
+    changes = Changes(lambda: Session({}), include_gated=False)
+    before = changes.offer
+
+    add(cli, "chars", W1)
+    after = changes.follow(False)
+
+    assert after.file_at("chars/a.bin") and not before.file_at("chars/a.bin")
+    for name in ("many", "listed", "mnist"):
+        assert after.datasets[name][0].version is before.datasets[name][0].version

@@ -1,12 +1,17 @@
 """`serve` and the disk: pulls, their limits, and /healthz."""
 
+import gc
+import math
 import shutil
 import subprocess
+import weakref
 from pathlib import Path
 
 import pytest
 import requests
 
+from dsfetch.server.pulls import Pulls
+from dsfetch.session import Session
 from support.files import files_in, noise, write
 from support.programs import wait_until
 
@@ -128,3 +133,16 @@ def test_a_range_near_the_end_of_a_pull_is_fetched_next(
     assert 99 * MB in [seen.range_start for seen in uplink.requests] and uplink.sent < 90 * MB
     assert requests.get(url).content == data
     assert uplink.sent <= 1.05 * len(data)
+
+
+def test_a_finished_pull_is_forgotten(publish):
+    publish("own", {"a.bin": noise(100_000)})
+    with Session({}) as session, session.scheduler:
+        pulls, entry = Pulls(session, math.inf), session.registry.entry("own")
+        pull = weakref.ref(pulls.start(session, entry, entry.files[0]))
+        assert pull().wait(60) and pull().succeeded
+
+        pulls.tend()
+
+    gc.collect()
+    assert pull() is None
