@@ -244,7 +244,7 @@ class Route(NamedTuple):
     by_hash: str = ""  # for a dsfetch mirror, the URL that files named by their hash are under
     gets_callers_login: bool = True  # that of the caller's own HTTP client
     headers: tuple[tuple[str, str], ...] = ()  # a program's own. With these, none of our logins go
-    is_private: bool = False  # a login has led to it, so a lab's server must not hear of it
+    is_private: bool = False  # a lab's server must not hear of it, as when a login has led to it
     opener: Any = None  # a `Scheme` to use in place of the scheduler's own
 
     def __repr__(self) -> str:

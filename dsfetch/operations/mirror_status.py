@@ -105,7 +105,8 @@ def _try_all(session: Session, trials: list[Trial]) -> dict[str, Probe]:
     def try_host(own: list[tuple[Trial, Control]]) -> None:
         down = None
         for (_, file, route), control in own:
-            results[route.url] = result = down or probe(opener, route, file, control, seconds)
+            direct = route._replace(is_private=True)  # or a lab's server would answer in its place
+            results[route.url] = result = down or probe(opener, direct, file, control, seconds)
             down = result if result.state in ("unreachable", "silent") else None
             advance(1)
 

@@ -78,7 +78,8 @@ class UrlRoutes:
             if request.get(_HAS_BEGUN):
                 raise
             reason = _in_words(error)
-            progress.warn(f"This server cannot help with {only_harmless(url).url}: {reason}")
+            in_full = error.message if isinstance(error, DsfetchError) else reason
+            progress.warn(f"This server cannot help with {only_harmless(url).url}: {in_full}")
             if isinstance(error, NotAllowed):
                 return _refusal(403, reason)
             if is_out_of_reach(error):
@@ -153,4 +154,4 @@ def _in_words(error: Fault | DsfetchError | OSError) -> str:
         return f"it cannot get that either ({error.reason})."
     if isinstance(error, NoSpaceError):
         return "it has no room for that, on its disk or within its --max-pull."
-    return "its download failed." if isinstance(error, DsfetchError) else f"{error.strerror}."
+    return "it cannot get that either. Its log says why."

@@ -197,7 +197,9 @@ def test_a_server_that_is_back_is_used_at_once(cli, web, lab):
     assert cli.path("get", URL).read_bytes() == DATA
 
 
-def test_twenty_students_with_no_route_cost_one_copy_of_everything(cli, hubs, lab, mnist, tmp_path):
+def test_twenty_students_with_no_route_cost_one_copy_of_everything(
+    cli, hubs, lab, mnist, tmp_path, monkeypatch
+):
     repo = {"config.json": b"{}", "model.bin": noise(4_000_000, 1)}
     own = {"chars.bin": noise(1_000_000, 2)}
     hubs.hf["lab/model"], hubs.faults.etag, hubs.faults.total_rate = Repo(repo), '"1"', 8e6
@@ -208,11 +210,13 @@ def test_twenty_students_with_no_route_cost_one_copy_of_everything(cli, hubs, la
     cli("add", "chars", source, "--cache", tmp_path / "server", cwd=tmp_path / "admin")
     lab(*ALLOW, cwd=tmp_path / "admin")
     wanted = {"mnist": mnist, "hf://lab/model": repo, "chars": own}
+    # On a busy machine, a student may try other mirrors too. The guard refuses them all.
+    monkeypatch.setenv("GUARD_LOG", str(tmp_path / "tried"))
     names, commands = list(wanted) * 2, []
     for number in range(20):  # each in an order of her own, and with the URL beside them
         for asked in ([URL], [*names[number % 3 :][:3], "--no-unpack"]):
             commands.append((asked, process := cli.start("get", *asked, "--cache", f"c{number}")))
-            os.setpriority(os.PRIO_PROCESS, process.pid, 19)  # as if on another machine
+            os.setpriority(os.PRIO_PROCESS, process.pid, 5)  # as if on another machine
 
     for asked, process in commands:
         paths = list(map(Path, cli.finish(process).out.splitlines()))
