@@ -225,5 +225,4 @@ def test_twenty_students_with_no_route_cost_one_copy_of_everything(
         else:
             assert list(map(contents, paths)) == [wanted[name] for name in asked[:3]]
     distinct = sum(map(len, (*mnist.values(), *repo.values(), DATA)))
-    print(hubs.sent / distinct, len(hubs.requests))
     assert distinct <= hubs.sent <= 1.05 * distinct
