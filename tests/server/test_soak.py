@@ -1,0 +1,14 @@
+import sys
+
+import pytest
+from server import soak
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_a_server_under_a_cap_survives_kills_new_versions_and_lying_mirrors():
+    figures, faults = soak.run(minutes=0.4)
+
+    assert not faults, figures
+    assert figures["kills"] and figures["evictions by the server"]
+    assert figures["replies with wrong bytes from mirrors"]
