@@ -83,6 +83,7 @@ def test_room_is_made_before_the_download(cli, cache, cap, data, mirror, registe
     assert sizes[0] <= 500 * K
 
 
+@pytest.mark.slow
 def test_a_load_is_a_use_even_before_there_is_a_cap(cli, cache, cap, data, publish):
     publish("t", {"t.csv": TABLE})
     dsfetch.load("t")
