@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import os
 import signal
 import socket
@@ -50,6 +51,7 @@ def run(args: Namespace) -> None:
     require("aiohttp", extra="serve", purpose="`serve`")
     require("jinja2", extra="serve", purpose="`serve`")
     progress.confirm_download = lambda label, size: None  # nobody is there to answer
+    gc.set_threshold(gc.get_threshold()[0], 1, 1)  # or replaced offers, which are cycles, pile up
     with suppress(KeyboardInterrupt):
         asyncio.run(_serve(args))
     progress.note("Stopped.")
