@@ -335,7 +335,7 @@ def _manual_steps(dataset: Dataset, files: list[FileSpec]) -> str:
 
     if address := dataset.entry.addresses and parse_address(dataset.entry.addresses[0]):
         return (
-            f"It is gated or private. Get access at {dataset.entry.manual}\n{address.service.LOGIN}"
+            f"It is gated or private. Get access at {dataset.entry.manual}\n{address.service.login}"
         )
     listing = "".join(
         f"\n     {file.name} ({human_size(file.size)})" for file in files[:_FILES_LISTED]

@@ -130,7 +130,7 @@ def _hub_trials(session: Session, name: str, rows: list[dict[str, Any]]) -> Iter
 
     if session.settings.offline:
         raise UnavailableError("Hubs cannot be tested offline.", hint="Leave out --offline.")
-    texts = [service.EXAMPLE for service in SERVICES] if name == "hubs" else [name]
+    texts = [service.example for service in SERVICES] if name == "hubs" else [name]
     for address in filter(None, map(address_in, texts)):
         started, files = time.perf_counter(), []
         try:
@@ -141,7 +141,7 @@ def _hub_trials(session: Session, name: str, rows: list[dict[str, Any]]) -> Iter
             )
         except DsfetchError as error:
             result = Probe("failing", " ".join(error.message.split()))
-        row = {"mirror": address.service.NAME, "dataset": str(address), "file": "(its listing)"}
+        row = {"mirror": address.service.name, "dataset": str(address), "file": "(its listing)"}
         rows.append(row | {"url": str(address), "ok": bool(files), **result._asdict()})
         for file in sorted(files, key=lambda file: file.size or 0)[-1:]:
             for tier in session.mirrors.tiers(entry, file, fallback=True):

@@ -110,7 +110,7 @@ class _Missing:
     def _judge_dataset(self, lines: list[Line]) -> None:
         if not (address := lines[0].address):
             self._expand(self._session.registry.entry(lines[0].what).whole(), lines)
-        elif address.service.NAME == huggingface.NAME:
+        elif address.service is huggingface.SERVICE:
             self._judge_repository(address, lines)
         else:
             self._expand(dataset_at(self._session, address), lines)

@@ -124,7 +124,7 @@ def _ask(session: Session, address: Address) -> Entry:
         listing = list_files(address, api := session.api_client())
     except UnavailableError as error:
         return listed_elsewhere(session, address, error)
-    if listing.address.service.NAME == huggingface.NAME:
+    if listing.address.service is huggingface.SERVICE:
         with suppress(UnavailableError):
             listing = huggingface.with_short_name(listing, session.api_client(BRIEFLY).public_json)
     return entry_of(address, listing, some(api.hosts))

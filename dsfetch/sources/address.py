@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
 from dsfetch.errors import DsfetchError, UnavailableError, UsageError
 from dsfetch.model import FileSpec
+from dsfetch.text import is_encoding
 
 Problem = Literal["missing", "revision", "private", "gated"]
 
@@ -40,11 +43,25 @@ class Response(NamedTuple):
     headers: Mapping[str, str]  # names in lower case
     data: Any  # the JSON, if it sent any
     had_login: bool = False
+    body: bytes = b""  # of a page
+    url: str = ""  # where redirects have led, as the origin would spell it
+
+    @property
+    def text(self) -> str:
+        """Bytes that are not of the page's encoding stay apart, as in a file's name."""
+        stated = re.search(r'charset="?([\w-]+)', self.headers.get("content-type", ""))
+        encoding = stated[1] if stated and is_encoding(stated[1]) else "utf-8"
+        return self.body.decode(encoding, "surrogateescape").removeprefix("\ufeff")
 
 
 class ApiClient(Protocol):
+    """Several threads may use one at once."""
+
     def json(self, url: str) -> Response:
         """A success with its JSON, or a refusal. Anything that may pass is tried again."""
+
+    def page(self, url: str) -> Response:
+        """The same for a reply in any other form: HTML, XML or a small file."""
 
     def headers(self, url: str, *, follow: bool) -> Response:
         """Ask for one byte of a file."""
@@ -53,16 +70,17 @@ class ApiClient(Protocol):
         """Whether a file that we may read is closed to others."""
 
 
-class Service(Protocol):
-    NAME: str
-    LOGIN: str  # how to give it a login
-    EXAMPLE: str  # a small public repository, for `mirror test`
+@dataclass(frozen=True, slots=True, eq=False)
+class Service:
+    """Each service's module has one, as `SERVICE`."""
 
-    def parse(self, text: str) -> Address | None: ...
-
-    def spell(self, address: Address) -> str: ...
-
-    def resolve(self, address: Address, api: ApiClient) -> Listing: ...
+    name: str
+    parse: Callable[[str], Address | None]  # with no network
+    spell: Callable[[Address], str]  # `parse` reads it back
+    resolve: Callable[[Address, ApiClient], Listing]
+    form: str = ""  # how to write an address, if the service has a scheme to itself
+    login: str = "dsfetch has no login for it: download the files, and pin them with `dsfetch add`."
+    example: str = ""  # a small public repository, for `mirror test`
 
 
 class HubRefusalError(DsfetchError):
@@ -81,20 +99,20 @@ class _NotAllowedError(HubRefusalError, UnavailableError):
 
 def refusal(problem: Problem, address: Address, *, had_login: bool = False) -> HubRefusalError:
     service, bare = address.service, address._replace(revision="")
-    login = f"Check that your login is valid and may read it. {service.LOGIN}"
+    login = f"Check that your login is valid and may read it. {service.login}"
     message, hint = {
-        "missing": (f"{bare} does not exist.", f"Check its name on {service.NAME}."),
+        "missing": (f"{bare} does not exist.", f"Check its name on {service.name}."),
         "revision": (
             f"{bare} has no revision {address.revision!r}.",
             "Check it, or leave it out to get the newest.",
         ),
         "private": (
             f"{bare} does not exist, or is private.",
-            login if had_login else f"Check its name. If it is private: {service.LOGIN}",
+            login if had_login else f"Check its name. If it is private: {service.login}",
         ),
         "gated": (
             f"{bare} is gated: its owner decides who may download it.",
-            f"Ask for access on its page at {service.NAME}. {service.LOGIN}",
+            f"Ask for access on its page at {service.name}. {service.login}",
         ),
     }[problem]
     kind = _NotThereError if problem in ("missing", "revision") else _NotAllowedError

@@ -31,10 +31,15 @@ _MAY_PASS = (Kind.TRANSIENT, Kind.UNREACHABLE, Kind.SILENT, Kind.BUSY)
 
 
 class _Manner(NamedTuple):
-    wants_json: bool = False  # or else only the headers
+    wants_json: bool = False
+    wants_page: bool = False  # with neither, only the headers are read
     follow: bool = True
     anonymously: bool = False
     is_head: bool = False
+
+    @property
+    def wants_body(self) -> bool:
+        return self.wants_json or self.wants_page
 
 
 class _Candidate:
@@ -69,8 +74,16 @@ class _Candidate:
 
 class WebApiClient:
     def __init__(self, web: Web, tuning: Tuning, routes_for: Callable[[str], list[Route]]) -> None:
-        self.hosts: list[str] = []  # those that have given a listing
+        self._hosts: dict[str, None] = {}
         self._web, self._tuning, self._routes_for = web, tuning, routes_for
+
+    @property
+    def hosts(self) -> list[str]:
+        """Those that have given a listing."""
+        return list(self._hosts)
+
+    def page(self, url: str) -> Response:
+        return self._ask(url, _Manner(wants_page=True))
 
     def json(self, url: str) -> Response:
         return self._ask(url, _Manner(wants_json=True))
@@ -131,9 +144,9 @@ class WebApiClient:
                 candidate.failed(counted, asked_at, self._tuning)
                 continue
             if response.status < 400:
-                if (manner.wants_json or manner.is_head) and name not in self.hosts:
-                    self.hosts.append(name)
-                return response
+                if manner.wants_body or manner.is_head:
+                    self._hosts[name] = None
+                return response._replace(url=_at_origin(response.url, route.url, url))
             refused = response if response.had_login or not refused else refused
             # A mirror gets no login, and may be blocked itself, so another host may say more.
             is_public = manner.anonymously and manner.wants_json
@@ -142,29 +155,32 @@ class WebApiClient:
         return refused
 
     def _once(self, route: Route, seconds: float, manner: _Manner) -> Response:
-        wants_json, follow, anonymously, is_head = manner
+        wants_json, _, follow, anonymously, is_head = manner
         body = bytearray()
         with cut_if_silent(seconds) as (control, on_data):
-            span = None if wants_json or is_head else (0, 1)
+            span = None if manner.wants_body or is_head else (0, 1)
             reply = self._web.ask(
                 route, span, control, follow=follow, anonymously=anonymously, is_head=is_head
             )
             with closing(reply):
                 _check_for_passing_trouble(reply)
                 codings = codings_in(reply.headers)
-                for chunk in decoded(reply.read(1 << 16), codings) if wants_json else ():
+                for chunk in decoded(reply.read(1 << 16), codings) if manner.wants_body else ():
                     on_data()
                     body += chunk
                     if len(body) > _LARGEST_REPLY:
                         raise Fault(Kind.REFUSED, "its reply has no end")
         data = None
-        with suppress(ValueError, RecursionError):
-            data = json.loads(body)
+        if wants_json or reply.status >= 400:
+            with suppress(ValueError, RecursionError):
+                data = json.loads(body)
         if wants_json and data is None and reply.status < 400:
             if body.lstrip().startswith((b"[", b"{")):
                 raise Fault(Kind.TRANSIENT, "its reply was cut short")
             raise Fault(Kind.INTERCEPTED, "sent no listing (a login or a block page?)")
-        return Response(reply.status, reply.headers, data, self._web.has_login(route))
+        page = bytes(body) if manner.wants_page else b""
+        had_login = self._web.has_login(route)
+        return Response(reply.status, reply.headers, data, had_login, page, reply.url)
 
 
 @contextmanager
@@ -199,6 +215,16 @@ def _check_for_passing_trouble(reply: Reply) -> None:
     except Fault as fault:
         if fault.kind in (*_MAY_PASS, Kind.INTERCEPTED):
             raise
+
+
+def _at_origin(ended_at: str, asked: str, url: str) -> str:
+    """`asked` is `url` at a mirror, which has another start. Give `ended_at` the origin's again."""
+    if asked == url:
+        return ended_at
+    start, own_start = asked, url
+    while start and start[-1:] == own_start[-1:]:
+        start, own_start = start[:-1], own_start[:-1]
+    return own_start + ended_at.removeprefix(start) if ended_at.startswith(start) else ended_at
 
 
 def _name(route: Route) -> str:

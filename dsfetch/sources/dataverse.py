@@ -4,19 +4,14 @@ from __future__ import annotations
 
 import posixpath
 import re
-import sys
 from typing import Any
 from urllib.parse import parse_qs, quote
 
 from dsfetch import progress
 from dsfetch.model import FileSpec
-from dsfetch.sources.address import Address, ApiClient, Listing, refusal
+from dsfetch.sources.address import Address, ApiClient, Listing, Service, refusal
 from dsfetch.sources.listing import BadListingError, data_in, listed_file, pages
 from dsfetch.text import some
-
-NAME = "Dataverse"
-LOGIN = "dsfetch has no login for it: download the files, and pin them with `dsfetch add`."
-EXAMPLE = "doi:10.7910/DVN/RLMYMR"
 
 _PAGE = re.compile(r"(https?://[^/@\s]+)/(dataset\.xhtml|citation|file\.xhtml)\?([^#]+).*")
 _PAGE_SIZE = 1000
@@ -44,8 +39,7 @@ def parse(text: str) -> Address | None:
 
 
 def address_of(server: str, identifier: str, version: str = "") -> Address:
-    service: Any = sys.modules[__name__]
-    return Address(service, f"{server} {identifier}", version)
+    return Address(SERVICE, f"{server} {identifier}", version)
 
 
 def spell(address: Address) -> str:
@@ -104,3 +98,6 @@ def _file_in(item: Any, server: str) -> FileSpec:
     folder = (item.get("directoryLabel") or "").strip("/")
     path = f"{folder}/{name}" if folder else name
     return listed_file(path, None if size == -1 else size, algorithm, checksum["value"], url)
+
+
+SERVICE = Service("Dataverse", parse, spell, resolve, example="doi:10.7910/DVN/RLMYMR")

@@ -3,20 +3,14 @@
 from __future__ import annotations
 
 import re
-import sys
 from contextlib import suppress
-from typing import Any
 from urllib.parse import quote, unquote
 
 from dsfetch.errors import UnavailableError, UsageError
 from dsfetch.sources import dataverse, figshare, zenodo
-from dsfetch.sources.address import Address, ApiClient, HubRefusalError, Listing
+from dsfetch.sources.address import Address, ApiClient, HubRefusalError, Listing, Service
 from dsfetch.sources.listing import data_in
 from dsfetch.text import without_login
-
-NAME = "doi.org"
-LOGIN = ""
-EXAMPLE = ""  # Dataverse's comes this way
 
 _DOI = re.compile(
     r"(?:doi: ?|(https?://(?:dx\.|www\.)?doi\.org/))?(10\.\d{4,9}/\S+)", re.IGNORECASE
@@ -27,8 +21,7 @@ def parse(text: str) -> Address | None:
     if not (found := _DOI.fullmatch(text)):
         return None
     doi = unquote(found[2]) if found[1] else found[2]
-    service: Any = sys.modules[__name__]
-    return zenodo.parse(f"doi:{doi}") or figshare.parse(f"doi:{doi}") or Address(service, doi)
+    return zenodo.parse(f"doi:{doi}") or figshare.parse(f"doi:{doi}") or Address(SERVICE, doi)
 
 
 def spell(address: Address) -> str:
@@ -55,3 +48,6 @@ def resolve(address: Address, api: ApiClient) -> Listing:
         hint="It knows Zenodo, Figshare and Dataverse. Elsewhere, find the files' own URLs, and "
         "run: dsfetch add NAME URL...",
     )
+
+
+SERVICE = Service("doi.org", parse, spell, resolve, form="doi:10.5281/zenodo.N")

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import re
-import sys
 from typing import Any
 
 from dsfetch import progress
 from dsfetch.model import FileSpec
-from dsfetch.sources.address import Address, ApiClient, Listing, refusal
+from dsfetch.sources.address import Address, ApiClient, Listing, Service, refusal
 from dsfetch.sources.listing import BadListingError, data_in, listed_file, pages
 from dsfetch.text import some
 
-NAME = "Figshare"
-LOGIN = "dsfetch has no login for it: download the files, and pin them with `dsfetch add`."
-EXAMPLE = "doi:10.6084/m9.figshare.14763051.v1"
 API = "https://api.figshare.com/v2/articles"
 
 _DOI = re.compile(r"doi:10\.6084/m9\.figshare\.(\d{1,12})(?:\.v(\d{1,6}))?", re.IGNORECASE)
@@ -30,8 +26,7 @@ def parse(text: str) -> Address | None:
 
 
 def address_of(number: str, version: str) -> Address:
-    service: Any = sys.modules[__name__]
-    return Address(service, number, version)
+    return Address(SERVICE, number, version)
 
 
 def spell(address: Address) -> str:
@@ -83,3 +78,6 @@ def _files_in(items: list[Any], folders: dict[str, str]) -> list[FileSpec]:
         url = f"https://ndownloader.figshare.com/files/{number}"
         files[name] = listed_file(name, item["size"], "md5", md5, url)
     return list(files.values())
+
+
+SERVICE = Service("Figshare", parse, spell, resolve, example="doi:10.6084/m9.figshare.14763051.v1")

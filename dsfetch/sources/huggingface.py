@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import sys
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote, unquote, urljoin, urlsplit
@@ -12,12 +11,9 @@ from dsfetch.catalog.lookup.url_normalisation import site_in
 from dsfetch.digest import FIRST_DOWNLOAD, is_hex
 from dsfetch.errors import UnavailableError
 from dsfetch.model import FileSpec
-from dsfetch.sources.address import Address, ApiClient, Listing, Problem, Response, refusal
+from dsfetch.sources.address import Address, ApiClient, Listing, Problem, Response, Service, refusal
 from dsfetch.sources.listing import BadListingError, data_in, listed_file, pages
 
-NAME = "Hugging Face"
-LOGIN = "Set HF_TOKEN, or run `hf auth login`."
-EXAMPLE = "hf://hf-internal-testing/tiny-random-gpt2"
 _HOST = "huggingface.co"
 ORIGIN = f"https://{_HOST}"
 PAGE_SIZE = 1000
@@ -57,9 +53,8 @@ def parse(text: str) -> Address | None:
 
 
 def address_of(kind: str, name: str, revision: str, path: str = "") -> Address:
-    service: Any = sys.modules[__name__]
     revision = "" if revision == "main" else unquote(revision)
-    return Address(service, f"{kind or 'models'}/{name}", revision, path.strip("/"))
+    return Address(SERVICE, f"{kind or 'models'}/{name}", revision, path.strip("/"))
 
 
 def spell(address: Address) -> str:
@@ -224,3 +219,14 @@ def _raise_any_refusal(response: Response, address: Address) -> None:
 def _data_in(response: Response, address: Address) -> Any:
     _raise_any_refusal(response, address)
     return data_in(response, address)
+
+
+SERVICE = Service(
+    "Hugging Face",
+    parse,
+    spell,
+    resolve,
+    form="hf://datasets/OWNER/NAME[@REVISION][/PATH], or hf://OWNER/NAME for a model",
+    login="Set HF_TOKEN, or run `hf auth login`.",
+    example="hf://hf-internal-testing/tiny-random-gpt2",
+)

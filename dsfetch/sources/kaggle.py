@@ -4,17 +4,12 @@ from __future__ import annotations
 
 import base64
 import re
-import sys
 from contextlib import suppress
-from typing import Any
 
 from dsfetch.errors import UnavailableError
-from dsfetch.sources.address import Address, ApiClient, Listing, refusal
+from dsfetch.sources.address import Address, ApiClient, Listing, Service, refusal
 from dsfetch.sources.listing import BadListingError, data_in, listed_file
 
-NAME = "Kaggle"
-LOGIN = "Set KAGGLE_API_TOKEN, or put kaggle.json in ~/.kaggle."
-EXAMPLE = "kaggle://datasets/asinow/car-price-dataset"
 ORIGIN = "https://www.kaggle.com"
 
 _ADDRESS = re.compile(
@@ -25,9 +20,8 @@ _ADDRESS = re.compile(
 
 
 def parse(text: str) -> Address | None:
-    service: Any = sys.modules[__name__]
     found = _ADDRESS.fullmatch(text)
-    return Address(service, found[1], found[2] or "") if found else None
+    return Address(SERVICE, found[1], found[2] or "") if found else None
 
 
 def spell(address: Address) -> str:
@@ -77,3 +71,14 @@ def _described(address: Address, api: ApiClient) -> tuple[int, str, str, str]:
     response = api.json(f"{ORIGIN}/api/v1/datasets/view/{address.repository}")
     about = data_in(response, address._replace(revision=""))
     return int(about["currentVersionNumber"]), "", about.get("title"), about.get("licenseName")
+
+
+SERVICE = Service(
+    "Kaggle",
+    parse,
+    spell,
+    resolve,
+    form="kaggle://datasets/OWNER/NAME[@VERSION]",
+    login="Set KAGGLE_API_TOKEN, or put kaggle.json in ~/.kaggle.",
+    example="kaggle://datasets/asinow/car-price-dataset",
+)

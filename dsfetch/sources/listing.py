@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from dsfetch.catalog.file_spec import first_download_pin, is_url
 from dsfetch.digest import ALGORITHMS, is_hex
 from dsfetch.errors import UnavailableError
-from dsfetch.model import FileSpec, inner_path
+from dsfetch.model import FileSpec
 from dsfetch.sources.address import Address, Response, refusal
 
 MOST_FILES = 1_000_000
+MOST_LEVELS = 50
 _MOST_PAGES = 6000
 _SPLITS = {
     **{word: word for word in ("train", "test", "validation", "dev", "unsupervised", "unlabeled")},
@@ -22,7 +24,9 @@ _SPLITS = {
     "val": "validation",
     "valid": "validation",
 }
-_PLAIN_TEXT = re.compile("[^\x00-\x1f\x7f-\x9f\ud800-\udfff]+")
+_NOT_TEXT = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_UNSAFE = re.compile(_NOT_TEXT.pattern + r"|\\|^[ -~]:|(?:^|/)\.?(?:/|\Z)")
+_OUTSIDE = re.compile(r"^(?:[A-Za-z]:)?[/\\]|^(?:\.?[/\\])*\.?\Z|(?:^|[/\\])\.\.(?:[/\\]|\Z)")
 _SHARD = re.compile(r"(\w+)-\d{5}-of-\d{5}")
 
 
@@ -30,10 +34,23 @@ class BadListingError(Exception):
     """Its text finishes the sentence "The listing ..."."""
 
 
-def listed_file(name: Any, size: Any, algorithm: str, value: Any, *urls: Any) -> FileSpec:
-    """With no hash, or one that is masked, the file's first download will pin it."""
-    if not isinstance(name, str) or inner_path(name) != name or not _PLAIN_TEXT.fullmatch(name):
+def check_path(name: Any) -> None:
+    """Of a file, or of a folder before it is listed."""
+    if not isinstance(name, str) or _OUTSIDE.search(name):
         raise BadListingError(f"names {name!r:.200}, which is not a path inside its folder")
+    if name.count("/") + name.count("\\") > MOST_LEVELS:
+        raise BadListingError(f"has more than {MOST_LEVELS} levels of folders, at {name!r:.200}")
+
+
+def check_count(count: int) -> None:
+    """Of the files and folders that have been seen so far."""
+    if count > MOST_FILES:
+        raise BadListingError(f"has more than {MOST_FILES:,} files")
+
+
+def listed_file(name: Any, size: Any, algorithm: str, value: Any, *urls: Any) -> FileSpec:
+    """`name` is the service's own. With no hash, or a masked one, its first download pins it."""
+    check_path(name)
     if size is not None and (type(size) is not int or not 0 <= size < 1 << 60):
         raise BadListingError(f"gives {name} the size {size!r:.40}")
     if not all(isinstance(url, str) and re.match("https?://", url) and is_url(url) for url in urls):
@@ -61,8 +78,7 @@ def pages(
             break
         yield from (item for item in items if key(item) not in seen)
         seen |= keys
-        if len(seen) > MOST_FILES:
-            raise BadListingError(f"has more than {MOST_FILES:,} files")
+        check_count(len(seen))
         if not has_more:
             return
     raise BadListingError("has pages without end")
@@ -75,20 +91,59 @@ def data_in(response: Response, address: Address) -> Any:
     if response.status in (401, 403):
         raise refusal("private", address, had_login=response.had_login)
     if response.status != 200:
-        message = f"{address.service.NAME} answered HTTP {response.status} for {address}."
+        message = f"{address.service.name} answered HTTP {response.status} for {address}."
         raise UnavailableError(message, hint="Check the address, or try again later.")
     return response.data
 
 
-def check_names(files: Iterable[FileSpec]) -> None:
+def check_names(files: Sequence[FileSpec]) -> None:
+    check_count(len(files))
     names: set[str] = set()
     for file in files:
         if file.name in names:
             raise BadListingError(f"has {file.name} twice")
         names.add(file.name)
-    for folder in {name[:at] for name in names for at, mark in enumerate(name) if mark == "/"}:
-        if folder in names:
-            raise BadListingError(f"has {folder} as a file and as a folder")
+    if both := names & _folders_of(names):
+        raise BadListingError(f"has {min(both)} as a file and as a folder")
+
+
+def with_safe_names(files: list[FileSpec]) -> list[FileSpec]:
+    """Names that an entry can hold, each at a path of its own. A name that is safe stays."""
+    unsafe = sorted(file.name for file in files if _UNSAFE.search(file.name))
+    if not unsafe:
+        return files
+    taken = {file.name for file in files}.difference(unsafe)
+    folders, given = _folders_of(taken), {}
+    next_number: dict[str, int] = {}
+    for name in unsafe:
+        text = re.sub("^([ -~]):", r"\1_", _NOT_TEXT.sub("_", "/".join(_parts_of(name))))
+        *parents, last = text.split("/")
+        path = ""
+        for part in parents:
+            while path + part in taken:
+                part += "_"
+            folders.add(path + part)
+            path += f"{part}/"
+        path = wanted = path + last
+        stem, suffix = posixpath.splitext(wanted)
+        while path in taken or path in folders:
+            next_number[wanted] = next_number.get(wanted, 1) + 1
+            path = f"{stem}_{next_number[wanted]}{suffix}"
+        taken.add(path)
+        given[name] = path
+    return [file._replace(name=given[file.name]) if file.name in given else file for file in files]
+
+
+def _parts_of(name: str) -> list[str]:
+    return [part for part in re.split(r"[/\\]", name) if part not in ("", ".")]
+
+
+def _folders_of(names: Iterable[str]) -> set[str]:
+    folders: set[str] = set()
+    for name in names:
+        while (name := name.rpartition("/")[0]) and name not in folders:
+            folders.add(name)
+    return folders
 
 
 def splits_in(name: str) -> tuple[str, ...]:

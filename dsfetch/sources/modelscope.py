@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,13 +11,10 @@ from urllib.parse import quote, unquote, urlencode
 
 from dsfetch.errors import UnavailableError, UsageError
 from dsfetch.model import FileSpec
-from dsfetch.sources.address import Address, ApiClient, Listing, Response, refusal
+from dsfetch.sources.address import Address, ApiClient, Listing, Response, Service, refusal
 from dsfetch.sources.listing import MOST_FILES, BadListingError, data_in, listed_file, pages
 from dsfetch.text import some
 
-NAME = "ModelScope"
-LOGIN = "Set MODELSCOPE_API_TOKEN."
-EXAMPLE = "modelscope://iic/nlp_structbert_word-segmentation_chinese-base"
 ORIGIN = "https://modelscope.cn"
 
 _NAME = r"[\w.-]+/[\w.-]+"
@@ -36,10 +32,9 @@ def parse(text: str) -> Address | None:
     if not (found := _ADDRESS.fullmatch(text) or _PAGE.fullmatch(unquote(text))):
         return None
     kind, name, revision, path = found.groups("")
-    service: Any = sys.modules[__name__]
     revision = "" if revision == "master" else unquote(revision)
     repository = f"{kind or 'models'}/{name}"
-    return Address(service, repository, revision, path.strip("/"), "/file/view/" in text)
+    return Address(SERVICE, repository, revision, path.strip("/"), "/file/view/" in text)
 
 
 def spell(address: Address) -> str:
@@ -137,3 +132,14 @@ def _file_in(item: Any, address: Address) -> FileSpec:
 def _url(address: Address, route: str, **fields: object) -> str:
     query = urlencode({"Revision": address.revision or "master", **fields})
     return f"{ORIGIN}/api/v1/{quote(address.repository)}/{route}?{query}"
+
+
+SERVICE = Service(
+    "ModelScope",
+    parse,
+    spell,
+    resolve,
+    form="modelscope://datasets/OWNER/NAME[@REVISION][/PATH]",
+    login="Set MODELSCOPE_API_TOKEN.",
+    example="modelscope://iic/nlp_structbert_word-segmentation_chinese-base",
+)

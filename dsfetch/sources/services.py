@@ -11,16 +11,19 @@ from dsfetch.errors import DataError, UsageError
 from dsfetch.model import WHO_LISTED, Entry, Provenance
 from dsfetch.sources import dataverse, doi, figshare, huggingface, kaggle, modelscope, zenodo
 from dsfetch.sources.address import Address, ApiClient, Listing, Service
-from dsfetch.sources.listing import BadListingError, check_names, splits_in
+from dsfetch.sources.listing import BadListingError, check_names, splits_in, with_safe_names
 from dsfetch.text import plural, some
 
-SERVICES: tuple[Service, ...] = (huggingface, modelscope, kaggle, zenodo, figshare, dataverse, doi)
-_FORMS = {
-    "hf:": "hf://datasets/OWNER/NAME[@REVISION][/PATH], or hf://OWNER/NAME for a model",
-    "modelscope:": "modelscope://datasets/OWNER/NAME[@REVISION][/PATH]",
-    "kaggle:": "kaggle://datasets/OWNER/NAME[@VERSION]",
-    "doi:": "doi:10.5281/zenodo.N",
-}
+# The first that knows an address takes it.
+SERVICES: tuple[Service, ...] = (
+    huggingface.SERVICE,
+    modelscope.SERVICE,
+    kaggle.SERVICE,
+    zenodo.SERVICE,
+    figshare.SERVICE,
+    dataverse.SERVICE,
+    doi.SERVICE,
+)
 
 
 def parse_address(text: str) -> Address | None:
@@ -28,7 +31,8 @@ def parse_address(text: str) -> Address | None:
     spellings = [text] if ":" in text.partition("/")[0] else [text, f"https://{text}"]
     found = (service.parse(spelling) for spelling in spellings for service in SERVICES)
     address = next(filter(None, found), None)
-    if address is None and (form := _FORMS.get(text.partition(":")[0] + ":")) and "/" in text:
+    forms = (one.form for one in SERVICES if one.form.startswith(text.partition(":")[0] + ":"))
+    if address is None and "/" in text and (form := next(forms, None)):
         raise UsageError(f"{text} is not a whole address.", hint=f"Write it like {form}.")
     return address
 
@@ -54,12 +58,12 @@ def reading_listing(address: Address) -> Iterator[None]:
     except BadListingError as exc:
         raise DataError(f"The listing of {address} {exc}.", hint=hint) from exc
     except (LookupError, TypeError, ValueError, AttributeError, StopIteration) as exc:
-        message = f"The listing of {address} is not in the form that {address.service.NAME} uses."
+        message = f"The listing of {address} is not in the form that {address.service.name} uses."
         raise DataError(message, hint=hint) from exc
 
 
 def entry_of(requested: Address, listing: Listing, listed_by: str) -> Entry:
-    files = listing.files
+    files = with_safe_names(listing.files)
     if not listing.address.repository.startswith("models/"):
         files = [file._replace(splits=splits_in(file.name)) for file in files]
     notes = f"{WHO_LISTED} {listed_by}."

@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import re
-import sys
 from typing import Any
 
 from dsfetch.model import FileSpec
-from dsfetch.sources.address import Address, ApiClient, Listing, refusal
+from dsfetch.sources.address import Address, ApiClient, Listing, Service, refusal
 from dsfetch.sources.listing import BadListingError, data_in, listed_file
 
-NAME = "Zenodo"
-LOGIN = "Give its token as a mirror's `token_env`; see the page on hubs."
-EXAMPLE = "doi:10.5281/zenodo.4924875"
 ORIGIN = "https://zenodo.org"
 
 _ADDRESS = re.compile(
@@ -23,8 +19,7 @@ _ADDRESS = re.compile(
 
 
 def parse(text: str) -> Address | None:
-    service: Any = sys.modules[__name__]
-    return Address(service, found[1]) if (found := _ADDRESS.fullmatch(text)) else None
+    return Address(SERVICE, found[1]) if (found := _ADDRESS.fullmatch(text)) else None
 
 
 def spell(address: Address) -> str:
@@ -67,3 +62,13 @@ def files_in(stated: Any) -> list[FileSpec]:
         url = item["links"].get("content") or item["links"]["self"]
         files.append(listed_file(item["key"], item["size"], algorithm or "md5", value, url))
     return files
+
+
+SERVICE = Service(
+    "Zenodo",
+    parse,
+    spell,
+    resolve,
+    login="Give its token as a mirror's `token_env`; see the page on hubs.",
+    example="doi:10.5281/zenodo.4924875",
+)

@@ -152,8 +152,8 @@ def item(path, **changes):
     [
         ([item("a"), item("../b")], "not a path inside"),
         ([item("a"), item("/etc/b")], "not a path inside"),
-        ([item("a"), item("C:b")], "not a path inside"),
-        ([item("a"), item("b\x1b[2J")], "not a path inside"),
+        ([item("a"), item("C:/b")], "not a path inside"),
+        ([item("a"), item("x\\..\\..\\b")], "not a path inside"),
         ([item("a", oid="12")], "git_sha1 that is not one"),
         ([item("a", lfs={"oid": "z" * 64, "size": 1})], "sha256 that is not one"),
         ([item("a", size=-1)], "the size -1"),
