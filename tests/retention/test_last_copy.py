@@ -274,6 +274,8 @@ class Projects(RuleBasedStateMachine):
     def teardown(self):
         for project, name in itertools.product(PROJECTS, NAMES):
             command(self.places[project], "rm", name, "--yes")
+        # `gc` leaves a folder alone if a kill came before it was a cache.
+        command(self.root, "get", "public", DSFETCH_OFFLINE="0")
         command(self.root, "rm", "public", "--yes")
         command(self.root, "wanted", "--clear")  # an offline miss is noted there
         command(self.root, "gc")
