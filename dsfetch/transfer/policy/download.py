@@ -13,6 +13,8 @@ from dsfetch.transfer.policy.tuning import Tuning
 from dsfetch.transfer.ranges import OPEN_END, Ranges, Span
 from dsfetch.transfer.replies import Answer
 
+_MOST_WANTED = 4
+
 
 class Meter:
     """Bytes a second, over the last `window` seconds."""
@@ -218,8 +220,9 @@ class Download:
             self.tried_alone.append(source)
 
     def want(self, position: int) -> None:
+        """Only the latest few count. Whoever still waits asks again."""
         if position not in self.wanted:
-            self.wanted = [*self.still_wanted(), position]
+            self.wanted = [*self.still_wanted(), position][-_MOST_WANTED:]
 
     def still_wanted(self) -> list[int]:
         return [at for at in self.wanted if at < self.end and self.arrived.gaps(at, at + 1)]
