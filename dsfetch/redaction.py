@@ -30,7 +30,8 @@ _SIGNATURES = ("sig", "signature", "x-amz-signature", "x-goog-signature")
 # These may also say which file is meant, so a fingerprint takes their place.
 _TICKET = re.compile(r".*token|jwt|private_link")
 _TICKET_IF_RANDOM = re.compile(r".*key|code|ticket|session|sid|appid")
-_OF_A_SHARE_LINK = ("rlkey", "resourcekey")  # whoever pins such a link means others to use it
+# Whoever pins a link with one of these means others to use it.
+_OF_A_SHARE_LINK = ("rlkey", "resourcekey", "redeem", "resid")
 _PLACE_IN_A_LIST = re.compile(r"page|next|continu|cursor")
 _HARMLESS = re.compile(
     r"download|dl|raw|inline|export|confirm|alt|media|api|format|fmt|type|lang(uage)?|locale"

@@ -27,7 +27,7 @@ def read_checksums(path: Path) -> list[FileSpec]:
     files: dict[str, FileSpec] = {}
     for number, line in lines:
         try:
-            file = _parse(line, is_pooch)
+            file = parse_line(line, is_pooch)
             if files.setdefault(file.name, file).hashes != file.hashes:
                 raise ValueError(f"{file.name} is listed again, with another hash")
         except ValueError as exc:
@@ -35,7 +35,7 @@ def read_checksums(path: Path) -> list[FileSpec]:
     return list(files.values())
 
 
-def _parse(line: str, is_pooch: bool) -> FileSpec:
+def parse_line(line: str, is_pooch: bool = False) -> FileSpec:
     if found := _BSD.fullmatch(line):
         return _file(_unescaped(found[2], line), f"{found[1]}:{found[3]}")
     if not is_pooch:

@@ -32,6 +32,7 @@ from dsfetch.text import is_web
 from dsfetch.transfer.protocols.body import length_in
 from dsfetch.transfer.protocols.client import Control, Reply
 from dsfetch.transfer.replies import Fault
+from dsfetch.transfer.share_links import is_microsoft_file, refuse_if_by_hand
 from dsfetch.transfer.urls import direct_link, name_given
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ def dataset_at_url(session: Session, file: FileSpec) -> Dataset:
         return unregistered(file)
     with journal(session, Holder(UNREGISTERED)):
         found = _by_its_entry(session, file)
-        if not found and _is_nameless(file):
+        if not found and is_nameless(file.name):
             found = pin_by_download(session, file)
         if found:
             hold(session, unregistered(found))
@@ -272,15 +273,25 @@ def pin_by_download(session: Session, file: FileSpec) -> FileSpec:
 def _download(session: Session, file: FileSpec) -> tuple[FileSpec, Job | None]:
     from dsfetch.fetching.downloads import download
 
+    if not file.hashes:
+        refuse_if_by_hand(file.urls[0])
     job = download(session, unregistered(file), [file]).get(file.name)
     if job is None or job.digest is None:  # another process has just stored it
         return file, None
     file = file._replace(hashes=job.digest.hashes, size=job.digest.size)
-    if _is_nameless(file) and (name := _safe(name_given(job.disposition))):
+    if name := name_given_to(job):
         session.cache.folder(_NAMES)
         fs.write_atomically(_name_path(session, file), name.encode(), durable=False)
         file = file._replace(name=name)
     return file, job
+
+
+def name_given_to(job: Job) -> str:
+    """The name that a host gave to a download whose URL has none."""
+    if not is_nameless(job.file.name):
+        return ""
+    is_shared = is_microsoft_file(job.file.urls[0]) and job.url
+    return _safe(name_given(job.disposition)) or (name_in(job.url) if is_shared else "")
 
 
 def name_in(url: str) -> str:
@@ -289,13 +300,13 @@ def name_in(url: str) -> str:
 
 def name_from(file: FileSpec, headers: Mapping[str, str]) -> str:
     """The name that a reply gives, if the file's URL has none."""
-    given = name_given(headers.get("content-disposition", "")) if _is_nameless(file) else ""
+    given = name_given(headers.get("content-disposition", "")) if is_nameless(file.name) else ""
     return _safe(given) or file.name
 
 
-def _is_nameless(file: FileSpec) -> bool:
+def is_nameless(name: str) -> bool:
     """As for /uc?id=1 or /download.php."""
-    return not re.search(r"\.(?!(php|aspx?|cgi|jsp)$)[^.]*[A-Za-z][^.]*$", file.name)
+    return not re.search(r"\.(?!(php|aspx?|cgi|jsp)$)[^.]*[A-Za-z][^.]*$", name.rpartition("/")[2])
 
 
 def _given_name(session: Session, file: FileSpec) -> str:

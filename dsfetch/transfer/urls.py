@@ -7,6 +7,7 @@ from functools import lru_cache
 from urllib.parse import quote, urljoin, urlsplit, urlunsplit
 
 from dsfetch.transfer.replies import Fault, Kind
+from dsfetch.transfer.share_links import as_download
 
 PORTS = {"http": 80, "https": 443}
 _ORIGIN = re.compile(r"[^:/?#]*:(//[^/?#]*)?")
@@ -70,7 +71,7 @@ def direct_link(url: str) -> str:
         for pattern, replacement in _REWRITES:
             if re.fullmatch(pattern, url):
                 return re.sub(pattern, replacement, url, count=1)
-    return url
+    return as_download(url)
 
 
 def encoded(url: str) -> str:

@@ -14,6 +14,7 @@ from dsfetch.transfer.protocols.body import Body
 from dsfetch.transfer.protocols.client import Control
 from dsfetch.transfer.ranges import Span
 from dsfetch.transfer.replies import Answer, Cause, Fault, Kind
+from dsfetch.transfer.share_links import by_hand
 from dsfetch.transfer.urls import local_path
 
 Ask = Callable[[], Span | None]  # gives the span to ask for, or None for the whole file
@@ -42,6 +43,10 @@ class Opener:
         self._lock = threading.Lock()
 
     def scheme_of(self, url: str) -> Scheme:
+        if link := by_hand(url):
+            fault = Fault(Kind.REFUSED, link.reason)
+            fault.steps = link.steps
+            raise fault
         name = url.partition(":")[0].lower()
         if (make := self._makers.get(name)) is None:
             raise Fault(Kind.REFUSED, f"{name}: URLs are not supported")
@@ -51,7 +56,7 @@ class Opener:
         return self._made[make]
 
     def prepare(self, url: str) -> None:
-        if url.partition(":")[0].lower() in self._makers:
+        if url.partition(":")[0].lower() in self._makers and not by_hand(url):
             self.scheme_of(url).prepare(url)
 
     def close(self) -> None:

@@ -29,6 +29,7 @@ from dsfetch.transfer.protocols.network.dialer import Dialer
 from dsfetch.transfer.protocols.pooled import PooledClient
 from dsfetch.transfer.ranges import OPEN_END, Span
 from dsfetch.transfer.replies import Cause, Fault, Kind
+from dsfetch.transfer.share_links import as_download, is_microsoft_file
 from dsfetch.transfer.urls import direct_link, encoded, host_of
 from dsfetch.version import __version__
 
@@ -151,6 +152,9 @@ class Web:
         # One request of a program's must not get the cookies of another, which had a login.
         cookies = Cookies(CookieJar()) if route.headers else self._cookies
         for hops in range(_MOST_HOPS):
+            if is_microsoft_file(url) and not route.headers:
+                # Its redirect sets a cookie that opens only this file, and replaces another's.
+                url, cookies = as_download(url), Cookies(CookieJar())
             reply = self._send(route, url, ask, control, cookies, wants=wants)
             try:
                 found = self._body_or_next_url(reply, url, file, ask() is not None)
@@ -158,7 +162,7 @@ class Web:
                 reply.close()
                 raise
             if isinstance(found, Body):
-                if hops:
+                if hops and (route.headers or cookies is self._cookies):
                     self._remember(route.url, (url, logged_in_at))
                 return found._replace(logged_in_at=logged_in_at) if logged_in_at else found
             reply.close()
