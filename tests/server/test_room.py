@@ -117,7 +117,7 @@ def test_a_nearly_full_disk_gives_507_only_while_it_is_so(serve, publish, cache)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("is_under_way", "connections"), [(True, 16), (False, 1)])
+@pytest.mark.parametrize(("is_under_way", "connections"), [(True, 1), (False, 16)])
 def test_a_range_near_the_end_of_a_pull_is_fetched_next(
     serve, mirror, register, is_under_way, connections
 ):
