@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 
 from dsfetch.catalog import trust
 from dsfetch.catalog.file_spec import REPLAYED_HEADERS, is_header_value
+from dsfetch.concurrently import concurrently
 from dsfetch.digest import Pin, key_of
 from dsfetch.fetching import remembered
-from dsfetch.fetching.concurrently import concurrently
 from dsfetch.fetching.downloads import Order, tiers_for
 from dsfetch.fetching.holding import hold_blobs
 from dsfetch.fetching.urls import copy_from, if_current, listed_at, may_have_moved, name_in

@@ -13,9 +13,9 @@ from typing import NamedTuple
 from dsfetch import progress
 from dsfetch.catalog import trust
 from dsfetch.catalog.index import INDEX_FILE, parse_index
+from dsfetch.concurrently import concurrently
 from dsfetch.digest import digest_file, key_of
 from dsfetch.errors import DataError, DsfetchError, UnavailableError, UsageError
-from dsfetch.fetching.concurrently import concurrently
 from dsfetch.fetching.downloads import Order, download_together, tiers_for
 from dsfetch.fetching.holding import hold, journal
 from dsfetch.fetching.listed_urls import ListedUrl, ListedUrls
