@@ -11,11 +11,15 @@ from __future__ import annotations
 
 import errno
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import wraps
+from typing import ParamSpec, TypeVar
 
 from dsfetch.windows import LONGEST_PATH
 
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 _IN_USE = (32, 33, 1224)  # Windows: the file is open, locked or mapped
 
 
@@ -63,6 +67,20 @@ class DataError(DsfetchError):
     """A file is not what it should be."""
 
     exit_code = 4
+
+
+class ListingChangedError(DataError):
+    """A download has corrected the listing that the work began with."""
+
+
+def again_if_listing_changes(work: Callable[_P, _T]) -> Callable[_P, _T]:
+    @wraps(work)
+    def twice(*args: _P.args, **keywords: _P.kwargs) -> _T:
+        with suppress(ListingChangedError):
+            return work(*args, **keywords)
+        return work(*args, **keywords)
+
+    return twice
 
 
 @contextmanager

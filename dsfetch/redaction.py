@@ -44,10 +44,12 @@ _TOO_SHORT_FOR_A_KEY = re.compile(r"(?i)\d{0,3}|true|false|yes|no")
 _HASH = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _HAS_A_SUFFIX = re.compile(r".+\.[A-Za-z][A-Za-z0-9]{0,10}")
 # Their paths and ids only name things.
-_PUBLIC_HOSTS = re.compile(
-    r"(.*\.)?(huggingface\.co|hf\.co|hf-mirror\.com|github\.com|githubusercontent\.com|zenodo\.org"
-    r"|(drive|docs|drive\.usercontent)\.google\.com|modelscope\.cn|kaggle\.com)"
+_PUBLIC_SITES = (
+    r"huggingface\.co|hf\.co|hf-mirror\.com|github\.com|githubusercontent\.com|zenodo\.org"
+    r"|(drive|docs|drive\.usercontent)\.google\.com|modelscope\.(cn|ai)|kaggle\.com"
 )
+_PUBLIC_HOSTS = re.compile(rf"(.*\.)?({_PUBLIC_SITES})")
+_PLAIN_AND_PUBLIC = re.compile(rf"(?=[^?@;#]*\Z)https://(?:[\w-]+\.)*(?:{_PUBLIC_SITES})/.*")
 _FINGERPRINT = re.compile(r"~[0-9a-f]{12}")
 _SESSION_IN_PATH = re.compile(r";jsessionid=([^/;]*)", re.IGNORECASE)
 _NAME_AND_KEY = re.compile(r"[^:]*\w:[\w-]{16,}", re.ASCII)
@@ -86,9 +88,9 @@ class Redacted(NamedTuple):
 
 def without_secrets(url: str) -> Redacted:
     """For a URL that a person wrote."""
-    return (
-        _redacted(url, only_harmless=False) if _MAY_HOLD_A_SECRET.search(url) else Redacted(url, [])
-    )
+    if _PLAIN_AND_PUBLIC.fullmatch(url) or not _MAY_HOLD_A_SECRET.search(url):
+        return Redacted(url, [])
+    return _redacted(url, only_harmless=False)
 
 
 def only_harmless(url: str) -> Redacted:

@@ -166,7 +166,7 @@ def is_web(text: object) -> bool:
 
 def without_login(url: str) -> str:
     """A URL that is fit for a message or a stored file: no `user:password@`."""
-    return re.sub(r"(?<=://)[^/?#\s]*@", "", url)
+    return re.sub(r"(?<=://)[^/?#\s]*@", "", url) if "@" in url else url
 
 
 def looks_like_html(head: bytes) -> bool:

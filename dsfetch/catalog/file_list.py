@@ -12,13 +12,14 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from dsfetch.catalog.file_spec import dump_file, parse_file
+from dsfetch.catalog.file_spec import checked_url, dump_file, first_download_pin, parse_file
 from dsfetch.catalog.tables import Table, check_merged, read_text
-from dsfetch.digest import HEX_LENGTHS, is_hex
+from dsfetch.digest import ALGORITHMS, FIRST_DOWNLOAD, HEX_LENGTHS, is_hex
 from dsfetch.errors import UsageError
 from dsfetch.model import Entry, FileSpec, LongList, inner_path
 
@@ -45,9 +46,9 @@ def pending_name(path: Path) -> Path:
 def dump_list(files: Sequence[FileSpec], path: str) -> tuple[bytes, dict[str, Any]]:
     """The list's bytes, and the entry's `file_list` table."""
     bases = Counter(
-        file.urls[0].removesuffix(quote(file.name))
+        file.urls[0].removesuffix(name)
         for file in files
-        if len(file.urls) == 1 and file.urls[0].endswith("/" + quote(file.name))
+        if len(file.urls) == 1 and file.urls[0].endswith("/" + (name := quote(file.name)))
     )
     base = max(bases, key=bases.__getitem__, default="")
     data = _joined(_line(file, base) for file in sorted(files, key=lambda file: file.name))
@@ -84,8 +85,9 @@ def open_list(table: Table) -> LongList:
     path = Path(table.source).resolve().parent / relative
 
     def read() -> list[FileSpec]:
-        lines = _pinned_lines(path, sha256, table.source)
-        files = [_parse(line, table.text("base_url"), path) for line in lines]
+        lines, base = _pinned_lines(path, sha256, table.source), table.text("base_url")
+        base = base and checked_url(table, "base_url", base)
+        files = [_parse(line, base, path) for line in lines]
         if len({file.name for file in files}) != count or len(files) != count:
             raise table.error("files", f"is {count}, but {path} lists {len(files)}", _HINT)
         return files
@@ -133,7 +135,11 @@ def _line(file: FileSpec, base: str) -> str:
         file.name if is_plain else json.dumps(file.name),
     ]
     usual = FileSpec(file.name, {pin.algorithm: pin.hex}, file.size, _urls(base, file.name))
-    if file != usual:
+    if file == usual:
+        return "\t".join(fields)
+    if file == usual._replace(unpack=file.unpack, splits=file.splits):
+        fields.append(_shared_text(file.unpack, file.splits))
+    else:
         plain = dump_file(usual)
         others = {key: value for key, value in dump_file(file).items() if plain.get(key) != value}
         if base and not file.urls:
@@ -143,18 +149,40 @@ def _line(file: FileSpec, base: str) -> str:
     return "\t".join(fields)
 
 
+@lru_cache(maxsize=256)
+def _shared_text(unpack: bool, splits: tuple[str, ...]) -> str:
+    """The keys that most lines of a listing have, with the same values."""
+    others = ({"splits": splits} if splits else {}) | ({} if unpack else {"unpack": False})
+    return json.dumps(others)
+
+
+@lru_cache(maxsize=256)
+def _shared_keys(text: str) -> tuple[bool, tuple[str, ...]] | None:
+    """`unpack` and `splits`. None if a line has other keys too, or a wrong value."""
+    with suppress(UsageError):
+        if isinstance(values := json.loads(text), dict) and values.keys() <= {"unpack", "splits"}:
+            table = Table(values, "")
+            return table.get("unpack", bool, True), table.texts("splits")
+    return None
+
+
 def _parse(line: str, base: str, path: Path) -> FileSpec:
     try:
         value, size, name, *others = line.split("\t")
         name = json.loads(name) if name.startswith('"') else name
         algorithm, _, value = value.rpartition(":")
         algorithm = algorithm or _ALGORITHMS[len(value)]
-        file = FileSpec(
-            name, {algorithm: value}, None if size == "-" else int(size), _urls(base, name)
-        )
-        is_sound = algorithm in HEX_LENGTHS and is_hex(value, algorithm)
+        length, urls = None if size == "-" else int(size), _urls(base, name)
+        if algorithm == FIRST_DOWNLOAD:
+            is_sound = bool(urls) and first_download_pin(urls[0], length)[algorithm] == value
+        else:
+            is_sound = algorithm in ALGORITHMS and is_hex(value, algorithm)
+            is_sound = is_sound and (algorithm != "git_sha1" or length is not None)
         is_sound = is_sound and inner_path(name) == name and name.isprintable()
-        if others or not is_sound or not name or (file.size or 0) < 0:
+        shared = _shared_keys(others[0]) if others else (True, ())
+        unpack, splits = shared or (True, ())
+        file = FileSpec(name, {algorithm: value}, length, urls, unpack, splits=splits)
+        if not (shared and is_sound and name and (length or 0) >= 0):
             values = dump_file(file) | (json.loads(others[0]) if others else {})
             file = parse_file(Table(values, str(path), f"{name}: "), {})._replace(optional=False)
     except (ValueError, LookupError, TypeError) as exc:

@@ -67,8 +67,11 @@ class Mirror(NamedTuple):
 
     def copy_of(self, url: str) -> str:
         """Its URL for the same file, by a rewrite. Empty if it has none."""
-        forms = dict.fromkeys((url, plain_form(url)))
-        return next(filter(None, (rule.apply(form) for form in forms for rule in self.rewrite)), "")
+        for form in dict.fromkeys((url, plain_form(url))):
+            for rule in self.rewrite:
+                if copy := rule.apply(form):
+                    return copy
+        return ""
 
 
 @cache
@@ -282,8 +285,9 @@ class Mirrors:
                 routes.setdefault(url, Route(url, self.token_for(url), "", with_login))
             if url.startswith(self._origins) or plain_form(url).startswith(self._origins):
                 for mirror in self._endpoints if is_replaced else self._copies:
-                    is_a_leak = mirror.pinned_only and has_a_secret(url)  # even if she named it
-                    if not is_a_leak and (copy := mirror.copy_of(url)):
+                    # A third party hears of no secret, even if she has named it.
+                    copy = mirror.copy_of(url)
+                    if copy and not (mirror.pinned_only and has_a_secret(url)):
                         add(copy, mirror, (url,))
         return list(routes.values())
 

@@ -203,6 +203,19 @@ class Registry:
         own = {key[0] for key, one in self._definitions.items() if one.path.parent != MAIN_FOLDER}
         return [name for name in self.names() if loose(name) in own]
 
+    def entries_at(self, *addresses: str) -> list[Entry]:
+        """Those that say they are one of `addresses`. Their long lists are not read."""
+        # A cache may have thousands, so only those whose text has an address are parsed.
+        marks = [max(re.split(r'[^ -~]|["\\]', text), key=len).encode() for text in addresses]
+        names = {
+            key[0]: one.spelling.partition("@")[0]
+            for key, one in self._local.items()
+            if one.provenance is not Provenance.MAIN
+            if one.provenance < Provenance.MAIN or _has_any(one.path, marks)
+        }
+        entries = self.entries(sorted(names.values()), with_files=False)
+        return [entry for entry in entries if not set(addresses).isdisjoint(entry.addresses)]
+
     def versions(self, text: str) -> list[str]:
         name = _key(text)[0]
         own = (found for key, found in self._definitions_of(name).items() if key[1])
@@ -324,6 +337,15 @@ def _definitions_in(lab: LabFolder, taken: Taken) -> Iterator[tuple[_Key, _Defin
         source = str(lab.path(f"{taken.keys[taken.current]}.toml"))
         pointer = Table({"version": taken.current}, source)
         yield _key(taken.name), _Definition(taken.name, pointer, Provenance.LAB)
+
+
+def _has_any(path: Path, marks: list[bytes]) -> bool:
+    try:
+        with open(path, "rb", buffering=0) as stream:
+            data = stream.read()
+    except OSError:
+        return True  # so that its reader says why
+    return any(mark in data for mark in marks)
 
 
 def _key(text: str) -> _Key:

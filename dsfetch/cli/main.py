@@ -12,7 +12,7 @@ from keyword import iskeyword
 
 from dsfetch import progress
 from dsfetch.cli import flags, terminal
-from dsfetch.errors import DsfetchError, UsageError, local_errors
+from dsfetch.errors import DsfetchError, UsageError, again_if_listing_changes, local_errors
 from dsfetch.text import nearest
 from dsfetch.version import __version__
 
@@ -61,7 +61,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             terminal.set_up(quiet=args.quiet, verbose=args.verbose)
             if not getattr(args, "yes", True):
                 progress.confirm_download = terminal.confirm_download
-            args.run(args)
+            again_if_listing_changes(args.run)(args)
             sys.stdout.flush()
             if "session" in args:
                 args.session.shrink_cache()

@@ -16,7 +16,7 @@ from dsfetch import fs, progress
 from dsfetch.access import OPEN, access_to, restrict
 from dsfetch.catalog.cache_keys import folder_name
 from dsfetch.digest import Digest
-from dsfetch.errors import LocalError, NoSpaceError, UnavailableError
+from dsfetch.errors import DataError, LocalError, NoSpaceError, UnavailableError
 from dsfetch.fetching.holding import hold, hold_if_possible, hold_path
 from dsfetch.gating import folder_access
 from dsfetch.model import UNREGISTERED, Dataset, FileSpec, LongList
@@ -160,6 +160,11 @@ def ensure_blobs(session: Session, dataset: Dataset, files: Sequence[FileSpec]) 
         )
         try:
             download(session, dataset, wanted)
+        except DataError:
+            from dsfetch.resolving.false_hashes import mend_listing
+
+            mend_listing(session, dataset, missing)
+            raise
         except UnavailableError:
             for blob in (blob for file in missing for blob in session.blobs.candidates(file.pin)):
                 if not blob.may_change:

@@ -9,6 +9,7 @@ from dsfetch.digest import FIRST_DOWNLOAD
 from dsfetch.folders.building import ensure_blobs
 from dsfetch.folders.own_files import is_same
 from dsfetch.model import Dataset, Entry, FileSpec
+from dsfetch.resolving.false_hashes import in_doubt
 from dsfetch.session import Session
 
 
@@ -25,8 +26,9 @@ def with_sha256(session: Session, file: FileSpec) -> FileSpec:
 
 
 def settled(session: Session, dataset: Dataset, files: Iterable[FileSpec]) -> Entry:
-    """Download those of `files` that have no hash yet, and pin them, so that others can check."""
-    if not (unpinned := {file.name: file for file in files if FIRST_DOWNLOAD in file.hashes}):
+    """Download those of `files` with no sure hash, and pin them, so that others can check."""
+    unpinned = {f.name: f for f in files if FIRST_DOWNLOAD in f.hashes or in_doubt(dataset, f)}
+    if not unpinned:
         return dataset.entry
     ensure_blobs(session, dataset, list(unpinned.values()))
     pinned = (with_sha256(session, f) if f.name in unpinned else f for f in dataset.entry.files)

@@ -15,7 +15,7 @@ from dsfetch import fs, progress
 from dsfetch.access import restrict
 from dsfetch.arguments import as_list
 from dsfetch.catalog.settings import Options
-from dsfetch.errors import UsageError, local_errors
+from dsfetch.errors import UsageError, again_if_listing_changes, local_errors
 from dsfetch.folders import in_place, output
 from dsfetch.folders.building import place_for
 from dsfetch.formats.dispatch import WRITERS, Output, lookup
@@ -45,6 +45,7 @@ _MOST_CLASSES = 100_000
 
 
 @local_errors()
+@again_if_listing_changes
 def convert(
     source: StrPath | Iterable[StrPath],
     *,

@@ -11,7 +11,7 @@ from dsfetch import progress
 from dsfetch.arguments import as_list
 from dsfetch.catalog.cache_keys import packed, variants_of
 from dsfetch.catalog.settings import Options
-from dsfetch.errors import UsageError, local_errors
+from dsfetch.errors import UsageError, again_if_listing_changes, local_errors
 from dsfetch.fetching.holding import hold_path
 from dsfetch.folders.building import ensure_folder
 from dsfetch.fs import StrPath
@@ -30,6 +30,7 @@ class Selection(NamedTuple):
 
 
 @local_errors()
+@again_if_listing_changes
 def get(
     name: str,
     *,

@@ -24,19 +24,28 @@ def info(
     name: str | None = None, *, cache: StrPath | None = None, **options: Any
 ) -> dict[str, Any]:
     """What `dsfetch info --json` prints: a dataset's facts or, with no name, the paths in use."""
-    with Session(cast("Options", {"cache": cache, **options})) as session:
-        return (
-            details(session, resolve(session, name, purpose=Purpose.SHOW))
-            if name
-            else paths(session)
-        )
+    return facts_of(name, cast("Options", {"cache": cache, **options}))
 
 
-def details(session: Session, dataset: Dataset) -> dict[str, Any]:
+def facts_of(
+    name: str | None, options: Options, most_with_urls: int | None = None
+) -> dict[str, Any]:
+    with Session(options) as session:
+        if not name:
+            return paths(session)
+        return details(session, resolve(session, name, purpose=Purpose.SHOW), most_with_urls)
+
+
+def details(session: Session, dataset: Dataset, most_with_urls: int | None) -> dict[str, Any]:
+    """Working out the mirrors' URLs is slow, so it can be left out for all but the first files."""
     registry, levels = session.registry, cache_status_of(session, dataset)
     folders = [root / folder_name(dataset) for root in session.cache.roots]
     folders = [place.folder] if (place := place_of(session, dataset)) else folders
     entry, state = dataset.entry, state_of(dataset, levels)
+    files = dataset.inside(dataset.files)
+    described = [_file(file, levels[file.name]) for file in files]
+    for facts, file in zip(described[:most_with_urls], files, strict=False):
+        facts["urls"] = session.mirrors.urls(entry, file)
     return {
         "name": dataset.name,
         "variant": dataset.variant or None,
@@ -58,9 +67,7 @@ def details(session: Session, dataset: Dataset) -> dict[str, Any]:
         "cached": state == "complete",
         "state": state,
         "folder": next((str(folder) for folder in folders if folder.is_dir()), None),
-        "files": [
-            _file(session, dataset, f, levels[f.name]) for f in dataset.inside(dataset.files)
-        ],
+        "files": described,
     }
 
 
@@ -83,7 +90,7 @@ def paths(session: Session) -> dict[str, Any]:
     }
 
 
-def _file(session: Session, dataset: Dataset, file: FileSpec, level: CacheStatus) -> dict[str, Any]:
+def _file(file: FileSpec, level: CacheStatus) -> dict[str, Any]:
     return {
         "name": file.name,
         "size": file.size,
@@ -94,5 +101,4 @@ def _file(session: Session, dataset: Dataset, file: FileSpec, level: CacheStatus
         "optional": file.optional,
         "cached": bool(level),
         "content_only": level is CacheStatus.CONTENT,
-        "urls": session.mirrors.urls(dataset.entry, file),
     }

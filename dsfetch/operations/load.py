@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from dsfetch.catalog.entry import ARRAY_READERS
 from dsfetch.catalog.settings import Options, check_keywords
-from dsfetch.errors import UsageError, local_errors
+from dsfetch.errors import UsageError, again_if_listing_changes, local_errors
 from dsfetch.formats.images.sequence import ImageTransforms
 from dsfetch.fs import StrPath
 from dsfetch.model import Dataset
@@ -19,6 +19,7 @@ _READING = ("label", "shape", "dtype", "channel_order", "header", "separator", "
 
 
 @local_errors()
+@again_if_listing_changes
 def load(
     name: StrPath | Iterable[StrPath],
     split: str = "train",

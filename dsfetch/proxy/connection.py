@@ -109,7 +109,7 @@ class Connection:
             return False
         if method == "CONNECT":
             return self._connect(request)
-        self._exchange(request)
+        self._exchange(self._services.hub.without_refused_token(request))
         return client.go_on()
 
     def _has_password(self, head: h11.Request) -> bool:

@@ -65,6 +65,14 @@ class Hub:
     def question_in(request: Request) -> hf_routes.Question | None:
         return hf_routes.question_in(request.path) if _is_the_hub(request.url) else None
 
+    def without_refused_token(self, request: Request) -> Request:
+        """With it, the Hub would refuse to tell even of a public repository."""
+        token = request.headers.get("authorization", "")
+        is_refused = token and self._session.credentials.is_refused(request.url, token)
+        if is_refused and hf_routes.is_of_a_repository(request.url):
+            return request.with_headers({"authorization": ""})
+        return request
+
     def opens(self, origin: Origin) -> bool:
         """Whether a tunnel may carry a request that `answer` refuses, so that it must be read."""
         is_counter = _COUNTER.startswith(f"{url_of(origin)}/")
@@ -232,7 +240,8 @@ class Hub:
         described = match._replace(file=file._replace(headers=tuple(headers.items())))
         client.drop_body()
         if (blob := self._pinned.answer(client, request, described)) and recorder and file.urls:
-            url = huggingface.file_url(repository.address, file.name)  # by the name that it used
+            # By the name that the program used for the repository.
+            url = huggingface.file_url(repository.address, huggingface.true_name(file))
             recorder.add_stored(url, {Start(url, is_gated)}, file, blob)
 
     def _record_listing(
@@ -243,7 +252,7 @@ class Hub:
             return
         self._recorded.add(text)
         pinned, is_gated = repository.address, repository.entry.is_marked_gated
-        files = [match.file for match in list(repository.files.values())]
+        files = repository.as_listed()
         info = hf_routes.info_reply(pinned, files, repository.facts or {})
         urls = map(huggingface.info_url, (question.address, pinned))
         recorder.add_json({Start(url, is_gated) for url in urls}, info.body)

@@ -7,16 +7,16 @@ import re
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from dsfetch import fs, progress
+from dsfetch import progress
 from dsfetch.catalog import trust
 from dsfetch.catalog.entry import rest_of
 from dsfetch.catalog.registry import HUBS_FOLDER
 from dsfetch.catalog.settings import Options
 from dsfetch.digest import key_of
 from dsfetch.errors import DsfetchError, UnavailableError, UsageError
-from dsfetch.model import Dataset, Entry, Provenance
+from dsfetch.model import Dataset, Entry, FileSpec, Provenance
 from dsfetch.session import Session
-from dsfetch.sources import huggingface
+from dsfetch.sources import dataverse, huggingface
 from dsfetch.sources.address import Address, HubRefusalError
 from dsfetch.sources.services import entry_of, list_files, name_for, parse_address
 from dsfetch.store.locks import locked
@@ -46,15 +46,13 @@ def dataset_at(session: Session, address: Address) -> Dataset:
 
 def entries_at(session: Session, address: Address) -> list[Entry]:
     """The registered entries that say they are this address. The best come first."""
-    registry, text = session.registry, str(address)
-    entries = registry.entries(registry.own_names(), with_files=False)
-    found = (entry for entry in entries if text in entry.addresses)
+    registry = session.registry
 
     def rank(entry: Entry) -> tuple[bool, int, float]:
         saved_at = os.path.getmtime(registry.source(entry.full_name))
         return is_growing(entry), entry.provenance, -saved_at
 
-    return sorted(found, key=rank)
+    return sorted(registry.entries_at(str(address)), key=rank)
 
 
 def is_growing(entry: Entry) -> bool:
@@ -112,6 +110,19 @@ def remember(session: Session, entry: Entry) -> Entry:
     return entry
 
 
+def without_false_hashes(session: Session, entry: Entry) -> Entry:
+    """A table whose stated hash has proved false keeps the pin of its first download."""
+
+    def mended(file: FileSpec) -> FileSpec:
+        unpinned = dataverse.if_hash_is_false(file)
+        is_false = (
+            unpinned and session.blobs.find(unpinned.pin) and not session.blobs.find(file.pin)
+        )
+        return unpinned if unpinned and is_false else file
+
+    return entry._replace(files=tuple(map(mended, entry.files)))
+
+
 def listed_elsewhere(session: Session, address: Address, error: UnavailableError) -> Entry:
     """In place of a hub that has failed with `error`, which is raised if nothing else knows."""
     if isinstance(error, HubRefusalError) or not (entry := _from_a_mirror(session, address)):
@@ -127,7 +138,7 @@ def _ask(session: Session, address: Address) -> Entry:
     if listing.address.service is huggingface.SERVICE:
         with suppress(UnavailableError):
             listing = huggingface.with_short_name(listing, session.api_client(BRIEFLY).public_json)
-    return entry_of(address, listing, some(api.hosts))
+    return without_false_hashes(session, entry_of(address, listing, some(api.hosts)))
 
 
 def _entry_at(session: Session, address: Address) -> Entry:
@@ -201,9 +212,8 @@ def _save(session: Session, entry: Entry) -> Entry:
     folder, registry = session.cache.folder(HUBS_FOLDER), session.registry
     with locked(session.cache, f"listing {entry.name}", f"saving the list of {entry.name}"):
         registry.reload()
-        names = [path.stem for path in fs.children(folder) if path.suffix == ".toml"]
-        known = filter(None, (registry.readable(name, with_files=False) for name in names))
-        for old in (old for old in known if set(old.addresses) & set(entry.addresses)):
+        known = registry.entries_at(*entry.addresses)
+        for old in (old for old in known if old.provenance is Provenance.HUB):
             kept = tuple(text for text in old.addresses if text not in entry.addresses)
             if old.full_name == entry.full_name:
                 entry = _joined(old, entry._replace(addresses=entry.addresses + kept))

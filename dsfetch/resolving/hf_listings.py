@@ -21,6 +21,7 @@ from dsfetch.resolving.addresses import (
 from dsfetch.session import Session
 from dsfetch.sources import huggingface
 from dsfetch.sources.address import Address
+from dsfetch.sources.listing import with_safe_names
 from dsfetch.sources.services import checked, entry_of, reading_listing
 from dsfetch.text import some
 
@@ -45,6 +46,7 @@ def known(session: Session, address: Address) -> Entry | None:
 def part_with(entries: Iterable[Entry], files: Iterable[FileSpec]) -> Entry:
     """The growing one of `entries`, with these files."""
     part = next(filter(is_growing, entries))
+    files = with_safe_names(list(map(huggingface.as_listed, files)))
     return part._replace(files=tuple(sorted(files, key=lambda file: file.name)), splits=())
 
 

@@ -16,7 +16,7 @@ from dsfetch.catalog import trust
 from dsfetch.catalog.lookup.pin_index import Match
 from dsfetch.digest import is_hex
 from dsfetch.errors import DataError, UnavailableError
-from dsfetch.model import Entry, Provenance, loose
+from dsfetch.model import Entry, FileSpec, Provenance, loose
 from dsfetch.resolving import hf_listings
 from dsfetch.resolving.addresses import (
     BRIEFLY,
@@ -44,7 +44,7 @@ class Repository:
     entry: Entry  # the one that chose the commit
     facts: Mapping[str, Any] | None = None  # None until the Hub has been asked for them
     entries: list[Entry] = field(default_factory=list)
-    files: dict[str, Match] = field(default_factory=dict)
+    files: dict[str, Match] = field(default_factory=dict)  # by the Hub's own names
     absent: set[str] = field(default_factory=set)
     is_part: bool = True  # so what it does not list may still exist
     has_warned: bool = False
@@ -53,7 +53,7 @@ class Repository:
     def add(self, entries: list[Entry]) -> Repository:
         for entry in entries:
             for file in entry.files:
-                self.files.setdefault(file.name, Match(entry, file, file))
+                self.files.setdefault(huggingface.true_name(file), Match(entry, file, file))
         self.entries = self.entries + entries
         self.is_part = all(entry.is_part for entry in self.entries)  # last: other threads read it
         return self
@@ -61,6 +61,9 @@ class Repository:
     def add_the_rest(self) -> None:
         """For when the Hub cannot be asked: an entry may list the files that it does not pin."""
         self.add([whole for whole in map(with_its_rest, self.entries) if not whole.is_part])
+
+    def as_listed(self) -> list[FileSpec]:
+        return [huggingface.as_listed(match.file) for match in list(self.files.values())]
 
     def knows(self, question: hf_routes.Question) -> bool:
         if not self.is_part or question.route in ("refs", "access"):
@@ -86,7 +89,7 @@ class Repository:
             return hf_routes.access_reply()
         if self.is_part:
             return hf_routes.description_reply(facts)
-        files = [match.file for match in list(self.files.values())]
+        files = self.as_listed()
         if question.route == "info":
             gate = {"gated": "manual"} if self.entry.is_marked_gated and not facts else {}
             return hf_routes.info_reply(self.address, files, {**facts, **gate})
@@ -277,7 +280,7 @@ class Repositories:
                 return
             # Alone in its entry, since a download writes a hold for all of its entry's files.
             alone = hf_listings.part_with(repository.entries, [file])
-            repository.files[name] = Match(alone, file, file)
+            repository.files[name] = Match(alone, alone.files[0], alone.files[0])
             self._unsaved.add(repository)
             if len(repository.files).bit_count() == 1:  # ever more seldom, as a save writes all
                 self._save(repository)
@@ -333,6 +336,8 @@ class _RecordedApiClient:
             raise UnavailableError(f"{url} is not recorded.")
         self.used.append(match)
         return Response(200, {}, json.loads(blob.path.read_bytes()))
+
+    public_json = page = json
 
     def headers(self, url: str, *, follow: bool) -> Response:
         return Response(404, {}, None)

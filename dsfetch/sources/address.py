@@ -10,7 +10,9 @@ from typing import Any, Literal, NamedTuple, Protocol
 from dsfetch.errors import DsfetchError, UnavailableError, UsageError
 from dsfetch.model import FileSpec
 from dsfetch.text import is_encoding
+from dsfetch.transfer.protocols.host_messages import message_in
 
+NO_LOGIN = "dsfetch has no login for it: download the files, and pin them with `dsfetch add`."
 Problem = Literal["missing", "revision", "private", "gated"]
 
 
@@ -47,6 +49,11 @@ class Response(NamedTuple):
     url: str = ""  # where redirects have led, as the origin would spell it
 
     @property
+    def message(self) -> str:
+        """How the service explains a refusal."""
+        return message_in(self.headers, self.data)
+
+    @property
     def text(self) -> str:
         """Bytes that are not of the page's encoding stay apart, as in a file's name."""
         stated = re.search(r'charset="?([\w-]+)', self.headers.get("content-type", ""))
@@ -59,6 +66,9 @@ class ApiClient(Protocol):
 
     def json(self, url: str) -> Response:
         """A success with its JSON, or a refusal. Anything that may pass is tried again."""
+
+    def public_json(self, url: str) -> Response:
+        """The same, with no login."""
 
     def page(self, url: str) -> Response:
         """The same for a reply in any other form: HTML, XML or a small file."""
@@ -79,7 +89,7 @@ class Service:
     spell: Callable[[Address], str]  # `parse` reads it back
     resolve: Callable[[Address, ApiClient], Listing]
     form: str = ""  # how to write an address, if the service has a scheme to itself
-    login: str = "dsfetch has no login for it: download the files, and pin them with `dsfetch add`."
+    login: str = NO_LOGIN  # how to give it one
     example: str = ""  # a small public repository, for `mirror test`
 
 
@@ -87,6 +97,10 @@ class HubRefusalError(DsfetchError):
     """The service has answered, so asking again or elsewhere will not help."""
 
     problem: Problem
+
+
+class RateLimitError(UnavailableError):
+    """The service takes no more requests for now."""
 
 
 class _NotThereError(HubRefusalError, UsageError):
@@ -97,7 +111,14 @@ class _NotAllowedError(HubRefusalError, UnavailableError):
     pass
 
 
-def refusal(problem: Problem, address: Address, *, had_login: bool = False) -> HubRefusalError:
+def quoted(address: Address, said: str) -> str:
+    """The first line of a hint."""
+    return f"{address.service.name} says: {said}\n" if said else ""
+
+
+def refusal(
+    problem: Problem, address: Address, *, had_login: bool = False, said: str = ""
+) -> HubRefusalError:
     service, bare = address.service, address._replace(revision="")
     login = f"Check that your login is valid and may read it. {service.login}"
     message, hint = {
@@ -116,6 +137,8 @@ def refusal(problem: Problem, address: Address, *, had_login: bool = False) -> H
         ),
     }[problem]
     kind = _NotThereError if problem in ("missing", "revision") else _NotAllowedError
+    if had_login or problem != "private":  # or the Hub would speak of a wrong password
+        hint = quoted(address, said) + hint
     error = kind(message, hint=hint)
     error.problem = problem
     return error

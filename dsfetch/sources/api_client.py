@@ -13,7 +13,7 @@ from typing import NamedTuple
 from dsfetch import progress
 from dsfetch.errors import UnavailableError
 from dsfetch.model import Route
-from dsfetch.sources.address import Response
+from dsfetch.sources.address import RateLimitError, Response
 from dsfetch.text import human_duration, without_login
 from dsfetch.transfer import advice
 from dsfetch.transfer.policy.retry_budget import Failures, RetryBudget
@@ -27,6 +27,10 @@ from dsfetch.transfer.urls import host_of, short_name
 _LARGEST_REPLY = 256 << 20
 _FIRST_LOOK = 15.0  # seconds of silence, while another host has not been tried
 _LONG_PAUSE = 2.0  # the user is told of it
+_OTHER_WAYS = {
+    "huggingface.co": "Check any HF_ENDPOINT. For Hugging Face in China, use --mirror cn.",
+    "modelscope.cn": "Check any MODELSCOPE_ENDPOINT.",
+}
 _MAY_PASS = (Kind.TRANSIENT, Kind.UNREACHABLE, Kind.SILENT, Kind.BUSY)
 
 
@@ -122,7 +126,7 @@ class WebApiClient:
             if response := self._try_each(url, [c for c in live if c.ready_at() <= due], manner):
                 return response
             live = [candidate for candidate in live if candidate.is_live()]
-        raise _failure({_base(c.route): c.fault for c in candidates if c.fault})
+        raise _failure(url, {_base(c.route): c.fault for c in candidates if c.fault})
 
     def _try_each(self, url: str, candidates: list[_Candidate], manner: _Manner) -> Response | None:
         refused, timeout = None, self._tuning.timeout
@@ -235,15 +239,17 @@ def _base(route: Route) -> str:
     return without_login("/".join(route.url.split("/")[:3]))
 
 
-def _failure(faults: dict[str, Fault]) -> UnavailableError:
+def _failure(asked: str, faults: dict[str, Fault]) -> UnavailableError:
     for url, fault in faults.items():
         if fault.kind is Kind.BUSY and fault.pause is not None:
             asks = f", and asks to wait {human_duration(fault.pause)}" if fault.pause else ""
             message = f"{short_name(host_of(url))} limits the rate of requests{asks}."
-            return UnavailableError(message, hint="\n".join(advice.steps_for([fault.cause])))
+            return RateLimitError(message, hint="\n".join(advice.steps_for([fault.cause])))
     causes = advice.causes_of(faults)
     steps = advice.own_steps(faults) + advice.steps_for(causes)
     if not causes or causes - advice.OF_THIS_MACHINE:
-        steps.append("Check any HF_ENDPOINT. For Hugging Face in China, use --mirror cn.")
+        steps.append(
+            _OTHER_WAYS.get(short_name(host_of(asked)), "Check the address, or use --mirror.")
+        )
     lines = advice.describe(faults) or " no chosen mirror has it."
     return UnavailableError(f"Could not get the list of files:{lines}", hint="\n".join(steps))

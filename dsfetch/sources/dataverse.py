@@ -8,12 +8,15 @@ from typing import Any
 from urllib.parse import parse_qs, quote
 
 from dsfetch import progress
+from dsfetch.catalog.file_spec import first_download_pin
+from dsfetch.digest import FIRST_DOWNLOAD
 from dsfetch.model import FileSpec
 from dsfetch.sources.address import Address, ApiClient, Listing, Service, refusal
-from dsfetch.sources.listing import BadListingError, data_in, listed_file, pages
+from dsfetch.sources.listing import BadListingError, check_count, data_in, listed_file, pages
 from dsfetch.text import some
 
 _PAGE = re.compile(r"(https?://[^/@\s]+)/(dataset\.xhtml|citation|file\.xhtml)\?([^#]+).*")
+_ORIGINAL = re.compile(r"/api/access/datafile/\d+\?format=original$")
 _PAGE_SIZE = 1000
 _SUFFIXES = {
     "csv": ".csv",
@@ -33,9 +36,8 @@ def parse(text: str) -> Address | None:
     version = (
         fields.get("version", "") if re.fullmatch(r"\d+\.\d+", fields.get("version", "")) else ""
     )
-    if found[2] == "file.xhtml":  # a file's DOI is its dataset's, and one part more
-        identifier = identifier.rpartition("/")[0]
-    return address_of(found[1], identifier, version)
+    is_of_a_file = found[2] == "file.xhtml"  # a file's DOI means the same bytes in each version
+    return address_of(found[1], identifier, "" if is_of_a_file else version)
 
 
 def address_of(server: str, identifier: str, version: str = "") -> Address:
@@ -50,8 +52,10 @@ def spell(address: Address) -> str:
 
 def resolve(address: Address, api: ApiClient) -> Listing:
     server, _, identifier = address.repository.partition(" ")
-    url = f"{server}/api/datasets/:persistentId?persistentId={quote(identifier, safe=':/')}"
-    dataset = data_in(api.json(url), address._replace(revision=""))["data"]
+    response = api.json(_url_of("datasets", server, identifier))
+    if response.status in (400, 404) and (one := _one_file(address, api)):
+        return one
+    dataset = data_in(response, address._replace(revision=""))["data"]
     latest = dataset["latestVersion"]
     newest = f"{int(latest['versionNumber'])}.{int(latest['versionMinorNumber'])}"
     version = address.revision or newest
@@ -62,6 +66,7 @@ def resolve(address: Address, api: ApiClient) -> Listing:
         nonlocal offset
         page = data_in(api.json(f"{base}?limit={_PAGE_SIZE}&offset={offset}"), address)
         offset += len(page["data"])
+        check_count(page.get("totalCount", 0))
         if not page["data"] and offset < page.get("totalCount", 0):
             raise BadListingError(f"is cut short: it has {offset} of {page['totalCount']} files")
         return page["data"], offset < page.get("totalCount", 0)
@@ -82,6 +87,42 @@ def resolve(address: Address, api: ApiClient) -> Listing:
         title=next((field["value"] for field in fields if field["typeName"] == "title"), ""),
         licence=licence.get("name") if isinstance(licence, dict) else licence != "NONE" and licence,
     )
+
+
+def if_hash_is_false(file: FileSpec) -> FileSpec | None:
+    """A table, with no pin. For some, Dataverse states the hash of a form that it has made."""
+    is_a_table = file.urls and _ORIGINAL.search(file.urls[0]) and file.size is not None
+    if not is_a_table or FIRST_DOWNLOAD in file.hashes:
+        return None
+    return file._replace(hashes=first_download_pin(file.urls[0], file.size))
+
+
+def _one_file(address: Address, api: ApiClient) -> Listing | None:
+    """If the DOI is a file's own."""
+    server, _, identifier = address.repository.partition(" ")
+    if (response := api.json(_url_of("files", server, identifier))).status == 200:
+        item = response.data["data"]
+    elif not (item := _in_parent(server, identifier, api)):
+        return None
+    if item.get("restricted"):
+        raise refusal("gated", address)
+    file = _file_in(item, server)
+    page = f"{server}/file.xhtml?persistentId={quote(identifier, safe=':/')}"
+    return Listing(address._replace(revision=""), "", [file], homepage=page, title=file.name)
+
+
+def _in_parent(server: str, identifier: str, api: ApiClient) -> Any:
+    """An older server describes no single file. There, its DOI may be its dataset's and more."""
+    if "/" not in (parent := identifier.rpartition("/")[0]):
+        return None
+    if (response := api.json(_url_of("datasets", server, parent))).status != 200:
+        return None
+    items, wanted = response.data["data"]["latestVersion"]["files"], identifier.lower()
+    return next((i for i in items if i["dataFile"].get("persistentId", "").lower() == wanted), None)
+
+
+def _url_of(kind: str, server: str, identifier: str) -> str:
+    return f"{server}/api/{kind}/:persistentId?persistentId={quote(identifier, safe=':/')}"
 
 
 def _file_in(item: Any, server: str) -> FileSpec:

@@ -32,6 +32,7 @@ _PAGE = re.compile(
     rf"(?:/(tree|blob|blame)/({_REVISION})(?:/([^?#]*))?|/viewer[^?#]*|/)?(?:[?#].*)?",
     re.ASCII,
 )
+_FILE_URL = re.compile(rf"{re.escape(ORIGIN)}/[^?#]+?/resolve/[0-9a-f]{{40}}/([^?#]+)")
 _PROBLEMS: dict[str, Problem] = {
     "GatedRepo": "gated",
     "RepoNotFound": "missing",
@@ -74,6 +75,17 @@ def tree_url(address: Address) -> str:
 def file_url(address: Address, name: str) -> str:
     path = quote(name, errors="replace")
     return f"{_homepage(address)}/resolve/{address.revision or 'main'}/{path}"
+
+
+def true_name(file: FileSpec) -> str:
+    """The Hub's name for an entry's file. Where that is not safe, only its URL has it."""
+    url = file.urls[0] if file.urls else ""
+    found = "%" in url and _FILE_URL.fullmatch(url)
+    return unquote(found[1]) if found else file.name
+
+
+def as_listed(file: FileSpec) -> FileSpec:
+    return file if (name := true_name(file)) == file.name else file._replace(name=name)
 
 
 def resolve(address: Address, api: ApiClient) -> Listing:
@@ -213,7 +225,12 @@ def _repository_in(info: Any, asked: Address) -> str:
 def _raise_any_refusal(response: Response, address: Address) -> None:
     if problem := _PROBLEMS.get(response.headers.get("x-error-code", "")):
         is_sure = problem != "missing" or response.status == 404
-        raise refusal(problem if is_sure else "private", address, had_login=response.had_login)
+        raise refusal(
+            problem if is_sure else "private",
+            address,
+            had_login=response.had_login,
+            said=response.message,
+        )
 
 
 def _data_in(response: Response, address: Address) -> Any:
@@ -227,6 +244,6 @@ SERVICE = Service(
     spell,
     resolve,
     form="hf://datasets/OWNER/NAME[@REVISION][/PATH], or hf://OWNER/NAME for a model",
-    login="Set HF_TOKEN, or run `hf auth login`.",
+    login="Set HF_TOKEN, or run `hf auth login`. HF_HUB_DISABLE_IMPLICIT_TOKEN must not be set.",
     example="hf://hf-internal-testing/tiny-random-gpt2",
 )

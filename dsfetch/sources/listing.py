@@ -5,13 +5,14 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 from dsfetch.catalog.file_spec import first_download_pin, is_url
 from dsfetch.digest import ALGORITHMS, is_hex
 from dsfetch.errors import UnavailableError
 from dsfetch.model import FileSpec
-from dsfetch.sources.address import Address, Response, refusal
+from dsfetch.sources.address import Address, Response, quoted, refusal
 
 MOST_FILES = 1_000_000
 MOST_LEVELS = 50
@@ -53,7 +54,7 @@ def listed_file(name: Any, size: Any, algorithm: str, value: Any, *urls: Any) ->
     check_path(name)
     if size is not None and (type(size) is not int or not 0 <= size < 1 << 60):
         raise BadListingError(f"gives {name} the size {size!r:.40}")
-    if not all(isinstance(url, str) and re.match("https?://", url) and is_url(url) for url in urls):
+    if not all(isinstance(url, str) and _is_a_site(*url.split("/", 3)[:3]) for url in urls):
         raise BadListingError(f"gives {name} a link that is not a web URL")
     if value is None or (isinstance(value, str) and not value.strip("*")):
         hashes = first_download_pin(urls[0], size)
@@ -62,6 +63,11 @@ def listed_file(name: Any, size: Any, algorithm: str, value: Any, *urls: Any) ->
     else:
         raise BadListingError(f"gives {name} a {algorithm} that is not one: {value!r:.140}")
     return FileSpec(name, hashes, size, urls, unpack=False)
+
+
+@lru_cache(maxsize=64)
+def _is_a_site(*parts: str) -> bool:
+    return bool(re.match("https?://", site := "/".join(parts))) and is_url(site)
 
 
 def pages(
@@ -89,10 +95,11 @@ def data_in(response: Response, address: Address) -> Any:
     if response.status in (404, 410):
         raise refusal("revision" if address.revision else "missing", address)
     if response.status in (401, 403):
-        raise refusal("private", address, had_login=response.had_login)
+        raise refusal("private", address, had_login=response.had_login, said=response.message)
     if response.status != 200:
         message = f"{address.service.name} answered HTTP {response.status} for {address}."
-        raise UnavailableError(message, hint="Check the address, or try again later.")
+        hint = f"{quoted(address, response.message)}Check the address, or try again later."
+        raise UnavailableError(message, hint=hint)
     return response.data
 
 
@@ -152,9 +159,14 @@ def splits_in(name: str) -> tuple[str, ...]:
     if whole := next((part.lower() for part in parts[:-1] if part.lower() in _SPLITS), None):
         return (_SPLITS[whole],)
     for part in parts:
-        words = re.findall(r"t10k|[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", part).lower())
-        if found := tuple(dict.fromkeys(_SPLITS[word] for word in words if word in _SPLITS)):
+        if found := _splits_named(part):
             return found
         if name.startswith("data/") and (shard := _SHARD.match(part)):
             return (shard[1],)
     return ()
+
+
+@lru_cache(maxsize=256)
+def _splits_named(part: str) -> tuple[str, ...]:
+    words = re.findall(r"t10k|[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", part).lower())
+    return tuple(dict.fromkeys(_SPLITS[word] for word in words if word in _SPLITS))

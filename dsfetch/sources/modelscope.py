@@ -1,4 +1,7 @@
-"""ModelScope: datasets and models. It names a commit only for each file."""
+"""ModelScope: datasets and models. It names a commit only for each file.
+
+Its international site has its own accounts and repositories, so it is a service of its own.
+"""
 
 from __future__ import annotations
 
@@ -12,15 +15,23 @@ from urllib.parse import quote, unquote, urlencode
 from dsfetch.errors import UnavailableError, UsageError
 from dsfetch.model import FileSpec
 from dsfetch.sources.address import Address, ApiClient, Listing, Response, Service, refusal
-from dsfetch.sources.listing import MOST_FILES, BadListingError, data_in, listed_file, pages
+from dsfetch.sources.listing import (
+    BadListingError,
+    check_count,
+    check_path,
+    data_in,
+    listed_file,
+    pages,
+)
 from dsfetch.text import some
 
 ORIGIN = "https://modelscope.cn"
+_INTERNATIONAL_ORIGIN = "https://www.modelscope.ai"
 
 _NAME = r"[\w.-]+/[\w.-]+"
 _ADDRESS = re.compile(rf"modelscope://(?:(datasets|models)/)?({_NAME})(?:@([^/]+))?(?:/(.*))?")
 _PAGE = re.compile(
-    rf"https?://(?:www\.)?modelscope\.cn/(datasets|models)/({_NAME})"
+    r"https?://(?:www\.)?modelscope\.(cn|ai)/(datasets|models)/([^/?#]+/[^/?#]+)"
     r"(?:/(?:tree|file/view)/([^/?#]+)(?:/([^?#]*))?|/(?:files|summary|dataPeview)?/?)?(?:[?#].*)?"
 )
 _PAGE_SIZE = 200
@@ -29,17 +40,25 @@ _TRIES = 4
 
 
 def parse(text: str) -> Address | None:
-    if not (found := _ADDRESS.fullmatch(text) or _PAGE.fullmatch(unquote(text))):
+    if found := _ADDRESS.fullmatch(text):
+        site, (kind, name, revision, path) = "cn", found.groups("")
+        revision = unquote(revision)
+    elif found := _PAGE.fullmatch(text):
+        site, kind, name, revision, path = map(unquote, found.groups(""))
+    if not (found and re.fullmatch(_NAME, name)):
         return None
-    kind, name, revision, path = found.groups("")
-    revision = "" if revision == "master" else unquote(revision)
-    repository = f"{kind or 'models'}/{name}"
-    return Address(SERVICE, repository, revision, path.strip("/"), "/file/view/" in text)
+    revision = "" if revision == "master" else revision
+    service, repository = SERVICE if site == "cn" else INTERNATIONAL, f"{kind or 'models'}/{name}"
+    return Address(service, repository, revision, path.strip("/"), "/file/view/" in text)
 
 
 def spell(address: Address) -> str:
     revision = f"@{quote(address.revision, safe='')}" * bool(address.revision)
     return f"modelscope://{address.repository.removeprefix('models/')}{revision}"
+
+
+def _as_a_page(address: Address) -> str:
+    return f"{_homepage(address)}/tree/{quote(address.revision or 'master', safe='')}"
 
 
 def resolve(address: Address, api: ApiClient) -> Listing:
@@ -50,14 +69,14 @@ def resolve(address: Address, api: ApiClient) -> Listing:
         raise UsageError(
             f"{address} keeps its data outside its repository, where dsfetch cannot get it: "
             f"{some(outside, 3)}.",
-            hint=f"Download the data from {ORIGIN}/{address.repository}, or with ModelScope's "
+            hint=f"Download the data from {_homepage(address)}, or with ModelScope's "
             "MsDataset.load. Then pin it: dsfetch add NAME PATH",
         )
     return Listing(
         address,
         "",
         files,
-        homepage=f"{ORIGIN}/{address.repository}",
+        homepage=_homepage(address),
         needs_login=bool(files) and api.needs_login(files[0].urls[-1]),
     )
 
@@ -107,10 +126,12 @@ def _model_items(address: Address, api: ApiClient) -> Iterator[Any]:
         items = _items_in(response, address, may_be_empty=True)
         if len(items) >= _SILENT_LIMIT:
             raise BadListingError(f"is cut short: {folder or 'its top folder'} has too many files")
-        count += len(items)
-        if count > MOST_FILES or any(item["Path"].rpartition("/")[0] != folder for item in items):
+        check_count(count := count + len(items))
+        if any(item["Path"].rpartition("/")[0] != folder for item in items):
             raise BadListingError("has folders without end")
-        folders += (item["Path"] for item in items if item["Type"] == "tree")
+        for inner in dict.fromkeys(item["Path"] for item in items if item["Type"] == "tree"):
+            check_path(inner)
+            folders.append(inner)
         yield from items
 
 
@@ -124,14 +145,22 @@ def _items_in(response: Response, address: Address, *, may_be_empty: bool = Fals
 def _file_in(item: Any, address: Address) -> FileSpec:
     """By its own last commit first, which cannot change."""
     revisions = dict.fromkeys(filter(None, (item.get("Revision"), address.revision or "master")))
-    base = f"{ORIGIN}/api/v1/{quote(address.repository)}/repo?"
+    base = f"{_origin(address)}/api/v1/{quote(address.repository)}/repo?"
     urls = (base + urlencode({"Revision": one, "FilePath": item["Path"]}) for one in revisions)
     return listed_file(item["Path"], item["Size"], "sha256", item.get("Sha256"), *urls)
 
 
+def _origin(address: Address) -> str:
+    return ORIGIN if address.service is SERVICE else _INTERNATIONAL_ORIGIN
+
+
+def _homepage(address: Address) -> str:
+    return f"{_origin(address)}/{address.repository}"
+
+
 def _url(address: Address, route: str, **fields: object) -> str:
     query = urlencode({"Revision": address.revision or "master", **fields})
-    return f"{ORIGIN}/api/v1/{quote(address.repository)}/{route}?{query}"
+    return f"{_origin(address)}/api/v1/{quote(address.repository)}/{route}?{query}"
 
 
 SERVICE = Service(
@@ -143,3 +172,4 @@ SERVICE = Service(
     login="Set MODELSCOPE_API_TOKEN.",
     example="modelscope://iic/nlp_structbert_word-segmentation_chinese-base",
 )
+INTERNATIONAL = Service("modelscope.ai", parse, _as_a_page, resolve, login=SERVICE.login)

@@ -10,7 +10,7 @@ from dsfetch.digest import FIRST_DOWNLOAD, key_of
 from dsfetch.errors import DataError, UsageError
 from dsfetch.model import WHO_LISTED, Entry, Provenance
 from dsfetch.sources import dataverse, doi, figshare, huggingface, kaggle, modelscope, zenodo
-from dsfetch.sources.address import Address, ApiClient, Listing, Service
+from dsfetch.sources.address import NO_LOGIN, Address, ApiClient, Listing, RateLimitError, Service
 from dsfetch.sources.listing import BadListingError, check_names, splits_in, with_safe_names
 from dsfetch.text import plural, some
 
@@ -18,6 +18,7 @@ from dsfetch.text import plural, some
 SERVICES: tuple[Service, ...] = (
     huggingface.SERVICE,
     modelscope.SERVICE,
+    modelscope.INTERNATIONAL,
     kaggle.SERVICE,
     zenodo.SERVICE,
     figshare.SERVICE,
@@ -55,6 +56,10 @@ def reading_listing(address: Address) -> Iterator[None]:
     hint = "Nothing was taken from it. Try again later, or through another --mirror."
     try:
         yield
+    except RateLimitError as error:
+        if address.service.login != NO_LOGIN:
+            error.hint += f"\n{address.service.login}"
+        raise
     except BadListingError as exc:
         raise DataError(f"The listing of {address} {exc}.", hint=hint) from exc
     except (LookupError, TypeError, ValueError, AttributeError, StopIteration) as exc:

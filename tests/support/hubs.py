@@ -13,6 +13,7 @@ from support.files import sha256, zip_bytes
 from support.mirror import Mirror
 
 TOKEN = "hf_aB3dE5gH7jK9mN1pQ3sT5"
+EXPIRED = "hf_zY8xW6vU4tS2rQ0pO8nM6"
 LARGE = 100_000  # bytes, from which the Hub keeps a file in LFS
 PROVIDER = {"status": "live", "providerId": "lab/model", "task": "conversational"}
 LAST_COMMIT = {"id": "c" * 40, "title": "Add data", "date": "2026-01-02T03:04:05.000Z"}
@@ -60,6 +61,7 @@ class Hubs(Mirror):
     def __init__(self, **faults):
         self.hf, self.modelscope, self.kaggle, self.records, self.canned = {}, {}, {}, {}, {}
         self.old_names = {}  # of repositories on Hugging Face, and where they now lead
+        self.false_hashes = set()  # the files on Dataverse whose stated hash is not theirs
         self.page_size, self.link_lifetime, self.quota = 1000, 3600, None  # quota: (count, seconds)
         self.limited = self.expired = 0
         self.heads = []  # paths; `requests` has only GET and POST
@@ -134,6 +136,9 @@ class Hubs(Mirror):
         return is_over and handler.reply(429, b"", {"RateLimit": f'"resolvers";r=0;t={left}'})
 
     def _hugging_face(self, handler, host):
+        if handler.headers["Authorization"] == f"Bearer {EXPIRED}":
+            why = {"X-Error-Message": 'User Access Token "laptop" is expired'}
+            return _hub_error(handler, 401, "", why)
         named = re.fullmatch(
             r"(/api/models/|/api/|/)(.+?)(/(?:revision|tree|resolve)/.*|\?.*|)", handler.path
         )
@@ -341,13 +346,15 @@ class Hubs(Mirror):
             name, data = list(repo.files.items())[int(found[1])]
             is_converted = name.endswith(".csv") and handler.query.get("format") != "original"
             return self._redirect(handler, data.replace(b",", b"\t") if is_converted else data, 303)
-        if not handler.route.startswith("/api/datasets/"):
+        if not handler.route.startswith(("/api/datasets/", "/api/files/")):
             return handler.reply(200, b"<html>A dataset</html>")
         items = []
         for at, (path, data) in enumerate(repo.files.items()):
             folder, _, name = path.rpartition("/")
-            checksum = {"type": "SHA-512", "value": hashlib.sha512(data).hexdigest()}
+            hashed = b"" if path in self.false_hashes else data
+            checksum = {"type": "SHA-512", "value": hashlib.sha512(hashed).hexdigest()}
             file = {"id": at, "filename": name, "filesize": len(data), "checksum": checksum}
+            file["persistentId"] = f"doi:10.7910/DVN/X/FILE{at}"
             if name.endswith(".csv"):
                 original = {"originalFileFormat": "text/csv", "originalFileSize": len(data)}
                 file, name = file | original | {"filesize": 1}, name.replace(".csv", ".tab")
@@ -355,6 +362,11 @@ class Hubs(Mirror):
             items.append(
                 {"label": name, "directoryLabel": folder, "restricted": closed, "dataFile": file}
             )
+        _, is_of_a_file, number = handler.query.get("persistentId", "").partition("/FILE")
+        if is_of_a_file:
+            if not handler.route.startswith("/api/files/") or int(number) >= len(items):
+                return _json(handler, {"status": "ERROR", "message": "Not found."}, 404)
+            return _json(handler, {"data": items[int(number)]})
         if "/versions/" in handler.route:
             at = int(handler.query["offset"])
             return _json(handler, {"data": items[at : at + 2], "totalCount": len(items)})
@@ -368,6 +380,7 @@ class Hubs(Mirror):
             "10.5281": f"https://zenodo.org/records/{number}",
             "10.6084": f"https://figshare.com/articles/dataset/A_title/{number}/1",
             "10.7910": f"https://dataverse.example/citation?persistentId=doi:{doi}",
+            "10.57745": f"https://dataverse.example/file.xhtml?persistentId=doi:{doi}",
             "10.1000": "https://journal.example/paper",
         }
         if not (page := pages.get(doi.partition("/")[0])):

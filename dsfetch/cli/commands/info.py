@@ -5,7 +5,7 @@ from typing import Any
 
 from dsfetch.cli import flags, terminal
 from dsfetch.digest import FIRST_DOWNLOAD
-from dsfetch.operations.info import info
+from dsfetch.operations.info import facts_of
 from dsfetch.text import human_size, some, total_size
 
 EXAMPLES = """\
@@ -21,7 +21,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    facts = info(args.name, **flags.options(args))
+    facts = facts_of(args.name, flags.options(args), None if args.json else _MOST_SHOWN)
     if args.json:
         terminal.show_json(facts)
     elif args.name:

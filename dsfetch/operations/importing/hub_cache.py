@@ -47,7 +47,8 @@ def take_snapshots(session: Session, repository: Path) -> Iterator[Snapshot]:
 def _take(session: Session, repository: Path, address: Address) -> Snapshot:
     whole = remembered(session, address)
     earlier = list(map(with_its_rest, entries_at(session, address)))
-    files = {file.name: file for entry in reversed(earlier) for file in entry.files}
+    known = (huggingface.as_listed(file) for entry in reversed(earlier) for file in entry.files)
+    files = {file.name: file for file in known}
     listed = _in_tree_file(repository, address)
     is_part, files = not listed and all(entry.is_part for entry in earlier), listed | files
     good, damaged, unchecked = [], [], 0

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from dsfetch.access import OPEN, Access
 from dsfetch.transfer.protocols.client import Reply
+from dsfetch.transfer.protocols.host_messages import message_in
 from dsfetch.transfer.protocols.network.errors import proxy_refusal
 from dsfetch.transfer.replies import Answer, Cause, Fault, Kind
 
@@ -48,8 +49,8 @@ def check_status(reply: Reply, requested_range: bool) -> None:
     reason = f"HTTP {status}"
     with suppress(ValueError):
         reason += f" {HTTPStatus(status).phrase}"
-    if why := headers.get("x-error-message"):
-        reason += f" ({why[:200]})"
+    if why := message_in(headers):
+        reason += f" ({why})"
     pause = _retry_after(headers)
     if pause is None:
         pause = _quota_reset(headers)

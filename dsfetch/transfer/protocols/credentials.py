@@ -6,7 +6,9 @@ import base64
 import io
 import netrc
 import os
+import threading
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from email.message import Message
 from functools import cached_property
 from http.cookiejar import CookieJar
@@ -18,9 +20,11 @@ from urllib.request import Request
 from dsfetch import progress
 from dsfetch.model import Route
 from dsfetch.text import encoding_of
-from dsfetch.transfer.protocols.hub_logins import login_headers
+from dsfetch.transfer.protocols.client import Reply
+from dsfetch.transfer.protocols.host_messages import message_in
+from dsfetch.transfer.protocols.hub_logins import is_at_a_hub, login_headers
 from dsfetch.transfer.protocols.logins import SITE_LOGINS
-from dsfetch.transfer.urls import host_of
+from dsfetch.transfer.urls import host_of, short_name
 
 
 class _Netrc(netrc.netrc):
@@ -42,9 +46,49 @@ class Credentials:
     def __init__(self) -> None:
         # For such a URL, no saved login is used, but only its route's own. A server sets this.
         self.is_withheld: Callable[[str], bool] = lambda url: False
+        self._refused: set[tuple[str, str]] = set()  # hosts, each with an Authorization
+        self._lock = threading.Lock()
 
     def headers(self, route: Route, url: str) -> dict[str, str]:
         """For `url`, which is the route's own or one that it redirected to."""
+        known = self._known_headers(route, url)
+        return {} if self.is_refused(url, known.get("Authorization", "")) else known
+
+    def is_refused(self, url: str, authorization: str) -> bool:
+        return bool(self._refused) and (host_of(url), authorization) in self._refused
+
+    def or_without_login(
+        self, route: Route, url: str, first: Reply, send_without: Callable[[], Reply]
+    ) -> Reply:
+        """`first`, which is a 401, unless a hub has refused a login that the request does not need.
+
+        With a token that has expired, a hub refuses even what is public.
+        """
+        if not is_at_a_hub(url):
+            return first
+        if not (login := self._known_headers(route, url).get("Authorization")):
+            return first
+        with ExitStack() as unused:
+            unused.callback(first.close)
+            second = send_without()
+            if second.status in (401, 403):
+                unused.pop_all()
+                second.close()
+                return first
+        if second.status < 400 or second.status == 404:
+            self._refuse(url, login, message_in(first.headers))
+        return second
+
+    def _refuse(self, url: str, login: str, why: str) -> None:
+        with self._lock:
+            if not self.is_refused(url, login):
+                self._refused.add((host_of(url), login))
+                progress.warn(
+                    f"{short_name(host_of(url))} refuses your login ({why or 'HTTP 401'}), so "
+                    "dsfetch goes on without it. For data that is not public, log in again."
+                )
+
+    def _known_headers(self, route: Route, url: str) -> dict[str, str]:
         own = self._authorization(route, url)
         hub = {} if (own and route.token) or self.is_withheld(url) else login_headers(url)
         return hub or ({"Authorization": own} if own else {})
@@ -62,6 +106,10 @@ class Credentials:
         return _basic(*login) if login else ""
 
     def can_log_in(self, route: Route) -> bool:
+        if self._refused and self._known_headers(route, route.url) != self.headers(
+            route, route.url
+        ):
+            return False
         parts = urlsplit(route.url)
         is_saved = not self.is_withheld(route.url) and (
             login_headers(route.url) or self.login_for(parts.hostname or "")

@@ -43,6 +43,11 @@ def hugging_face_login() -> dict[str, str]:
     return _bearer(token or _text_in(_variable("HF_TOKEN_PATH") or f"{home}/token"))
 
 
+def _hugging_face() -> dict[str, str]:
+    is_kept_back = _variable("HF_HUB_DISABLE_IMPLICIT_TOKEN").upper() in ("1", "ON", "YES", "TRUE")
+    return {} if is_kept_back else hugging_face_login()
+
+
 def _modelscope() -> dict[str, str]:
     token = _variable("MODELSCOPE_API_TOKEN")  # its saved login is a pickle, so is never loaded
     return _bearer(token) | ({"Cookie": f"m_session_id={token}"} if token else {})
@@ -87,9 +92,11 @@ def _text_in(path: str) -> str:
 
 
 _LOGINS = (
-    HubLogin(("https://huggingface.co/", "https://hf.co/"), "HF_ENDPOINT", hugging_face_login),
+    HubLogin(("https://huggingface.co/", "https://hf.co/"), "HF_ENDPOINT", _hugging_face),
     HubLogin(
-        ("https://modelscope.cn/", "https://www.modelscope.cn/"), "MODELSCOPE_ENDPOINT", _modelscope
+        ("https://modelscope.cn/", "https://www.modelscope.cn/", "https://www.modelscope.ai/"),
+        "MODELSCOPE_ENDPOINT",
+        _modelscope,
     ),
     HubLogin(("https://www.kaggle.com/", "https://api.kaggle.com/"), "", _kaggle),
 )

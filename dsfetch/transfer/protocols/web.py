@@ -22,6 +22,7 @@ from dsfetch.transfer.protocols.client import Client, Control, Reply, Request
 from dsfetch.transfer.protocols.credentials import Cookies, Credentials
 from dsfetch.transfer.protocols.gateway import NO_REDIRECTS, WHOLE_FILE, Gateway
 from dsfetch.transfer.protocols.gateways import Gateways, Ways
+from dsfetch.transfer.protocols.host_messages import message_in_body
 from dsfetch.transfer.protocols.hub_logins import is_at_a_hub
 from dsfetch.transfer.protocols.logins import SITE_LOGINS, Account
 from dsfetch.transfer.protocols.network.allowed_hosts import AllowedHosts
@@ -181,7 +182,12 @@ class Web:
         headers = reply.headers
         if _is_a_redirect(reply):
             return _redirected(url, reply)
-        check_status(reply, requested_range)
+        try:
+            check_status(reply, requested_range)
+        except Fault as fault:
+            if reply.status in (400, 401, 403) and (message := message_in_body(reply)):
+                fault.reason += f" ({message})"
+            raise
         body = self.body_of(reply, url, file, requested_range)
         chunks = body.chunks
         is_html = "html" in headers.get("content-type", "").lower()
@@ -255,7 +261,11 @@ class Web:
             reply = gateways.exchange(url, ways)
         if reply.cookies:
             cookies.take(url, reply.cookies)
-        return reply
+        if anonymously or reply.status != 401:
+            return reply
+        again = partial(self._send, route, url, ask, control, cookies, form, anonymously=True)
+        send_without = partial(again, is_head=is_head, wants=wants)
+        return self._credentials.or_without_login(route, url, reply, send_without)
 
     def _is_private(self, route: Route, request: Request) -> bool:
         """Then no server may hear of it. Nor may it hear where a login has led."""
