@@ -129,7 +129,7 @@ def test_flag_beats_environment_beats_project_beats_user_beats_site(
 
     def asked(**options):
         dsfetch.get("own", cache=tmp_path / f"c{sum(s.sent for s in servers)}", **options)
-        return [len(server.requests) for server in servers]
+        return [sum(r.path == "/own/a.bin" for r in server.requests) for server in servers]
 
     write(Path(cli.json("info")["site_file"]), f'prefer = ["{site.url}"]')
     assert asked() == [1, 0, 0, 0, 0]
