@@ -35,3 +35,19 @@ def concurrently(ask: Callable[[_Item], _Answer], items: Iterable[_Item]) -> lis
     finally:
         waiting.clear()
     return outcomes
+
+
+def all_answers(ask: Callable[[_Item], _Answer], items: Iterable[_Item]) -> list[_Answer]:
+    """For questions that must all be answered. After one has failed, no more are asked."""
+    failures: list[Exception] = []
+
+    def ask_unless_failed(item: _Item) -> _Answer:
+        if failures:
+            raise failures[0].with_traceback(None)
+        try:
+            return ask(item)
+        except Exception as error:
+            failures.append(error)
+            raise
+
+    return [outcome.result() for outcome in concurrently(ask_unless_failed, items)]

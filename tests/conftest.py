@@ -44,7 +44,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 DATA = os.environ.get("DSFETCH_TEST_DATA") and Path(os.environ["DSFETCH_TEST_DATA"]).resolve()
-HUBS = ("HF_", "HUGGING", "KAGGLE", "MODELSCOPE_")
+HUBS = ("HF_", "HUGGING", "KAGGLE", "MODELSCOPE_", "GITHUB_TOKEN", "GH_TOKEN")
 OUTER_ENVIRONMENT = dict(os.environ)
 
 

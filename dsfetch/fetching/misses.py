@@ -40,6 +40,7 @@ _NO_DATA = re.compile(
     r"|(?:169\.254\.|metadata\.google\.internal|(?:www\.)?pypi\.[a-z]+/pypi/).*"
     r"|[^/]*\b(?:telemetry|analytics|sentry|posthog|scarf|wandb|api\.gradio)\b[^/]*/.*"
     r"|api\.github\.com/repos/[^/]+/[^/]+/releases/latest"
+    r"|(?:www\.)?github\.com/[^/]+/[^/]+(?:/releases(?:/latest)?)?/?"
     r"|[^?]*/(?:telemetry|generate_204|whoami(?:-v2)?|xet-read-token|auth-check|discussions"
     r"|(?:latest|pkg|check)[-_]version|version[-_]check)(?:[/?].*)?)",
     re.IGNORECASE,

@@ -7,13 +7,14 @@ import re
 from contextlib import suppress
 
 from dsfetch.errors import UnavailableError
-from dsfetch.sources.address import Address, ApiClient, Listing, Service, refusal
+from dsfetch.sources.address import Address, ApiClient, Listing, Response, Service, refusal
 from dsfetch.sources.listing import BadListingError, data_in, listed_file
 
+LOGIN = "Set KAGGLE_API_TOKEN, or run `kaggle auth login`, or put kaggle.json in ~/.kaggle."
 ORIGIN = "https://www.kaggle.com"
 
 _ADDRESS = re.compile(
-    r"(?:kaggle://(?:datasets/)?|https?://(?:www\.)?kaggle\.com/datasets/)([\w.-]+/[\w.-]+)"
+    r"(?:kaggle://(?:datasets/|(?!competitions/))|https?://(?:www\.)?kaggle\.com/datasets/)([\w.-]+/[\w.-]+)"
     r"(?:(?:@|/versions/)(\d{1,9}))?(?:/(?:data|code|discussion)?/?)?(?:[?#].*)?",
     re.ASCII,
 )
@@ -36,28 +37,36 @@ def resolve(address: Address, api: ApiClient) -> Listing:
     if not 1 <= int(version) <= int(newest):
         raise refusal("revision", address)
     url = f"{ORIGIN}/api/v1/datasets/download/{address.repository}?datasetVersionNumber={version}"
-    md5, size = md5 if int(version) == newest else "", None
+    md5, size = _as_hex(md5) if int(version) == newest else "", None
     with suppress(UnavailableError):  # its storage says what its API does not
         if (response := api.headers(url, follow=True)).status in (200, 206):
-            total = response.headers.get("content-range") or response.headers.get(
-                "content-length", ""
-            )
-            size = int(total) if (total := total.rpartition("/")[2]).isdecimal() else None
-            stated = re.search(r"md5=([^,\s]+)", response.headers.get("x-goog-hash", ""))
-            md5 = stated[1] if stated else md5
-    try:
-        value = base64.b64decode(md5, validate=True).hex()
-    except ValueError as exc:
-        raise BadListingError(f"gives an md5 that is not one: {md5!r:.80}") from exc
+            md5, size = md5_in(response) or md5, size_in(response)
     return Listing(
         address._replace(revision=version),
         version,
-        [listed_file("archive.zip", size, "md5", value, url)._replace(unpack=True)],
+        [listed_file("archive.zip", size, "md5", md5, url)._replace(unpack=True)],
         homepage=f"{ORIGIN}/datasets/{address.repository}",
         title=title,
         licence=licence,
         needs_login=api.needs_login(url),
     )
+
+
+def size_in(stored: Response) -> int | None:
+    stated = stored.headers.get("content-range") or stored.headers.get("content-length", "")
+    return int(total) if (total := stated.rpartition("/")[2]).isdecimal() else None
+
+
+def md5_in(stored: Response) -> str:
+    stated = re.search(r"md5=([^,\s]+)", stored.headers.get("x-goog-hash", ""))
+    return _as_hex(stated[1]) if stated else ""
+
+
+def _as_hex(md5: str) -> str:
+    try:
+        return base64.b64decode(md5, validate=True).hex()
+    except ValueError as exc:
+        raise BadListingError(f"gives an md5 that is not one: {md5!r:.80}") from exc
 
 
 def _described(address: Address, api: ApiClient) -> tuple[int, str, str, str]:
@@ -78,7 +87,7 @@ SERVICE = Service(
     parse,
     spell,
     resolve,
-    form="kaggle://datasets/OWNER/NAME[@VERSION]",
-    login="Set KAGGLE_API_TOKEN, or put kaggle.json in ~/.kaggle.",
+    form="kaggle://datasets/OWNER/NAME[@VERSION], or kaggle://competitions/NAME",
+    login=LOGIN,
     example="kaggle://datasets/asinow/car-price-dataset",
 )

@@ -9,7 +9,18 @@ from contextlib import contextmanager
 from dsfetch.digest import FIRST_DOWNLOAD, key_of
 from dsfetch.errors import DataError, UsageError
 from dsfetch.model import WHO_LISTED, Entry, Provenance
-from dsfetch.sources import dataverse, doi, figshare, huggingface, kaggle, modelscope, zenodo
+from dsfetch.sources import (
+    dataverse,
+    doi,
+    figshare,
+    github,
+    github_releases,
+    huggingface,
+    kaggle,
+    kaggle_competitions,
+    modelscope,
+    zenodo,
+)
 from dsfetch.sources.address import NO_LOGIN, Address, ApiClient, Listing, RateLimitError, Service
 from dsfetch.sources.listing import BadListingError, check_names, splits_in, with_safe_names
 from dsfetch.text import plural, some
@@ -20,6 +31,9 @@ SERVICES: tuple[Service, ...] = (
     modelscope.SERVICE,
     modelscope.INTERNATIONAL,
     kaggle.SERVICE,
+    kaggle_competitions.SERVICE,
+    github.SERVICE,
+    github_releases.SERVICE,
     zenodo.SERVICE,
     figshare.SERVICE,
     dataverse.SERVICE,

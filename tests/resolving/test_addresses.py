@@ -379,7 +379,8 @@ def test_mirror_test_tries_each_hub(cli, hubs):
     rows = cli.json("mirror", "test", "hubs")
 
     listings = {row["mirror"]: row["ok"] for row in rows if row["file"] == "(its listing)"}
-    assert listings.pop("ModelScope") is False and list(listings.values()) == [True] * 5
+    assert [name for name, is_ok in listings.items() if not is_ok] == ["ModelScope", "GitHub"]
+    assert len(listings) == 7
     assert {"huggingface", "hf-mirror"} <= {row["mirror"] for row in rows if row["ok"]}
     assert "ok" in cli("mirror", "test", "kaggle://datasets/asinow/car-price-dataset").out
 

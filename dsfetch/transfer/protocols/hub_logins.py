@@ -3,20 +3,36 @@
 from __future__ import annotations
 
 import base64
+import itertools
 import json
 import os
+import re
+import time
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
 from functools import cache
 from typing import NamedTuple
 
 from dsfetch import progress
 from dsfetch.text import encoding_of
 
+# GitHub's file hosts answer 404 to a bad token, even for a public file. So they get the token only
+# for a URL that ends with this, as those of a private repository's listing do.
+GITHUB_PRIVATE_MARK = "?private"
+_GITHUB_API = "https://api.github.com/"
+_GITHUB_FILES = ("https://raw.githubusercontent.com/", "https://media.githubusercontent.com/")
+
 
 class HubLogin(NamedTuple):
     bases: tuple[str, ...]
     endpoint_variable: str  # where a user has set this, the login is for that place alone
     headers: Callable[[], dict[str, str]]
+    only: str = ""  # a pattern that the URL must also have
+
+    def covers(self, url: str, endpoint: str = "") -> bool:
+        is_there = url.startswith(f"{endpoint}/" if endpoint else self.bases)
+        return is_there and bool(re.search(self.only, url))
 
 
 def login_headers(url: str) -> dict[str, str]:
@@ -25,13 +41,12 @@ def login_headers(url: str) -> dict[str, str]:
 
 def is_at_a_hub(url: str) -> bool:
     """A hub gets its login with every request, but needs none for what is public."""
-    return bool(_login_at(url)) or any(url.startswith(login.bases) for login in _LOGINS)
+    return bool(_login_at(url)) or any(login.covers(url) for login in _LOGINS)
 
 
 def _login_at(url: str) -> HubLogin | None:
     for login in _LOGINS:
-        endpoint = _variable(login.endpoint_variable).rstrip("/")
-        if url.startswith(f"{endpoint}/" if endpoint else login.bases):
+        if login.covers(url, _variable(login.endpoint_variable).rstrip("/")):
             return login
     return None
 
@@ -53,21 +68,61 @@ def _modelscope() -> dict[str, str]:
     return _bearer(token) | ({"Cookie": f"m_session_id={token}"} if token else {})
 
 
+def _github() -> dict[str, str]:
+    return _bearer(_variable("GH_TOKEN") or _variable("GITHUB_TOKEN"))
+
+
+def _github_asset() -> dict[str, str]:
+    """Without this header, the API describes the file and does not send it."""
+    return login | {"Accept": "application/octet-stream"} if (login := _github()) else {}
+
+
 def _kaggle() -> dict[str, str]:
-    folder = _variable("KAGGLE_CONFIG_DIR") or "~/.kaggle"
-    if token := _variable("KAGGLE_API_TOKEN") or _text_in(f"{folder}/access_token"):
+    """In the order of Kaggle's own client: a token, an older API key, and `kaggle auth login`."""
+    config = _variable("XDG_CONFIG_HOME") or "~/.config"
+    chosen = _variable("KAGGLE_CONFIG_DIR")
+    folders = [chosen] if chosen else ["~/.kaggle", f"{config}/kaggle"]
+    if token := _kaggle_token([*folders, "~/.kaggle"]):
         return _bearer(token)
-    user, key = _variable("KAGGLE_USERNAME"), _variable("KAGGLE_KEY")
-    if not (user and key):
-        user, key = _kaggle_json(f"{folder}/kaggle.json")
-    login = base64.b64encode(f"{user}:{key}".encode()).decode()
-    return {"Authorization": f"Basic {login}"} if user and key else {}
+    keys = itertools.chain(
+        [(_variable("KAGGLE_USERNAME"), _variable("KAGGLE_KEY"))],
+        (_kaggle_json(path, _text_in(path)) for path in (f"{one}/kaggle.json" for one in folders)),
+    )
+    if pair := next(filter(all, keys), None):
+        return {"Authorization": f"Basic {base64.b64encode(':'.join(pair).encode()).decode()}"}
+    return _bearer(_kaggle_session(_text_in("~/.kaggle/credentials.json")))
+
+
+def _kaggle_token(folders: list[str]) -> str:
+    if token := _text_in(_variable("KAGGLE_API_V1_TOKEN")):  # in a notebook on Kaggle
+        return token
+    if stated := _variable("KAGGLE_API_TOKEN"):
+        is_a_path = os.path.exists(stated) or re.match(r"[/\\~.]|\w:[/\\]", stated)
+        return _text_in(stated) if is_a_path else stated
+    paths = (f"{folder}/access_token{suffix}" for folder in folders for suffix in ("", ".txt"))
+    return next(filter(None, map(_text_in, paths)), "")
 
 
 @cache
-def _kaggle_json(path: str) -> tuple[str, str]:
+def _kaggle_session(text: str) -> str:
+    """Its token lasts 12 hours. Renewing it would write to a file that is not ours."""
+    if not text:
+        return ""
+    with suppress(ValueError, LookupError, TypeError):
+        saved = json.loads(text)
+        if datetime.fromisoformat(saved["access_token_expiration"]).timestamp() > time.time():
+            return str(saved["access_token"])
+    progress.warn(
+        "The login in ~/.kaggle/credentials.json has expired or cannot be read, so it is ignored. "
+        "To renew it: kaggle auth login --force"
+    )
+    return ""
+
+
+@cache
+def _kaggle_json(path: str, text: str) -> tuple[str, str]:
     try:
-        saved = json.loads(_text_in(path) or '{"username": "", "key": ""}')
+        saved = json.loads(text or '{"username": "", "key": ""}')
         return str(saved["username"]).strip(), str(saved["key"]).strip()
     except (ValueError, LookupError, TypeError):  # the error's own text may quote the key
         progress.warn(f"{path} has no username and key, so it is ignored.")
@@ -99,4 +154,7 @@ _LOGINS = (
         _modelscope,
     ),
     HubLogin(("https://www.kaggle.com/", "https://api.kaggle.com/"), "", _kaggle),
+    HubLogin((_GITHUB_API,), "", _github_asset, only=r"/releases/assets/\d+$"),
+    HubLogin((_GITHUB_API,), "", _github),
+    HubLogin(_GITHUB_FILES, "", _github, only=re.escape(GITHUB_PRIVATE_MARK) + "$"),
 )
