@@ -134,13 +134,12 @@ def _line(file: FileSpec, base: str) -> str:
         "-" if file.size is None else str(file.size),
         file.name if is_plain else json.dumps(file.name),
     ]
-    usual = FileSpec(file.name, {pin.algorithm: pin.hex}, file.size, _urls(base, file.name))
-    if file == usual:
-        return "\t".join(fields)
-    if file == usual._replace(unpack=file.unpack, splits=file.splits):
-        fields.append(_shared_text(file.unpack, file.splits))
+    usual = (file.name, {pin.algorithm: pin.hex}, file.size, _urls(base, file.name))
+    if file == FileSpec(*usual, file.unpack, splits=file.splits):
+        if file.splits or not file.unpack:
+            fields.append(_shared_text(file.unpack, file.splits))
     else:
-        plain = dump_file(usual)
+        plain = dump_file(FileSpec(*usual))
         others = {key: value for key, value in dump_file(file).items() if plain.get(key) != value}
         if base and not file.urls:
             others["urls"] = []

@@ -22,6 +22,7 @@ TABLES = {"good.csv": b"a,b\n1,2\n", "odd.csv": b"a,b\n3,4\n", "notes.txt": b"n"
 DOI = "doi:10.7910/DVN/X"
 
 
+@pytest.mark.slow
 def test_an_expired_token_does_not_hide_a_public_dataset(cli, hubs, monkeypatch):
     hubs.hf["datasets/lab/x"] = Repo(FILES)
     monkeypatch.setenv("HF_TOKEN", EXPIRED)
