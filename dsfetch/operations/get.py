@@ -11,7 +11,7 @@ from dsfetch import progress
 from dsfetch.arguments import as_list
 from dsfetch.catalog.cache_keys import packed, variants_of
 from dsfetch.catalog.settings import Options
-from dsfetch.errors import UsageError, again_if_listing_changes, local_errors
+from dsfetch.errors import ListingChangedError, UsageError, local_errors
 from dsfetch.fetching.holding import hold_path
 from dsfetch.folders.building import ensure_folder
 from dsfetch.fs import StrPath
@@ -30,7 +30,6 @@ class Selection(NamedTuple):
 
 
 @local_errors()
-@again_if_listing_changes
 def get(
     name: str,
     *,
@@ -80,6 +79,17 @@ def select(
 
 
 def deliver(session: Session, selection: Selection, out: StrPath | None, force: bool) -> Path:
+    try:
+        return _deliver(session, selection, out, force)
+    except ListingChangedError:  # only this dataset is begun again, and not those before it
+        entry = session.registry.entry(selection.dataset.entry.full_name)
+    names = {file.name for file in selection.files}
+    dataset = selection.dataset._replace(entry=entry, files=entry.files)
+    files = [file for file in entry.files if file.name in names]
+    return _deliver(session, selection._replace(dataset=dataset, files=files), out, force)
+
+
+def _deliver(session: Session, selection: Selection, out: StrPath | None, force: bool) -> Path:
     dataset, files, layout, is_one_file = selection
     if out is None:
         if layout:

@@ -163,10 +163,12 @@ def test_a_guestbooks_message_is_shown(cli, hubs):
 @pytest.mark.slow
 def test_a_table_with_a_false_hash_is_pinned_by_its_first_download(cli, hubs):
     hubs.records["dataverse"], hubs.false_hashes = Repo(TABLES), {"odd.csv"}
+    hubs.hf["lab/x"] = Repo(FILES)
 
-    done = cli("get", DOI)
+    done = cli("get", "hf://lab/x", DOI)
 
-    assert contents(done.out.strip()) == TABLES and "does not fit odd.csv" in done.err
+    assert list(map(contents, done.out.splitlines())) == [FILES, TABLES]
+    assert "does not fit odd.csv" in done.err
     for options in ({"offline": True}, {"update": True}):
         assert contents(dsfetch.get(DOI, **options)) == TABLES
         pins = {file["name"]: file["pinned_by"] for file in dsfetch.info(DOI)["files"]}
@@ -182,6 +184,13 @@ def test_a_project_never_gets_a_false_hash_and_keeps_its_own(cli, hubs, tmp_path
     hubs.records["dataverse"] = Repo(TABLES | {"odd.csv": b"a,b\n5,6\n"})
     with pytest.raises(dsfetch.DataError):
         dsfetch.get("tables", cache=tmp_path / "later")
+
+
+@pytest.mark.slow
+def test_a_table_with_a_false_hash_loads_at_the_first_call(hubs):
+    hubs.records["dataverse"], hubs.false_hashes = Repo({"odd.csv": b"a,b\n3,4\n"}), {"odd.csv"}
+
+    assert dsfetch.load(DOI)[0] == {"a": 3, "b": 4}
 
 
 def test_only_a_table_may_have_a_false_hash(hubs):
