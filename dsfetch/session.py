@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from dsfetch.sources.api_client import WebApiClient
     from dsfetch.sources.labs import Labs
     from dsfetch.store.blobs import Blobs
+    from dsfetch.transfer.policy.tuning import Tuning
     from dsfetch.transfer.protocols.credentials import Credentials
     from dsfetch.transfer.protocols.gateways import Gateways
     from dsfetch.transfer.protocols.network.dialer import Dialer
@@ -193,10 +194,16 @@ class Session:
 
     @cached_property
     def scheduler(self) -> Scheduler:
+        from dsfetch.transfer_setup import tuning_in
+
+        return self.scheduler_with(tuning_in(self.settings.options))
+
+    def scheduler_with(self, tuning: Tuning) -> Scheduler:
         from dsfetch.transfer_setup import new_scheduler
 
         return new_scheduler(
             self.settings.options,
+            tuning,
             self.cache,
             self.blobs,
             lambda: self.web,

@@ -38,6 +38,7 @@ class _CacheStore:
 
 def new_scheduler(
     options: Options,
+    tuning: Tuning,
     cache: Cache,
     blobs: Blobs,
     web: Callable[[], Scheme],
@@ -47,7 +48,7 @@ def new_scheduler(
     return Scheduler(
         cache.folder(""),
         _CacheStore(cache, blobs, make_room),
-        tuning_in(options),
+        tuning,
         limiter,
         Opener(web, limiter.read_size),
         space_check=options.get("space_check", True),

@@ -38,13 +38,15 @@ def unpack(
     encoding: str = "",
     *,
     needs_end: bool = False,
+    limit: int | None = None,
 ) -> dict[str, str]:
     """Unpack the file called `name`, whose parts are `paths`. Return each sha256 by its path.
 
     `place` gives each member's path under `folder`. `encoding` is that of the members' names.
     `needs_end` refuses a tar or RAR file with no mark at its end: for files that no pin checks.
+    `limit` is the most bytes to write, in place of the usual limit.
     """
-    writer = _Writer(folder, place, name, size_limit(starts_of(paths)[-1]))
+    writer = _Writer(folder, place, name, limit or size_limit(starts_of(paths)[-1]))
     with open_joined(paths) as stream:
         head = head_of(stream)
         if is_zip(head) or (len(paths) > 1 and name.lower().endswith(".zip")):

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import re
 import shlex
-from pathlib import Path
 
 from dsfetch.catalog.file_spec import is_url
-from dsfetch.catalog.tables import read_text
+from dsfetch.catalog.tables import as_text
 from dsfetch.digest import HEX_LENGTHS, is_hex
 from dsfetch.errors import UsageError
 from dsfetch.model import FileSpec, inner_path
@@ -17,8 +16,9 @@ _HASH_FIRST = re.compile(r"(\\?)([0-9a-fA-F]{32,128})[ \t]+\*?(.+)")
 _HINT = "Each line must be `HASH  NAME`, as sha256sum writes it, or Pooch's `NAME HASH [URL]`."
 
 
-def read_checksums(path: Path) -> list[FileSpec]:
-    stripped = enumerate((line.strip() for line in read_text(path).split("\n")), 1)
+def parse_checksums(data: bytes, path: str) -> list[FileSpec]:
+    text = as_text(data, path)
+    stripped = enumerate((line.strip() for line in text.split("\n")), 1)
     lines = [(number, line) for number, line in stripped if line and not line.startswith("#")]
     if not lines:
         raise UsageError(f"{path} lists no file.", hint=_HINT)

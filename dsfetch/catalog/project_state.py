@@ -34,6 +34,10 @@ class ProjectState:
     def lock_file(self) -> Path:
         return self._prepared() / "lock"
 
+    def scratch_file(self, kind: str, *about: object) -> Path:
+        """For an unfinished command. Its name depends on the place, so a clone cannot bring one."""
+        return self._prepared() / f"{kind}-{key_of(str(self._folder), *about)}.txt"
+
     def added_from(self, dataset: str, source: Path) -> set[str] | None:
         """The names that a folder gave when it was last added; None if it never was."""
         with suppress(FileNotFoundError):

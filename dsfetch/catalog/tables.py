@@ -18,7 +18,10 @@ _KINDS = {str: "text in quotes", int: "a whole number", bool: "true or false", d
 
 def read_text(path: Path) -> str:
     """A settings file or list, whichever editor saved it, with LF line ends."""
-    data = path.read_bytes()
+    return as_text(path.read_bytes(), path)
+
+
+def as_text(data: bytes, path: object) -> str:
     try:
         text = data.decode(encoding_of(data))
     except UnicodeError as exc:

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from dsfetch import progress
 from dsfetch.access import OPEN, Access
+from dsfetch.catalog.trust import is_shipped
 from dsfetch.error_replies import WrongReplyError
 from dsfetch.errors import DataError, DsfetchError, UnavailableError
 from dsfetch.fetching.advice import in_a_bundle, is_out_of_reach, ways_to_unpinned
-from dsfetch.fetching.pack_download import get_as_content, get_packs
+from dsfetch.fetching.pack_download import get_packs
 from dsfetch.gating import is_known_as_public
 from dsfetch.model import UNREGISTERED, Dataset, Entry, FileSpec, Route
 from dsfetch.redaction import is_redacted, without_secrets
@@ -55,17 +56,33 @@ def download(session: Session, dataset: Dataset, files: Sequence[FileSpec]) -> d
             jobs = _add_jobs(batch, dataset, files, plan)
             scheduler.run(batch)
             batch.jobs.clear()  # ends a cycle, so their memory is free for the next step
-        failures = [
-            (file, error)
-            for file in files
-            if (error := jobs[file.name].error)
-            and not get_as_content(session, file, jobs[file.name].wrong_routes, privacy)
-        ]
+        failures = [(file, error) for file in files if (error := jobs[file.name].error)]
+        if failures:
+            failures, cause = _not_mended(session, dataset, failures, jobs, privacy)
     if failures:
         error = _explain(session, dataset, failures)
+        error.hint = cause or error.hint
         is_cut_off = session.settings.offline or any(is_out_of_reach(e) for _, e in failures)
         raise _noted(session, dataset, [f for f, _ in failures], error) if is_cut_off else error
     return {name: job for name, job in jobs.items() if job.digest}
+
+
+def _not_mended(
+    session: Session,
+    dataset: Dataset,
+    failures: list[tuple[FileSpec, DsfetchError]],
+    jobs: Mapping[str, Job],
+    privacy: Privacy,
+) -> tuple[list[tuple[FileSpec, DsfetchError]], str]:
+    """Those that are not harmless differences from a pin; and what is known of the first."""
+    from dsfetch.fetching.remade import Mismatch
+
+    left, first = [], None
+    for file, error in failures:
+        if not (mismatch := Mismatch(session, file, jobs[file.name].wrong_routes, privacy)).mend():
+            left.append((file, error))
+            first = first or (mismatch if isinstance(error, DataError) else None)
+    return left, first.advice() if first and not is_shipped(dataset.entry.provenance) else ""
 
 
 class Order(NamedTuple):
@@ -75,7 +92,10 @@ class Order(NamedTuple):
 
 
 def download_together(
-    session: Session, orders: Sequence[Order], take: Callable[[list[dict[str, Job]]], None]
+    session: Session,
+    orders: Sequence[Order],
+    take: Callable[[list[dict[str, Job]]], None],
+    scheduler: Scheduler | None = None,
 ) -> None:
     """Download for several datasets at once. A file that fails stops no other.
 
@@ -85,7 +105,7 @@ def download_together(
     if not sizes:
         return
     total = sum(filter(None, sizes))
-    with session.scheduler as scheduler:
+    with scheduler or session.scheduler as scheduler:
         check_space(scheduler, [file for order in orders for file in order.files])
         progress.confirm_download("The list", total)
         progress.note(f"Getting {plural(len(sizes), 'file')}, {total_size(sizes)}.")

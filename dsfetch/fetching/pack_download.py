@@ -1,17 +1,15 @@
-"""Downloads that are not stored as they come: packs, files that were packed again, an index."""
+"""Downloads that are not stored as they come: packs, and an index."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from dsfetch import fs, progress
 from dsfetch.access import Access
-from dsfetch.archives.compression import peel
 from dsfetch.catalog.packs import FOLDER, Pack, packs_of
 from dsfetch.digest import Digest, digest_of
-from dsfetch.errors import DataError, UnavailableError
+from dsfetch.errors import UnavailableError
 from dsfetch.model import Dataset, FileSpec, Route
 from dsfetch.redaction import without_secrets
 from dsfetch.session import Session
@@ -80,49 +78,6 @@ def get_packs(
     session.scheduler.run(batch)
     advance(sum(file.size or 0 for file in files if file.name in unpacker.got) - sum(arrived))
     return [file for file in files if file.name not in unpacker.got]
-
-
-class _ContentTaker:
-    is_optional = True
-
-    def __init__(self, session: Session, content: FileSpec) -> None:
-        self.succeeded = False
-        self._session, self._content = session, content
-
-    def has(self, file: FileSpec) -> bool:
-        return False
-
-    def take(self, file: FileSpec, data: Path | bytearray, digest: Digest, access: Access) -> None:
-        content = self._content
-        with self._session.cache.scratch(access) as scratch, suppress(DataError):
-            with fs.open_data(data) as stream, open(scratch / "content", "wb") as out:
-                peeled = peel(stream, file.name)
-                digest = fs.copy_hashing(
-                    fs.take(peeled, (content.size or 0) + 1), out, content.hashes, content.size
-                )
-            if digest.meets(content.pin):
-                self._session.blobs.commit(scratch / "content", digest, access)
-                self.succeeded = True
-
-
-def get_as_content(
-    session: Session, file: FileSpec, wrong: Sequence[Route], privacy: Privacy
-) -> bool:
-    """Where a mirror's .gz is not the pinned one, it may still hold the pinned content."""
-    if len(file.contents) != 1 or file.contents[0].size is None:
-        return False
-    taker = _ContentTaker(session, file.contents[0])
-    for route in wrong:
-        batch = Batch(lambda count: None, privacy, sink=taker)
-        unpinned = FileSpec(file.name, {}, None, (route.url,))
-        batch.add(unpinned, [[route._replace(by_hash="")]], file.pin.hex, file.name)
-        session.scheduler.run(batch)
-        if taker.succeeded:
-            progress.note(
-                f"{file.name} was packed again by its mirror, but has the pinned content."
-            )
-            return True
-    return False
 
 
 class _Memory:

@@ -149,6 +149,10 @@ def if_current(session: Session, file: FileSpec, url: str, copy: Copy) -> FileSp
     return file._replace(name=name, hashes={"sha256": copy.sha256}, size=copy.size)
 
 
+def answers(session: Session, url: str) -> bool:
+    return _head_of(session, url, {}) is not None
+
+
 def _head_of(session: Session, url: str, conditions: Mapping[str, str]) -> Reply | None:
     """None if no host answers soon. The reply's body is not read."""
     routes = [] if session.settings.offline else session.mirrors.with_no_pin(url)

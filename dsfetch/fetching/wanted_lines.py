@@ -22,6 +22,7 @@ from dsfetch.sources.address import Address
 from dsfetch.sources.hf_clients import CLIENTS
 from dsfetch.sources.services import parse_address
 from dsfetch.text import encoding_of, human_size, is_web, printable, some, without_login
+from dsfetch.transfer.share_links import by_hand
 
 _LARGEST = 256 << 20
 _MOST_NAMED = 10
@@ -47,9 +48,15 @@ class Line(NamedTuple):
 
     @property
     def address(self) -> Address | None:
-        """With a hash or a file name, a web address is taken as the URL of that file."""
-        is_a_file = is_web(self.what) and (self.pin or self.file) and not self.client
-        return parse_address(self.what) if "/" in self.what and not is_a_file else None
+        """With a hash or a file name, a web address is taken as the URL of that file.
+
+        But some addresses have no other spelling, and there a name is of a file inside.
+        """
+        if self.is_a_name or by_hand(self.what):
+            return None
+        may_be_a_file = is_web(self.what) and not self.client
+        address = None if may_be_a_file and self.pin else parse_address(self.what)
+        return None if may_be_a_file and self.file and str(address) != self.what else address
 
     @property
     def is_a_name(self) -> bool:
@@ -78,12 +85,16 @@ def _in_ascii(place: str) -> str:
 
 
 def read_list(path: Path) -> list[Line]:
-    """`-` is standard input."""
+    return parse_list(*list_bytes(path))
+
+
+def list_bytes(path: Path) -> tuple[bytes, str]:
+    """Those of a list, and what to call it. `-` is standard input."""
     if str(path) == "-":
-        return parse_list(sys.stdin.buffer.read(_LARGEST + 1), "The list")
+        return sys.stdin.buffer.read(_LARGEST + 1), "The list"
     try:
         with open(path, "rb") as stream:
-            return parse_list(stream.read(_LARGEST + 1), str(path))
+            return stream.read(_LARGEST + 1), str(path)
     except (FileNotFoundError, IsADirectoryError) as exc:
         hint = "Give a text file, such as the one from: dsfetch wanted > want.txt"
         raise UsageError(f"{path} is not a file.", hint=hint) from exc

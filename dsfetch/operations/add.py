@@ -11,13 +11,12 @@ from dsfetch import progress
 from dsfetch.access import OPEN, Access
 from dsfetch.archives.kinds import unpacked_name
 from dsfetch.arguments import as_list, existing_path
-from dsfetch.catalog.checksums import read_checksums
 from dsfetch.catalog.file_spec import is_url
 from dsfetch.catalog.project_state import ProjectState
 from dsfetch.catalog.settings import PROJECT_FILE, Options
 from dsfetch.errors import UsageError, local_errors
 from dsfetch.fetching.holding import journal
-from dsfetch.fetching.urls import file_at, pin_by_download
+from dsfetch.fetching.wanted_lines import Line
 from dsfetch.folders.own_files import TakenIn, copy_in, difference, is_same
 from dsfetch.folders.pinning import pinned_part
 from dsfetch.folders.pinning_in_place import Pinning, forget_replaced
@@ -25,7 +24,9 @@ from dsfetch.fs import StrPath
 from dsfetch.gating import close_copies
 from dsfetch.model import Dataset, Entry, FileSpec, loose
 from dsfetch.operations.add_by_name import pin_by_name
+from dsfetch.operations.add_lists import read_listing
 from dsfetch.operations.add_report import AddReport, add_report
+from dsfetch.operations.add_urls import UrlFiles
 from dsfetch.redaction import without_secrets
 from dsfetch.resolving.names import Choice, address_in, resolve
 from dsfetch.resolving.project import (
@@ -70,7 +71,7 @@ def add(
     in_place: bool = False,
     **options: Unpack[Options],
 ) -> AddReport:
-    """Pin files, folders, URLs, an address or a checksum list in the project's dsfetch.toml.
+    """Pin files, folders, URLs, an address, or a list of URLs or checksums, in dsfetch.toml.
 
     The files of an existing entry are kept, unless `replace` is set or `name` is NAME@VERSION.
     With no sources, this pins a registered dataset, or one that a named mirror lists.
@@ -102,8 +103,8 @@ def add(
                 hint = "Give each address a name of its own, with no other source."
                 raise UsageError("An address is a whole dataset.", hint=hint)
             return _add_address(session, request, resolve(session, given[0]))
-        listed = read_checksums(existing_path(listing)) if listing else []
-        return _add_own(session, request, given, listed, in_place=in_place)
+        listed, lines = read_listing(session, listing) if listing else ([], [])
+        return _add_own(session, request, given, listed, lines, in_place=in_place)
 
 
 def _add_address(session: Session, request: _Request, listed: Dataset) -> AddReport:
@@ -139,7 +140,13 @@ def _add_address(session: Session, request: _Request, listed: Dataset) -> AddRep
 
 
 def _add_own(
-    session: Session, request: _Request, sources: list[str], new: list[FileSpec], *, in_place: bool
+    session: Session,
+    request: _Request,
+    sources: list[str],
+    new: list[FileSpec],
+    lines: list[Line],
+    *,
+    in_place: bool,
 ) -> AddReport:
     old = in_project(session, request.name)
     if old is None and request.name in session.registry:
@@ -155,14 +162,23 @@ def _add_own(
         taken = pinning.take(request.choice)
         new = [file for one in taken for file in one.files]
         request = request._replace(stay_packed=pinning.archives)
+    full_name = f"{request.name}@{request.version}".removesuffix("@")
+    from_urls = UrlFiles(session, full_name, old, request.choice, unpack=request.unpack)
+    urls = dict.fromkeys(source for source in sources if is_url(source) or "://" in source)
     with journal(session, holder_here(session, request.name, request.version)):
-        for source in () if in_place else sources:
-            if is_url(source) or "://" in source:
-                new.append(pin_by_download(session, file_at([source], None)))
-            else:
-                path = existing_path(source)
-                taken.append(copy_in(session, path, old, request.choice, force=request.force))
-                new += taken[-1].files
+        for path in () if in_place else [existing_path(one) for one in sources if one not in urls]:
+            taken.append(copy_in(session, path, old, request.choice, force=request.force))
+            new += taken[-1].files
+        new += from_urls.of_typed(list(urls))
+        if lines:
+            is_again = bool(
+                old and old.full_name == full_name and (old.version or not request.is_exact)
+            )
+            wants_news = request.force or session.settings.options.get("update")
+            new += from_urls.of_list(lines, keeps_pins=is_again and not wants_news)
+            request = request._replace(stay_packed=from_urls.stay_packed)
+        if not new and (lines or urls):
+            raise UsageError("These options select no file.", hint="Change them.")
         folders = [one for one in taken if one.source.is_dir()]
         with editing_alone(session):
             old, state = in_project(session, request.name), ProjectState(project_file(session))
@@ -170,6 +186,7 @@ def _add_own(
                 _check_nothing_is_left_behind(state, request, old, folder, new)
             entry = _merged(session, request, old, new)
             reasons = [*(one.why_gated for one in taken), "is marked as gated" * request.gated]
+            reasons.append(from_urls.why_gated)
             entry = fit_for_project(session, entry, next(filter(None, reasons), ""))
             replaced = in_project(session, entry.full_name)
             if pinning:
@@ -188,6 +205,7 @@ def _add_own(
             if entry.gated and old and not old.gated:
                 access = reduce(Access.__and__, (one.access for one in taken), OPEN)
                 close_copies(session, holder, access)
+    from_urls.finish(holder)
     if pinning and old and old.full_name != entry.full_name:
         pinning.warn_if_lost(as_kept(old))
     return add_report(session, entry, old)
@@ -231,12 +249,16 @@ def _merged(session: Session, request: _Request, old: Entry | None, new: list[Fi
         known = files.get(file.name) or before.get(file.name) or file
         known = known._replace(unpack=known.unpack and may_unpack)
         if is_same(known, file):
+            known = known._replace(contents=known.contents or file.contents)
+        if is_same(known, file) or (
+            known.unpack and file.contents and known.contents == file.contents
+        ):
             files[file.name] = known._replace(urls=tuple(dict.fromkeys(known.urls + file.urls)))
             continue
         clashes += [file.name] * (file.name in files)
         urls = file.urls or known.urls
         files[file.name] = known._replace(
-            hashes=file.hashes, size=file.size, urls=urls, contents=()
+            hashes=file.hashes, size=file.size, urls=urls, contents=file.contents
         )
     if clashes and not request.force:
         raise UsageError(

@@ -35,6 +35,7 @@ from dsfetch.session import Session
 from dsfetch.sources.address import Address
 from dsfetch.text import is_web, plural, printable, total_size, without_login
 from dsfetch.transfer.jobs import Job
+from dsfetch.transfer.share_links import by_hand
 
 _INCLUDE_GATED = "If everyone who can read the bundle may have it, add --include-gated."
 
@@ -75,7 +76,7 @@ class _Gathering:
                 by_name[line.what].append(line)
             elif address := line.address:
                 by_address[address._replace(path="", is_a_file_page=False)].append(line)
-            elif all(map(is_web, line.urls)):
+            elif all(is_web(url) or by_hand(url) for url in line.urls):
                 by_url.append(line)
             else:
                 self._fail(line, "A list may ask only for http and https URLs.")

@@ -19,7 +19,7 @@ from scipy.io import savemat
 import dsfetch
 from dsfetch.archives import unpack
 from dsfetch.archives.safe_names import SafeNames
-from dsfetch.catalog.checksums import read_checksums
+from dsfetch.catalog.checksums import parse_checksums
 from dsfetch.catalog.index import Index, parse_index
 from dsfetch.formats.arrays import published, safe_pickle
 from dsfetch.formats.options import ReadOptions
@@ -107,7 +107,7 @@ READERS = [
     lambda path: list(dsfetch.read_tfrecord(path)),
     lambda path: parse_index(path.read_bytes(), "fuzzed"),
     *(convert, unpacked, dsfetch.read_idx, dsfetch.read_caffe_net, dsfetch.read_caffe_blob),
-    *(safe_pickle.load_dict, read_checksums),
+    *(safe_pickle.load_dict, lambda path: parse_checksums(path.read_bytes(), "list")),
 ]
 
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import strategies as st
 
 import dsfetch
-from dsfetch.catalog.checksums import read_checksums
+from dsfetch.catalog.checksums import parse_checksums
 from support.examples import given_few_and_many
 from support.files import contents, sha256, tar_bytes, write
 
@@ -117,7 +117,7 @@ STYLES = {
 def test_a_checksum_list_reads_the_same_in_every_style(tmp_path, files, style, end, encoding):
     text = end.join(["# a comment", *(STYLES[style](*item) for item in files.items())])
 
-    read = read_checksums(write(tmp_path / "list", text.encode(encoding)))
+    read = parse_checksums(text.encode(encoding), "list")
 
     assert {file.name: file.pin.hex for file in read} == files
 
@@ -127,4 +127,4 @@ def test_a_checksum_list_reads_the_same_in_every_style(tmp_path, files, style, e
 )
 def test_a_bad_line_is_refused_by_number(tmp_path, line):
     with pytest.raises(dsfetch.UsageError, match="line 3"):
-        read_checksums(write(tmp_path / "list", f"{HASH}  a\n{HASH}  b\n{line}\n"))
+        parse_checksums(f"{HASH}  a\n{HASH}  b\n{line}\n".encode(), "list")

@@ -95,3 +95,10 @@ def test_what_cannot_be_fetched_is_named_with_no_request(cli, web, link):
         assert "dsfetch add NAME PATH" in text and "dsfetch import PATH" in text
         assert "same command" not in text and "k9k9" not in text
     assert not server.connections
+
+
+def test_links_to_one_site_do_not_take_each_others_cookies(cli, sharepoint):
+    sharepoint.together = threading.Barrier(2)
+    cli("add", "s", f"{SITE}/:u:/g/personal/ann/One?e=1", f"{SITE}/:x:/s/Team/Two?e=2")
+    folder = cli.path("get", "s", "--cache", "colleague")
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == dict(FILES.values())

@@ -12,6 +12,7 @@ dsfetch add photos@v2 ./photos
 dsfetch add scans@v1 /nas/scans --in-place
 dsfetch add digits hf://datasets/ylecun/mnist
 dsfetch add scans https://data.example/scans.tar.gz
+dsfetch add scans --from urls.txt
 dsfetch add scans ./scans --base-url https://data.example/scans/
 dsfetch add scans --from SHA256SUMS --base-url https://data.example/scans/"""
 
@@ -26,7 +27,7 @@ def configure(parser: ArgumentParser) -> None:
         metavar="URL|PATH",
         help="your files or folders, or an address",
     )
-    argument("--from", dest="listing", metavar="FILE", help="a Pooch registry or a sha256sum list")
+    argument("--from", dest="listing", metavar="FILE", help="a list of URLs, or of checksums")
     argument("--base-url", metavar="URL", help="where the files without a URL can be downloaded")
     argument(
         "--no-unpack", dest="unpack", action="store_false", help="make `get` leave archives packed"

@@ -63,7 +63,7 @@ def run(args: Namespace) -> None:
         outcome = "The rest was bundled." if bundled.listing.entries else "No bundle was written."
         raise UnavailableError(
             "\n".join(["These could not be had:", *bundled.failures]),
-            hint=f"{outcome} When the causes are gone, the same command goes on.",
+            hint=f"{outcome} What has arrived is kept for the next run.",
         )
 
 
