@@ -103,15 +103,14 @@ class UrlDownloads(ABC):
     @abstractmethod
     def _keep(self, ended: Sequence[ListedUrl], jobs: Mapping[str, Job]) -> None: ...
 
-    def _listed(self, line: Line) -> ListedUrl:
+    def _listed(self, line: Line, name: str) -> ListedUrl:
         hashes = {line.pin.algorithm: line.pin.hex} if line.pin else {}
         urls = tuple(map(direct_link, (line.what, *line.other_urls)))
-        file = FileSpec(self._free_name(line), hashes, line.size, urls, unpack=False)
+        file = FileSpec(self._free_name(line, name), hashes, line.size, urls, unpack=False)
         link = by_hand(line.what) if all(map(by_hand, urls)) else None
         return ListedUrl(line, file, self._asker, problem=f"It {link.reason}." if link else "")
 
-    def _free_name(self, line: Line) -> str:
-        name = (line.file or name_in(line.what)).rpartition("/")[2]
+    def _free_name(self, line: Line, name: str) -> str:
         if name.casefold() in self._names:
             name = f"{key_of(line, len(self._names))}/{name}"
         self._names.add(name.casefold())
@@ -158,7 +157,8 @@ class ListedUrls(UrlDownloads):
         ]
 
     def _plan(self, line: Line) -> ListedUrl:
-        session, pin, one = self._session, line.pin, self._listed(line)
+        session, pin = self._session, line.pin
+        one = self._listed(line, (line.file or name_in(line.what)).rpartition("/")[2])
         if one.problem and (link := by_hand(line.what)):
             one.problem = " ".join([one.problem, *link.steps])
             return one

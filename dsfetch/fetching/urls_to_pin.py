@@ -36,14 +36,14 @@ _MAY_PASS = {Cause.PASSING, Cause.NO_ANSWER, Cause.NO_NETWORK, Cause.NO_DNS, Cau
 class UrlsToPin(UrlDownloads):
     """Call it inside a `journal`. `record` lists what has arrived, until the caller removes it."""
 
-    def __init__(self, session: Session, lines: Sequence[Line], asker: Entry, record: Path) -> None:
+    def __init__(self, session: Session, names: Mapping[Line, str], asker: Entry, record: Path) -> None:
         super().__init__(session, asker)
         self._record = record
         self._earlier = {} if session.settings.options.get("update") else _read(record)
         fs.write_atomically(record, "".join(map(_row, self._earlier.values())).encode())
         session.lease.add([row[1] for row in self._earlier.values()])
         self._oldest = time.time()
-        self.all = list(map(self._plan, lines))
+        self.all = [self._plan(line, name) for line, name in names.items()]
         if count := sum(bool(one.blob) for one in self.all):
             progress.note(
                 f"Already here: {plural(count, 'file')}, from up to "
@@ -99,8 +99,8 @@ class UrlsToPin(UrlDownloads):
         random.shuffle(waiting)  # a run of dead URLs must not always stand before the others
         return waiting
 
-    def _plan(self, line: Line) -> ListedUrl:
-        one, blobs = self._listed(line), self._session.blobs
+    def _plan(self, line: Line, name: str) -> ListedUrl:
+        one, blobs = self._listed(line, name), self._session.blobs
         if row := self._earlier.get(_key(line)):
             _, sha256, one.given, at = row
             one.blob = blobs.find(Pin("sha256", sha256))

@@ -151,7 +151,7 @@ class UrlFiles:
         for line in () if is_typed else chosen:
             if not all(is_web(url) or by_hand(url) for url in (line.what, *line.other_urls)):
                 problems[line] = _NOT_WEB
-        missing = [line for line in chosen if line not in files and line not in problems]
+        missing = {one: planned[one] for one in chosen if one not in files and one not in problems}
         self._records.append(record := self._state.scratch_file("arrived", self._name, is_typed))
         self._is_resumed |= record.exists()
         asker = Entry(UNREGISTERED, ()) if is_typed else NO_ENTRY
