@@ -21,7 +21,9 @@ def parse_checksums(data: bytes, path: str) -> list[FileSpec]:
     stripped = enumerate((line.strip() for line in text.split("\n")), 1)
     lines = [(number, line) for number, line in stripped if line and not line.startswith("#")]
     if not lines:
-        raise UsageError(f"{path} lists no file.", hint="Give URLs, or checksums, one on each line.")
+        raise UsageError(
+            f"{path} lists no file.", hint="Give URLs, or checksums, one on each line."
+        )
     # Decided for the whole list, since one file's name may look like a hash.
     is_pooch = 2 * sum(bool(_HASH_FIRST.fullmatch(line)) for _, line in lines) <= len(lines)
     files: dict[str, FileSpec] = {}

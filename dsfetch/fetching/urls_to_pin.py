@@ -36,7 +36,9 @@ _MAY_PASS = {Cause.PASSING, Cause.NO_ANSWER, Cause.NO_NETWORK, Cause.NO_DNS, Cau
 class UrlsToPin(UrlDownloads):
     """Call it inside a `journal`. `record` lists what has arrived, until the caller removes it."""
 
-    def __init__(self, session: Session, names: Mapping[Line, str], asker: Entry, record: Path) -> None:
+    def __init__(
+        self, session: Session, names: Mapping[Line, str], asker: Entry, record: Path
+    ) -> None:
         super().__init__(session, asker)
         self._record = record
         self._earlier = {} if session.settings.options.get("update") else _read(record)

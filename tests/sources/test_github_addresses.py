@@ -187,9 +187,7 @@ def test_attributes_are_read_as_git_reads_them(tmp_path):
     luck = random.Random(0)
     for _ in range(25):
         texts = {
-            folder: "".join(
-                f"{luck.choice(patterns)} {luck.choice(states)}\n" for _ in range(5)
-            )
+            folder: "".join(f"{luck.choice(patterns)} {luck.choice(states)}\n" for _ in range(5))
             for folder in ("", "d")
         }
         texts[""] = "[attr]big filter=lfs\n" + texts[""]
