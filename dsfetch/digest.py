@@ -36,6 +36,12 @@ class Digest(NamedTuple):
 
     size: int
     hashes: dict[str, str]
+    other_pins: tuple[Pin, ...] = ()  # that also stand for these bytes
+
+    @property
+    def aliases(self) -> list[str]:
+        pins = (*map(Pin._make, self.hashes.items()), *self.other_pins)
+        return [pin.key for pin in pins if pin.algorithm != "sha256"]
 
     @property
     def sha256(self) -> str:

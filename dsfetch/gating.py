@@ -20,7 +20,7 @@ _REASONS = {"login": "needed a login", "owner": "came from a file that only its 
 
 def is_known_as_public(entry: Entry, files: Iterable[FileSpec] | None = None) -> bool:
     """By dsfetch's own registry, or by its hub. Then it does not matter how it came here."""
-    is_vouched_for = trust.is_shipped(entry.provenance) or entry.provenance is Provenance.HUB
+    is_vouched_for = trust.is_shipped(entry.provenance) or trust.has_a_hubs_word(entry)
     if not is_vouched_for and isinstance(entry.files, tuple):
         from dsfetch.catalog.registry import shipped_entry
 

@@ -11,12 +11,13 @@ from enum import IntEnum
 from functools import cache
 from typing import Any, NamedTuple
 
-from dsfetch.digest import ALGORITHMS, FIRST_DOWNLOAD, Pin
+from dsfetch.digest import ALGORITHMS, FIRST_DOWNLOAD, Pin, digest_of
 from dsfetch.errors import UsageError
 from dsfetch.text import nearest, some
 
 UNREGISTERED = "url"  # the dataset name under which `fetch` keeps its files
 WHO_LISTED = "Its pins are from the listing by"  # how the `notes` of a hub's entry start
+NOT_LISTED = "(not listed)"  # a file of this name stands for those of a folder that gave no list
 _BY_STRENGTH = (*ALGORITHMS, FIRST_DOWNLOAD)
 
 
@@ -57,6 +58,7 @@ class FileSpec(NamedTuple):
     names_encoding: str = ""  # of an archive's names, where it does not say
     vary: tuple[tuple[str, str], ...] = ()  # a recorded reply is for requests with these headers
     sha256_start: HashStart | None = None  # only where its first download pins it
+    stamp: str = ""  # only there too: which version of the file at its URL is meant
 
     @property
     def pin(self) -> Pin:
@@ -75,6 +77,15 @@ class FileSpec(NamedTuple):
         if self.sha256_start and not self.sha256_start.may_be_false:
             return True
         return bool(self.hashes) and self.pin.algorithm != FIRST_DOWNLOAD
+
+
+def first_download_pin(
+    url: str, size: int | None, start: HashStart | None = None, stamp: str = ""
+) -> dict[str, str]:
+    """It is made from the URL and the checks, so no entry can put other bytes under another's."""
+    checks = f" start:{start.hex}" if start and not start.may_be_false else ""
+    text = f"{url} {size}{checks}" + f" stamp:{stamp}" * bool(stamp)
+    return {FIRST_DOWNLOAD: digest_of(text.encode(errors="replace")).sha256[:32]}
 
 
 class LongList(Sequence[FileSpec]):

@@ -9,12 +9,12 @@ from urllib.parse import urlsplit
 
 from dsfetch.catalog.tables import Table
 from dsfetch.digest import ALGORITHMS, FIRST_DOWNLOAD, digest_of, is_hex
-from dsfetch.model import FileSpec, HashStart, inner_path
+from dsfetch.model import FileSpec, HashStart, first_download_pin, inner_path
 from dsfetch.text import is_encoding, without_login
 
 _PIN_KEYS = ("name", "size", *ALGORITHMS)
 _FILE_KEYS = ("urls", "unpack", "subfolder", "splits", "variants", "optional", "contents")
-UNPINNED_KEYS = (FIRST_DOWNLOAD, "sha256_start", "start_may_be_false")
+UNPINNED_KEYS = (FIRST_DOWNLOAD, "sha256_start", "start_may_be_false", "stamp")
 # No others, since an entry may be a stranger's: it must not set a cookie or redirect.
 REPLAYED_HEADERS = ("content-disposition", "content-encoding", "content-type", "link")
 
@@ -73,15 +73,15 @@ def _parse_pin(table: Table) -> FileSpec:
     size = table.get("size", int, 0) if "size" in table.values else None
     if (size or 0) < 0:
         raise table.error("size", "must not be negative")
-    start = None
+    start, stamp = None, ""
     if not hashes and table.get(FIRST_DOWNLOAD, bool, False) and table.texts("urls"):
-        start = _parse_start(table)
-        hashes = first_download_pin(table.texts("urls")[0], size, start)
+        start, stamp = _parse_start(table), table.text("stamp")
+        hashes = first_download_pin(table.texts("urls")[0], size, start, stamp)
     if not hashes:
         raise table.error("sha256", "is missing", f"Give {name} a sha256, a sha1 or an md5.")
     if "git_sha1" in hashes and size is None:
         raise table.error("size", "is missing", "A git_sha1 cannot be checked without it.")
-    return FileSpec(name, hashes, size, sha256_start=start)
+    return FileSpec(name, hashes, size, sha256_start=start, stamp=stamp)
 
 
 def _parse_start(table: Table) -> HashStart | None:
@@ -90,15 +90,6 @@ def _parse_start(table: Table) -> HashStart | None:
     if not re.fullmatch(r"[0-9a-f]{8,63}", digits := table.text("sha256_start").lower()):
         raise table.error("sha256_start", "must be 8 to 63 hex digits")
     return HashStart(digits, table.get("start_may_be_false", bool, False))
-
-
-def first_download_pin(
-    url: str, size: int | None, start: HashStart | None = None
-) -> dict[str, str]:
-    """It is made from the URL and the checks, so no entry can put other bytes under another's."""
-    checks = f" start:{start.hex}" if start and not start.may_be_false else ""
-    text = f"{url} {size}{checks}"
-    return {FIRST_DOWNLOAD: digest_of(text.encode(errors="replace")).sha256[:32]}
 
 
 def checked_path(table: Table, key: str, name: str) -> str:
@@ -146,6 +137,7 @@ def dump_file(file: FileSpec) -> dict[str, Any]:
     if not file.unpack:
         table["unpack"] = False
     rest = {
+        "stamp": FIRST_DOWNLOAD in file.hashes and file.stamp,
         "subfolder": file.subfolder,
         "splits": list(file.splits),
         "variants": list(file.variants),

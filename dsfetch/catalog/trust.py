@@ -21,6 +21,12 @@ def is_shipped(source: Provenance) -> bool:
     return source in (Provenance.MAIN, Provenance.WIDER)
 
 
+def has_a_hubs_word(entry: Entry) -> bool:
+    """On whether anyone may read it. An open list of a plain folder says nothing of its files."""
+    is_a_folder = any(address.endswith("/") for address in entry.addresses)
+    return entry.provenance is Provenance.HUB and not is_a_folder
+
+
 def may_be_a_strangers(source: Provenance) -> bool:
     return source in (Provenance.PROJECT, Provenance.BUNDLE)
 

@@ -21,7 +21,7 @@ from dsfetch.folders.pinning import settled
 from dsfetch.gating import fit_to_store, why_gated
 from dsfetch.model import UNREGISTERED, Dataset, Entry, FileSpec, Provenance
 from dsfetch.resolving.addresses import without_branches
-from dsfetch.resolving.names import is_plain_url, resolve
+from dsfetch.resolving.names import check_all_is_listed, dataset_or_file, resolve
 from dsfetch.session import Session
 from dsfetch.store.blobs import Blob, StoredFile
 from dsfetch.text import some
@@ -94,9 +94,12 @@ def as_shared(entry: Entry) -> Entry:
 
 
 def _dataset(session: Session, text: str) -> Dataset:
-    if not is_plain_url(text):
-        return resolve(session, text)
-    return dataset_at_url(session, file_at([text], None))
+    def as_file() -> Dataset:
+        return dataset_at_url(session, file_at([text], None))
+
+    dataset = dataset_or_file(session, text, lambda name: resolve(session, name), as_file)
+    check_all_is_listed(dataset, dataset.files)
+    return dataset
 
 
 def _with_a_name(entry: Entry) -> Entry:

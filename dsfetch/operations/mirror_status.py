@@ -67,7 +67,7 @@ def test_mirrors(session: Session, name: str | None, *, every_url: bool) -> list
     rows: list[dict[str, Any]] = []
     if (
         name == "hubs" and name not in session.registry and not _is_mirror(session, name)
-    ) or address_in(name):
+    ) or _is_on_a_hub(name):
         trials = list(_hub_trials(session, name or "", rows))
     else:
         trials = list(_trials(session, name, every_url))
@@ -180,6 +180,11 @@ def _trials(session: Session, name: str | None, every_url: bool) -> Iterator[Tri
                     if key not in seen:
                         seen.add(key)
                         yield trial
+
+
+def _is_on_a_hub(name: str | None) -> bool:
+    """Here, the URL of a folder is a mirror's."""
+    return bool(address := address_in(name)) and not str(address).endswith("/")
 
 
 def _is_mirror(session: Session, name: str) -> bool:

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from dsfetch.access import OPEN, Access
-from dsfetch.catalog.file_spec import first_download_pin
+from dsfetch.model import first_download_pin
 from dsfetch.digest import key_of
 from dsfetch.fetching import http_caching, remembered
 from dsfetch.fetching.pull_through import UrlPull

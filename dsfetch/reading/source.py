@@ -14,8 +14,9 @@ from dsfetch.errors import UsageError
 from dsfetch.fs import StrPath
 from dsfetch.model import Dataset, Provenance, is_dataset_name, split_name
 from dsfetch.resolving.lab_datasets import Purpose
-from dsfetch.resolving.names import Choice, address_in, is_plain_url, resolve
+from dsfetch.resolving.names import Choice, address_in, check_all_is_listed, dataset_or_file, is_plain_url, resolve
 from dsfetch.session import Session
+from dsfetch.text import is_web
 
 Source = Dataset | list[Path]
 
@@ -23,8 +24,15 @@ Source = Dataset | list[Path]
 def source_of(session: Session, given: StrPath | Iterable[StrPath]) -> Source:
     """A registered name wins over a path, unless it is a lab's or in the wider registry."""
     values = [given] if isinstance(given, str | os.PathLike) else list(given)
-    if len(values) == 1 and isinstance(name := values[0], str) and _is_a_dataset(session, name):
-        return _with_reader(resolve(session, name, Choice(), Purpose.READ))
+    name = values[0] if len(values) == 1 and isinstance(values[0], str) else ""
+    if name and (is_web(name) or _is_a_dataset(session, name)):
+
+        def as_dataset(text: str) -> Source:
+            dataset = resolve(session, text, Choice(), Purpose.READ)
+            check_all_is_listed(dataset, dataset.files)
+            return _with_reader(dataset)
+
+        return dataset_or_file(session, name, as_dataset, lambda: [local_path(session, name)])
     for name in as_list(values):
         if name in session.registry and not os.path.exists(name):
             raise UsageError(
@@ -38,7 +46,7 @@ def source_of(session: Session, given: StrPath | Iterable[StrPath]) -> Source:
 
 def local_path(session: Session, given: StrPath) -> Path:
     """A URL's file is fetched, and is then read like any other."""
-    if not is_plain_url(given):
+    if not (is_plain_url(given) or (is_web(given) and str(given).endswith("/"))):
         return existing_path(given)
     from dsfetch.folders.url_files import path_of
 

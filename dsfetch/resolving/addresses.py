@@ -15,6 +15,7 @@ from dsfetch.catalog.settings import Options
 from dsfetch.digest import key_of
 from dsfetch.errors import DsfetchError, UnavailableError, UsageError
 from dsfetch.model import Dataset, Entry, FileSpec, Provenance
+from dsfetch.resolving.folder_entries import folder_entry, is_a_folder
 from dsfetch.session import Session
 from dsfetch.sources import dataverse, huggingface
 from dsfetch.sources.address import Address, HubRefusalError
@@ -132,6 +133,8 @@ def listed_elsewhere(session: Session, address: Address, error: UnavailableError
 
 def _ask(session: Session, address: Address) -> Entry:
     try:
+        if is_a_folder(address):
+            return folder_entry(session, address)
         listing = list_files(address, api := session.api_client())
     except UnavailableError as error:
         return listed_elsewhere(session, address, error)

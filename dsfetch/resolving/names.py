@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from dsfetch.errors import UnavailableError, UsageError
-from dsfetch.model import Dataset, FileSpec, Provenance, loose
+from dsfetch.model import NOT_LISTED, Dataset, FileSpec, Provenance, loose
 from dsfetch.resolving.lab_datasets import Purpose, resolve_name
 from dsfetch.session import Session
-from dsfetch.text import is_web, some
+from dsfetch.text import is_web, plural, quoted, some
 
 if TYPE_CHECKING:
     from dsfetch.sources.address import Address
+
+_Result = TypeVar("_Result")
 
 
 class Choice(NamedTuple):
@@ -26,8 +28,11 @@ class Choice(NamedTuple):
     def of(self, dataset: Dataset) -> Sequence[FileSpec]:
         """A pattern that is included also reaches optional files."""
         if self.include and not self.splits and not self.only:
-            return self.among(dataset.inside(dataset.files), dataset.label)
-        return self.among(dataset.select(self.splits, self.only), dataset.label)
+            files = self.among(dataset.inside(dataset.files), dataset.label)
+        else:
+            files = self.among(dataset.select(self.splits, self.only), dataset.label)
+        check_all_is_listed(dataset, files)
+        return files
 
     def among(self, files: Sequence[FileSpec], label: str) -> Sequence[FileSpec]:
         for pattern in self.include:
@@ -41,18 +46,49 @@ class Choice(NamedTuple):
         return is_included and not (self.exclude and _matches(name, self.exclude))
 
 
+def check_all_is_listed(dataset: Dataset, files: Iterable[FileSpec]) -> None:
+    """A part of a folder must not pass for the whole."""
+    names = (file.name.rpartition("/") for file in (files if dataset.asked else ()))
+    if closed := [folder for folder, _, last in names if last == NOT_LISTED]:
+        flags = " ".join(f"--exclude {quoted(folder)}" for folder in closed[:5])
+        raise UnavailableError(
+            f"{dataset.asked} has {plural(len(closed), 'subfolder')} that the server does not "
+            f"list: {some(closed, 5)}. {dataset.entry.notes}",
+            hint=f"For the other files, give `get` or `add` this: {flags}\n"
+            "If you have a login, put it in ~/.netrc, and add --update.",
+        )
+
+
 def address_in(text: object) -> Address | None:
     """A path that exists wins over a bare DOI."""
     if not isinstance(text, str) or "/" not in text or (":" not in text and os.path.exists(text)):
         return None
     from dsfetch.sources.services import parse_address
+    from dsfetch.transfer.share_links import by_hand
 
-    return parse_address(text)
+    return None if by_hand(text) else parse_address(text)
 
 
 def is_plain_url(text: object) -> bool:
     """Of one file, and not of something on a hub."""
-    return is_web(text) and not address_in(text)
+    if is_web(text):
+        return not address_in(text)
+    if not isinstance(text, str) or "://" not in text:
+        return False
+    from dsfetch.transfer.share_links import by_hand
+
+    return bool(by_hand(text))
+
+
+def dataset_or_file(
+    session: Session, text: str, as_dataset: Callable[[str], _Result], as_file: Callable[[], _Result]
+) -> _Result:
+    """`as_dataset` takes a name or an address. A URL may turn out to be either."""
+    if not is_web(text):
+        return as_file() if is_plain_url(text) else as_dataset(text)
+    from dsfetch.resolving.folder_urls import folder_or_file
+
+    return folder_or_file(session, text, as_dataset, as_file)
 
 
 def resolve(
@@ -64,7 +100,12 @@ def resolve(
     """
     if is_plain_url(text):
         from dsfetch.redaction import without_secrets
+        from dsfetch.resolving.folder_urls import known_folder, redirected_folder
+        from dsfetch.transfer.share_links import refuse_if_by_hand
 
+        refuse_if_by_hand(text)
+        if folder := known_folder(session, text) or redirected_folder(session, text):
+            return resolve(session, folder, needed, purpose)
         message = f"{without_secrets(text).url} is the URL of a file, and not a dataset."
         raise UsageError(message, hint="Use `dsfetch get URL`. In Python: dsfetch.fetch(URL)")
     if (address := address_in(text)) is None:
@@ -89,10 +130,15 @@ def resolve(
 
 def cached_name(session: Session, text: str) -> str:
     """The name under which the cache has an address; with no revision, for all of its versions."""
-    if is_plain_url(text):
+    if is_web(text) or is_plain_url(text):
         from dsfetch.fetching.urls import cached_name_of
+        from dsfetch.resolving.folder_urls import known_folder
 
-        return cached_name_of(session, text)
+        if not (folder := known_folder(session, text.removesuffix("/"))) and (
+            is_plain_url(text) or str(address_in(text)).endswith("/")
+        ):
+            return cached_name_of(session, text)
+        text = folder or text
     if (address := address_in(text)) is None:
         return text
     from dsfetch.resolving.addresses import entries_at

@@ -70,8 +70,11 @@ class ApiClient(Protocol):
     def public_json(self, url: str) -> Response:
         """The same, with no login."""
 
-    def page(self, url: str) -> Response:
+    def page(self, url: str, *, follow: bool = True) -> Response:
         """The same for a reply in any other form: HTML, XML or a small file."""
+
+    def head(self, url: str, *, follow: bool = False) -> Response:
+        """A HEAD request."""
 
     def headers(self, url: str, *, follow: bool) -> Response:
         """Ask for one byte of a file."""

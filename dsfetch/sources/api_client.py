@@ -86,8 +86,8 @@ class WebApiClient:
         """Those that have given a listing."""
         return list(self._hosts)
 
-    def page(self, url: str) -> Response:
-        return self._ask(url, _Manner(wants_page=True))
+    def page(self, url: str, *, follow: bool = True) -> Response:
+        return self._ask(url, _Manner(wants_page=True, follow=follow))
 
     def json(self, url: str) -> Response:
         return self._ask(url, _Manner(wants_json=True))
@@ -95,9 +95,8 @@ class WebApiClient:
     def public_json(self, url: str) -> Response:
         return self._ask(url, _Manner(wants_json=True, anonymously=True))
 
-    def head(self, url: str) -> Response:
-        """No redirect is followed."""
-        return self._ask(url, _Manner(follow=False, is_head=True))
+    def head(self, url: str, *, follow: bool = False) -> Response:
+        return self._ask(url, _Manner(follow=follow, is_head=True))
 
     def headers(self, url: str, *, follow: bool) -> Response:
         return self._ask(url, _Manner(follow=follow))

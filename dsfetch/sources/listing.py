@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
-from dsfetch.catalog.file_spec import first_download_pin, is_url
+from dsfetch.catalog.file_spec import is_url
+from dsfetch.model import first_download_pin
 from dsfetch.digest import ALGORITHMS, is_hex
 from dsfetch.errors import UnavailableError
 from dsfetch.model import FileSpec

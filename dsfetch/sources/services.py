@@ -38,6 +38,7 @@ SERVICES: tuple[Service, ...] = (
     figshare.SERVICE,
     dataverse.SERVICE,
     doi.SERVICE,
+    s3.SERVICE,
 )
 
 
@@ -45,7 +46,7 @@ def parse_address(text: str) -> Address | None:
     text = text.strip()
     spellings = [text] if ":" in text.partition("/")[0] else [text, f"https://{text}"]
     found = (service.parse(spelling) for spelling in spellings for service in SERVICES)
-    address = next(filter(None, found), None)
+    address = next(filter(None, found), None) or index_pages.parse(text)  # any other host's
     forms = (one.form for one in SERVICES if one.form.startswith(text.partition(":")[0] + ":"))
     if address is None and "/" in text and (form := next(forms, None)):
         raise UsageError(f"{text} is not a whole address.", hint=f"Write it like {form}.")

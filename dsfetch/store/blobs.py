@@ -175,12 +175,7 @@ class Blobs:
                 fs.write_new(path, data, 0o444)
                 if access != OPEN or blob not in new:
                     gates.settle(self._cache, path, blob.location, access)
-            aliases = {
-                f"{algorithm}-{value}": digest.sha256
-                for _, digest, _ in files
-                for algorithm, value in digest.hashes.items()
-                if algorithm != "sha256"
-            }
+            aliases = {name: digest.sha256 for _, digest, _ in files for name in digest.aliases}
             for name, sha256 in aliases.items():
                 fs.write_new(f"{scratch}{os.sep}{name}", sha256.encode())
             fs.sync_files([*staged, *(f"{scratch}{os.sep}{name}" for name in aliases)])
@@ -283,10 +278,8 @@ class Blobs:
         stamps.write_stamp(self._cache, blob.root, blob.folder, _records(blob), stamp)
 
     def _add_aliases(self, digest: Digest) -> None:
-        for algorithm, value in digest.hashes.items():
-            if algorithm != "sha256":
-                alias = self._cache.folder("aliases") / f"{algorithm}-{value}"
-                fs.write_atomically(alias, digest.sha256.encode())
+        for name in digest.aliases:
+            fs.write_atomically(self._cache.folder("aliases") / name, digest.sha256.encode())
 
     def candidates(self, pin: Pin) -> Iterator[Blob]:
         """The files that stand for `pin`, intact or not. One in place may even be missing."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import shutil
 import threading
@@ -10,10 +11,12 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from dsfetch.digest import FIRST_DOWNLOAD, Digest
+from dsfetch.digest import CHUNK, FIRST_DOWNLOAD, Digest, Pin
+from dsfetch.transfer.version_stamps import stamp_in
+from dsfetch.transfer.protocols.buckets import MD5_HEADER
 from dsfetch.error_replies import WrongReplyError, advice_on, in_place_of
 from dsfetch.errors import NoSpaceError
-from dsfetch.model import FileSpec
+from dsfetch.model import FileSpec, first_download_pin
 from dsfetch.text import human_size
 from dsfetch.transfer import reports
 from dsfetch.transfer.disk.partial import Progress, folders_by_key, partial_key, read_saved
@@ -99,7 +102,10 @@ class FileLifecycle:
             return None
         if file.is_ruled_out(digest.sha256):
             return partial(self._policy.mismatched, download, str(digest.pin))
+        if is_unpinned and (found := _wrong_md5(job, digest.size)):
+            return partial(self._policy.mismatched, download, found)
         if file.hashes and is_unpinned:
+            digest = digest._replace(other_pins=_pins_of_its_version(job, digest.size))
             digest.hashes[FIRST_DOWNLOAD] = file.pin.hex
             _say_it_is_not_verified(job, digest)
         if file.hashes and not digest.meets(file.pin):
@@ -249,6 +255,24 @@ class FileLifecycle:
                 hint="Free some (`dsfetch gc`, `dsfetch rm NAME`), choose another disk with "
                 "--cache, or go ahead anyway with --no-space-check.",
             )
+
+
+def _wrong_md5(job: Job, size: int) -> str:
+    """The md5 of what has arrived, if an object store has stated another."""
+    if not (stated := job.headers.get(MD5_HEADER)):
+        return ""
+    md5 = hashlib.md5(usedforsecurity=False)
+    for offset in range(0, size, CHUNK):
+        md5.update(job.spool.read(offset, min(CHUNK, size - offset)))
+    return "" if md5.hexdigest() == stated else f"md5:{md5.hexdigest()}, and not its ETag {stated}"
+
+
+def _pins_of_its_version(job: Job, size: int) -> tuple[Pin, ...]:
+    """With this, a later listing can see that the file has not changed."""
+    if not (job.file.urls and (stamp := stamp_in(job.headers, size))):
+        return ()
+    hashes = first_download_pin(job.file.urls[0], job.file.size, stamp=stamp)
+    return (Pin(FIRST_DOWNLOAD, hashes[FIRST_DOWNLOAD]),)
 
 
 def _say_it_is_not_verified(job: Job, digest: Digest) -> None:

@@ -1,6 +1,7 @@
 """Real servers, started for the length of a `with` block."""
 
 import contextlib
+import json
 import os
 import socket
 import subprocess
@@ -64,8 +65,35 @@ def nginx(root, *, listen="", directives="", address="127.0.0.1", prefix=()):
 
 
 @contextlib.contextmanager
-def seaweedfs(folder):
-    """An S3 server with a bucket called `lab`. Yields the variables that lead a client to it."""
+def apache(root, directives=""):
+    """Serve a folder, with pages that list it. Yields the base URL."""
+    port = unused_port()
+    modules = ("mpm_event", "authz_core", "autoindex", "dir", "mime")
+    lines = [f"LoadModule {m}_module /usr/lib/apache2/modules/mod_{m}.so" for m in modules]
+    with tempfile.TemporaryDirectory() as name:
+        (settings := Path(name, "httpd.conf")).write_text("\n".join(lines) + f"""
+            ServerName 127.0.0.1
+            Listen 127.0.0.1:{port}
+            User nobody
+            Group nogroup
+            PidFile {name}/pid
+            ErrorLog {name}/error.log
+            TypesConfig /dev/null
+            AddType text/html .html
+            DocumentRoot {root}
+            Options Indexes FollowSymLinks
+            {directives}""")
+        # In a session of its own, since it signals its whole process group when it stops.
+        with running(["apache2", "-DFOREGROUND", "-f", settings], port, start_new_session=True):
+            yield f"http://127.0.0.1:{port}/"
+
+
+@contextlib.contextmanager
+def seaweedfs(folder, public=()):
+    """An S3 server with a bucket called `lab`. Yields the variables that lead a client to it.
+
+    `public` are what anyone may do, such as `Read:BUCKET`.
+    """
     import s3fs
 
     folder.mkdir()
@@ -81,6 +109,12 @@ def seaweedfs(folder):
         "AWS_SECRET_ACCESS_KEY": "only-on-loopback",
         "AWS_EC2_METADATA_DISABLED": "true",
     }
+    if public:
+        keys = [{"accessKey": "tests", "secretKey": "only-on-loopback"}]
+        owner = {"name": "tests", "credentials": keys, "actions": ["Admin"]}
+        identities = [owner, {"name": "anonymous", "actions": list(public)}]
+        (folder / "s3.json").write_text(json.dumps({"identities": identities}))
+        command.append(f"-s3.config={folder / 's3.json'}")
     with running(command, port, env=os.environ | variables, cwd=folder, stderr=subprocess.DEVNULL):
         client = s3fs.S3FileSystem(
             endpoint_url=variables["AWS_ENDPOINT_URL"], key="tests", secret="only-on-loopback"

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from functools import partial
 from typing import Any
 
 from dsfetch.catalog.file_spec import is_url
@@ -8,11 +9,11 @@ from dsfetch.cli import flags, terminal
 from dsfetch.errors import UnavailableError, UsageError
 from dsfetch.fetching import urls
 from dsfetch.fetching.cache_status import cache_status_of
-from dsfetch.model import unregistered
+from dsfetch.model import UNREGISTERED, unregistered
 from dsfetch.operations import get
-from dsfetch.resolving.names import Choice, address_in
+from dsfetch.resolving.names import Choice, address_in, dataset_or_file
 from dsfetch.session import Session
-from dsfetch.text import human_size, plural, total_size
+from dsfetch.text import human_size, is_web, plural, total_size
 
 EXAMPLES = """\
 dsfetch get mnist --mirror cn
@@ -20,6 +21,7 @@ cd "$(dsfetch get fashion-mini)"
 dsfetch get coco-2017 --split val --dry-run
 dsfetch get hf://datasets/ylecun/mnist --include "*.parquet"
 dsfetch get cifar10 --out data --layout torchvision
+dsfetch get https://data.example/scans/
 dsfetch get https://data.example/scans.tar --sha256 HEX"""
 
 
@@ -54,14 +56,12 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     session = flags.session(args)
-    is_one_file = args.sha256 is not None or any(
-        (is_url(name) or "://" in name) and not address_in(name) for name in args.names
-    )
     misses: list[UnavailableError] = []  # one of them must not hide the others
-    selections = [_select_url(session, args)] if is_one_file else _select(session, args, misses)
+    selections = _select(session, args, misses)
     results: list[dict[str, Any]] = []
     for selection in selections:
-        results.append({"name": selection.dataset.name if is_one_file else selection.dataset.label})
+        dataset = selection.dataset
+        results.append({"name": dataset.name if dataset.name == UNREGISTERED else dataset.label})
         if args.dry_run:
             results[-1] |= _dry_run(session, selection, quietly=args.json)
             continue
@@ -93,15 +93,32 @@ def _as_one(errors: list[UnavailableError]) -> UnavailableError:
 def _select(
     session: Session, args: Namespace, misses: list[UnavailableError]
 ) -> list[get.Selection]:
+    has_a_url = any((is_url(name) or "://" in name) and not address_in(name) for name in args.names)
+    is_unclear = len(args.names) == 1 and is_web(args.names[0])
+    if args.sha256 is not None or (has_a_url and not is_unclear):
+        return [_select_url(session, args)]
     names = args.names or session.registry.project_names()
     if not names:
         hint = "`dsfetch list` shows them all. `dsfetch add NAME` pins one for this project."
         raise UsageError("Name a dataset to get: no dsfetch.toml here lists any.", hint=hint)
     choice = Choice(args.split, args.only, args.include, args.exclude)
+    is_for_a_dataset = any(choice) or args.layout
     selections = []
+
+    def as_dataset(name: str) -> get.Selection:
+        return get.select(session, name, choice, args.unpack, args.layout)
+
+    def as_file(url: str) -> get.Selection:
+        if (is_for_a_dataset or args.dry_run) and is_web(url):  # so no download would show it
+            from dsfetch.resolving.folder_urls import redirected_folder
+
+            if folder := redirected_folder(session, url):
+                return as_dataset(folder)
+        return _select_url(session, Namespace(**vars(args) | {"names": [url]}))
+
     for name in names:
         try:
-            selections.append(get.select(session, name, choice, args.unpack, args.layout))
+            selections.append(dataset_or_file(session, name, as_dataset, partial(as_file, name)))
         except UnavailableError as error:
             misses.append(error)
     return selections

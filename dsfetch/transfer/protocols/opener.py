@@ -65,8 +65,6 @@ class Opener:
 
 
 class _Files:
-    may_pause = False
-
     def __init__(self, read_size: int) -> None:
         self._read_size = read_size
 
@@ -74,48 +72,54 @@ class _Files:
         pass
 
     def open(self, route: Route, file: FileSpec, ask: Ask, control: Control) -> Body:
-        span = ask()
-        stream, total = self._open(route.url)
-        start, stop = (min(edge, total) for edge in span or (0, total))
-
-        def chunks() -> Iterator[bytes]:
-            try:
-                offset = stream.seek(start)
-                while offset < stop and (chunk := stream.read(min(self._read_size, stop - offset))):
-                    offset += len(chunk)
-                    yield chunk
-            except Exception as exc:  # an object store's library has its own classes
-                raise Fault(Kind.TRANSIENT, f"cannot be read ({exc})") from exc
-
-        answer = Answer(start, stop, total, ranged=span is not None, may_pause=self.may_pause)
-        return self._with_access(Body(answer, chunks(), stream.close), route.url, stream)
-
-    def close(self) -> None:
-        pass
-
-    def _with_access(self, body: Body, url: str, stream: IO[bytes]) -> Body:
-        return body._replace(access=access_in(os.fstat(stream.fileno())).as_original())
-
-    def _open(self, url: str) -> tuple[IO[bytes], int]:
         try:
-            stream = open(local_path(url), "rb", buffering=0)  # noqa: SIM115
-            return stream, os.fstat(stream.fileno()).st_size
+            stream = open(local_path(route.url), "rb", buffering=0)  # noqa: SIM115
+            status = os.fstat(stream.fileno())
         except FileNotFoundError as exc:
             raise Fault(
                 Kind.MISSING, "no such file or directory", cause=Cause.NOT_IN_FOLDER
             ) from exc
         except OSError as exc:
             raise Fault(Kind.REFUSED, str(exc.strerror).lower()) from exc
+        body = _body_of(stream, status.st_size, ask(), self._read_size)
+        return body._replace(access=access_in(status).as_original())
+
+    def close(self) -> None:
+        pass
 
 
-class _Objects(_Files):
-    may_pause = True  # fsspec reads whole blocks, so a slow link would pass for a silent one
+class _Objects:
+    def __init__(self, read_size: int) -> None:
+        self._read_size, self._reader = read_size, buckets.Reader()
 
     def prepare(self, url: str) -> None:
         buckets.filesystem(url)
 
-    def _with_access(self, body: Body, url: str, stream: IO[bytes]) -> Body:
-        return body._replace(logged_in_at=url)  # a store is always asked with the user's keys
+    def open(self, route: Route, file: FileSpec, ask: Ask, control: Control) -> Body:
+        span = ask()
+        found = self._reader.open(route.url, with_md5=not file.shows_damage)
+        body = _body_of(found.stream, found.size, span, self._read_size)
+        return body._replace(
+            # fsspec reads whole blocks, so a slow link would pass for a silent one.
+            answer=body.answer._replace(may_pause=True, version=found.version),
+            headers={buckets.MD5_HEADER: found.md5},
+            logged_in_at=route.url if found.used_keys else "",
+        )
 
-    def _open(self, url: str) -> tuple[IO[bytes], int]:
-        return buckets.open_object(url)
+    def close(self) -> None:
+        pass
+
+
+def _body_of(stream: IO[bytes], total: int, span: Span | None, read_size: int) -> Body:
+    start, stop = (min(edge, total) for edge in span or (0, total))
+
+    def chunks() -> Iterator[bytes]:
+        try:
+            offset = stream.seek(start)
+            while offset < stop and (chunk := stream.read(min(read_size, stop - offset))):
+                offset += len(chunk)
+                yield chunk
+        except Exception as exc:  # an object store's library has its own classes
+            raise Fault(Kind.TRANSIENT, f"cannot be read ({exc})") from exc
+
+    return Body(Answer(start, stop, total, ranged=span is not None), chunks(), stream.close)

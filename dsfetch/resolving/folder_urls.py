@@ -1,0 +1,88 @@
+"""A URL does not show whether it is a file's or a folder's. Its last slash is only a first guess."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from dsfetch.errors import DsfetchError, UnavailableError, UsageError
+from dsfetch.fetching import remembered
+from dsfetch.fetching.urls import listed_at
+from dsfetch.resolving.addresses import BRIEFLY, entries_at
+from dsfetch.session import Session
+from dsfetch.sources import index_pages
+from dsfetch.sources.address import Address
+from dsfetch.sources.services import parse_address
+from dsfetch.text import without_login
+from dsfetch.transfer.replies import Cause
+from dsfetch.transfer.reports import DownloadError
+
+_Result = TypeVar("_Result")
+
+
+def folder_or_file(
+    session: Session,
+    url: str,
+    as_dataset: Callable[[str], _Result],
+    as_file: Callable[[], _Result],
+) -> _Result:
+    """For any web URL. `as_dataset` takes an address. A right guess costs no request."""
+    if address := parse_address(url):
+        if address.service is not index_pages.SERVICE or entries_at(session, address):
+            return as_dataset(url)
+        return _folder_first(session, url, as_dataset, as_file)
+    if folder := known_folder(session, url):
+        return as_dataset(folder)
+    try:
+        return as_file()
+    except DsfetchError as error:
+        if not (_got_a_page(error) and (folder := redirected_folder(session, url))):
+            raise
+    return as_dataset(folder)
+
+
+def known_folder(session: Session, url: str) -> str:
+    """The URL with a last slash, if that is the address of an entry."""
+    address = _with_a_slash(url)
+    return str(address) if address and entries_at(session, address) else ""
+
+
+def redirected_folder(session: Session, url: str) -> str:
+    """The URL with a last slash, if the server sends it there."""
+    if (bare := without_login(url)) != url and _with_a_slash(bare.removesuffix("/")):
+        raise UsageError(
+            f"{bare} is a web page or a folder, and not a file.",
+            hint="For a folder, leave the login out of the URL, and put it in ~/.netrc.",
+        )
+    with suppress(UnavailableError):
+        if address := _with_a_slash(url):
+            ended_at = session.api_client(BRIEFLY).head(url, follow=True).url
+            return str(address) if index_pages.is_same_place(str(address), ended_at) else ""
+    return ""
+
+
+def _folder_first(
+    session: Session,
+    url: str,
+    as_dataset: Callable[[str], _Result],
+    as_file: Callable[[], _Result],
+) -> _Result:
+    if remembered.find(session, url) or listed_at(session, url):
+        return as_file()
+    try:
+        return as_dataset(url)
+    except index_pages.NotAFolderError as not_a_folder:
+        try:
+            return as_file()
+        except DsfetchError as error:
+            is_closed = isinstance(error, DownloadError) and Cause.FORBIDDEN in error.causes
+            raise (not_a_folder if _got_a_page(error) or is_closed else error) from None
+
+
+def _with_a_slash(url: str) -> Address | None:
+    return None if url.endswith("/") else index_pages.parse(url + "/")
+
+
+def _got_a_page(error: DsfetchError) -> bool:
+    return isinstance(error, DownloadError) and Cause.WEB_PAGE in error.causes
