@@ -10,7 +10,7 @@ from dsfetch import fs
 from dsfetch.access import OPEN, OWNERS_ONLY, Access, access_to, restrict
 from dsfetch.catalog import trust
 from dsfetch.catalog.cache_keys import folder_name
-from dsfetch.model import Dataset, Entry, FileSpec, LongList, Provenance, loose
+from dsfetch.model import Dataset, Entry, FileSpec, LongList, loose
 from dsfetch.retention import holds
 from dsfetch.retention.holds import Holder
 from dsfetch.session import Session

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from dsfetch.catalog.tables import Table
-from dsfetch.digest import ALGORITHMS, FIRST_DOWNLOAD, digest_of, is_hex
+from dsfetch.digest import ALGORITHMS, FIRST_DOWNLOAD, is_hex
 from dsfetch.model import FileSpec, HashStart, first_download_pin, inner_path
 from dsfetch.text import is_encoding, without_login
 

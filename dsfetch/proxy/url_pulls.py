@@ -9,12 +9,11 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from dsfetch.access import OPEN, Access
-from dsfetch.model import first_download_pin
 from dsfetch.digest import key_of
 from dsfetch.fetching import http_caching, remembered
 from dsfetch.fetching.pull_through import UrlPull
 from dsfetch.fetching.urls import name_in
-from dsfetch.model import FileSpec, Route
+from dsfetch.model import FileSpec, Route, first_download_pin
 from dsfetch.proxy.keeper import Asked, Keeper
 from dsfetch.proxy.upstream import Reply
 from dsfetch.redaction import without_secrets

@@ -14,7 +14,14 @@ from dsfetch.errors import UsageError
 from dsfetch.fs import StrPath
 from dsfetch.model import Dataset, Provenance, is_dataset_name, split_name
 from dsfetch.resolving.lab_datasets import Purpose
-from dsfetch.resolving.names import Choice, address_in, check_all_is_listed, dataset_or_file, is_plain_url, resolve
+from dsfetch.resolving.names import (
+    Choice,
+    address_in,
+    check_all_is_listed,
+    dataset_or_file,
+    is_plain_url,
+    resolve,
+)
 from dsfetch.session import Session
 from dsfetch.text import is_web
 

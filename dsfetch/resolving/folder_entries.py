@@ -5,11 +5,10 @@ from __future__ import annotations
 import secrets
 
 from dsfetch.catalog import trust
-from dsfetch.model import first_download_pin
 from dsfetch.catalog.settings import Options
 from dsfetch.concurrently import all_answers
 from dsfetch.errors import UnavailableError
-from dsfetch.model import Entry, FileSpec
+from dsfetch.model import Entry, FileSpec, first_download_pin
 from dsfetch.session import Session
 from dsfetch.sources import index_pages, s3
 from dsfetch.sources.address import Address, ApiClient

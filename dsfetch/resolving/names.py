@@ -81,7 +81,10 @@ def is_plain_url(text: object) -> bool:
 
 
 def dataset_or_file(
-    session: Session, text: str, as_dataset: Callable[[str], _Result], as_file: Callable[[], _Result]
+    session: Session,
+    text: str,
+    as_dataset: Callable[[str], _Result],
+    as_file: Callable[[], _Result],
 ) -> _Result:
     """`as_dataset` takes a name or an address. A URL may turn out to be either."""
     if not is_web(text):

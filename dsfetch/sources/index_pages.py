@@ -57,7 +57,9 @@ def resolve(address: Address, api: ApiClient) -> Listing:
         absent -= {file.name for file in hidden}
     warn_of_absent(list(absent))
     files = list(map(sums.pinned, files))
-    files += [listed_file(path + NOT_LISTED, None, "", None, site.url(path)) for path in site.closed]
+    files += [
+        listed_file(path + NOT_LISTED, None, "", None, site.url(path)) for path in site.closed
+    ]
     reasons = [f"{printable(path)} {why}." for path, why in sorted(site.closed.items())[:3]]
     facts = {"notes": " ".join(filter(None, [sums.note, *reasons]))}
     return Listing(address, "", files, str(address), needs_login=site.had_login, facts=facts)
@@ -155,7 +157,7 @@ class _Site:
         if not folder.path:
             raise NotAFolderError(
                 f"{self._address} {_in_place_of_a_list(response)}.",
-                hint="Give the URL of a file, or of an \"Index of\" page. For many files, put "
+                hint='Give the URL of a file, or of an "Index of" page. For many files, put '
                 "their URLs in a text file, and run: dsfetch add NAME --from FILE",
             )
         self.closed[folder.path] = _in_place_of_a_list(response)
@@ -172,7 +174,9 @@ class _Site:
         response = self._api.page(url, follow=False)
         if response.status == 200 and is_an_index(page := response.text):
             if _key_of(links_in(page, url)) == key:
-                raise BadListingError(f"has a loop: {folder.path} leads back to {start or 'its top'}")
+                raise BadListingError(
+                    f"has a loop: {folder.path} leads back to {start or 'its top'}"
+                )
 
 
 def _key_of(links: list[Link]) -> str:

@@ -9,10 +9,9 @@ from functools import lru_cache
 from typing import Any
 
 from dsfetch.catalog.file_spec import is_url
-from dsfetch.model import first_download_pin
 from dsfetch.digest import ALGORITHMS, is_hex
 from dsfetch.errors import UnavailableError
-from dsfetch.model import FileSpec
+from dsfetch.model import FileSpec, first_download_pin
 from dsfetch.sources.address import Address, Response, quoted, refusal
 
 MOST_FILES = 1_000_000

@@ -6,10 +6,9 @@ import re
 from typing import Any
 from urllib.parse import quote, unquote
 
-from dsfetch.model import first_download_pin
 from dsfetch.digest import key_of
 from dsfetch.errors import UnavailableError
-from dsfetch.model import FileSpec
+from dsfetch.model import FileSpec, first_download_pin
 from dsfetch.sources.address import Address, ApiClient, Listing, Service, refusal
 from dsfetch.sources.listing import BadListingError, check_count, check_path
 from dsfetch.sources.sums_files import read_sums, warn_of_absent

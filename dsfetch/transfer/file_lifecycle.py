@@ -12,8 +12,6 @@ from functools import partial
 from pathlib import Path
 
 from dsfetch.digest import CHUNK, FIRST_DOWNLOAD, Digest, Pin
-from dsfetch.transfer.version_stamps import stamp_in
-from dsfetch.transfer.protocols.buckets import MD5_HEADER
 from dsfetch.error_replies import WrongReplyError, advice_on, in_place_of
 from dsfetch.errors import NoSpaceError
 from dsfetch.model import FileSpec, first_download_pin
@@ -24,6 +22,8 @@ from dsfetch.transfer.disk.spool import Spool
 from dsfetch.transfer.jobs import Job, Store
 from dsfetch.transfer.locked_policy import Event, LockedPolicy
 from dsfetch.transfer.policy.actions import Clear
+from dsfetch.transfer.protocols.buckets import MD5_HEADER
+from dsfetch.transfer.version_stamps import stamp_in
 
 _Verified = tuple[Job, bytearray, Digest]
 

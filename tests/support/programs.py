@@ -71,7 +71,9 @@ def apache(root, directives=""):
     modules = ("mpm_event", "authz_core", "autoindex", "dir", "mime")
     lines = [f"LoadModule {m}_module /usr/lib/apache2/modules/mod_{m}.so" for m in modules]
     with tempfile.TemporaryDirectory() as name:
-        (settings := Path(name, "httpd.conf")).write_text("\n".join(lines) + f"""
+        (settings := Path(name, "httpd.conf")).write_text(
+            "\n".join(lines)
+            + f"""
             ServerName 127.0.0.1
             Listen 127.0.0.1:{port}
             User nobody
@@ -82,7 +84,8 @@ def apache(root, directives=""):
             AddType text/html .html
             DocumentRoot {root}
             Options Indexes FollowSymLinks
-            {directives}""")
+            {directives}"""
+        )
         # In a session of its own, since it signals its whole process group when it stops.
         with running(["apache2", "-DFOREGROUND", "-f", settings], port, start_new_session=True):
             yield f"http://127.0.0.1:{port}/"
