@@ -1,4 +1,4 @@
-"""Folders on a web server. `far_folder` needs what link.py needs, and takes a quarter of an hour."""
+"""Folders on a web server. `far_folder` needs what link.py needs, and takes 12 minutes."""
 
 import os
 

@@ -17,7 +17,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from dsfetch.catalog.file_spec import checked_url, dump_file, first_download_pin, parse_file
+from dsfetch.catalog.file_spec import checked_url, dump_file, parse_file
+from dsfetch.model import first_download_pin
 from dsfetch.catalog.tables import Table, check_merged, read_text
 from dsfetch.digest import ALGORITHMS, FIRST_DOWNLOAD, HEX_LENGTHS, is_hex
 from dsfetch.errors import UsageError

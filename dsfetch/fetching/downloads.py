@@ -246,6 +246,7 @@ def _explain(
         if dataset.asked:
             hint = (
                 "The listing may be wrong, or a proxy may be in the way. Try --update or --mirror."
+                f"\n{dataset.entry.notes} To go on without a file, use --exclude."
             )
         return DataError(message, hint=hint)
     causes = frozenset[Cause]().union(
@@ -272,7 +273,9 @@ def _explain(
         if causes - advice.OF_THIS_MACHINE and not session.mirrors.named:
             steps.append("Another mirror may have it: see `dsfetch mirror list`, and use --mirror.")
         steps.append(_by_hand(dataset, failures))
-    return UnavailableError(message, hint="\n".join(steps))
+    error = UnavailableError(message, hint="\n".join(steps))
+    error.__cause__ = worst
+    return error
 
 
 def _by_hand(dataset: Dataset, failures: list[tuple[FileSpec, DsfetchError]]) -> str:

@@ -45,6 +45,7 @@ class Line(NamedTuple):
     other_urls: tuple[str, ...] = ()  # of the same file
     client: str = ""  # also the files that this client of Hugging Face would take
     number: int = 0
+    is_a_file: bool = False  # although its URL looks like a folder's
 
     @property
     def address(self) -> Address | None:
@@ -52,7 +53,8 @@ class Line(NamedTuple):
 
         But some addresses have no other spelling, and there a name is of a file inside.
         """
-        if self.is_a_name or by_hand(self.what):
+        is_marked = self.is_a_file or (self.what.endswith("/") and self.file == "download")
+        if self.is_a_name or by_hand(self.what) or (is_marked and is_web(self.what)):
             return None
         may_be_a_file = is_web(self.what) and not self.client
         address = None if may_be_a_file and self.pin else parse_address(self.what)

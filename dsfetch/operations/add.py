@@ -28,7 +28,7 @@ from dsfetch.operations.add_lists import read_listing
 from dsfetch.operations.add_report import AddReport, add_report
 from dsfetch.operations.add_urls import UrlFiles
 from dsfetch.redaction import without_secrets
-from dsfetch.resolving.names import Choice, address_in, resolve
+from dsfetch.resolving.names import Choice, address_in, dataset_or_file, resolve
 from dsfetch.resolving.project import (
     as_kept,
     checked_name,
@@ -40,7 +40,8 @@ from dsfetch.resolving.project import (
     saving,
 )
 from dsfetch.session import Session
-from dsfetch.text import plural, quoted, some
+from dsfetch.sources import index_pages
+from dsfetch.text import is_web, plural, quoted, some
 
 
 class _Request(NamedTuple):
@@ -97,14 +98,28 @@ def add(
         request = _Request(
             bare, version, base_url, unpack, force, gated, replace or bool(version), choice
         )
-        addresses = filter(None, map(address_in, given))
-        if any(len(given) == 1 or not address.is_a_file_page for address in addresses):
-            if len(given) > 1 or listing or base_url:
-                hint = "Give each address a name of its own, with no other source."
-                raise UsageError("An address is a whole dataset.", hint=hint)
-            return _add_address(session, request, resolve(session, given[0]))
-        listed, lines = read_listing(session, listing) if listing else ([], [])
-        return _add_own(session, request, given, listed, lines, in_place=in_place)
+
+        def as_dataset(text: str) -> AddReport:
+            return _add_address(session, request, resolve(session, text))
+
+        def as_files() -> AddReport:
+            listed, lines = read_listing(session, listing) if listing else ([], [])
+            return _add_own(session, request, given, listed, lines, in_place=in_place)
+
+        is_alone = len(given) == 1 and not listing and not base_url
+        if is_alone and (is_web(given[0]) or address_in(given[0])):
+            return dataset_or_file(session, given[0], as_dataset, as_files)
+        if any(map(_is_a_whole_dataset, given)):
+            hint = "Give each address a name of its own, with no other source."
+            raise UsageError("An address is a whole dataset.", hint=hint)
+        return as_files()
+
+
+def _is_a_whole_dataset(text: str) -> bool:
+    """Beside other sources, a web URL that ends in a slash is taken as a file's."""
+    if (address := address_in(text)) is None or address.is_a_file_page:
+        return False
+    return address.service is not index_pages.SERVICE
 
 
 def _add_address(session: Session, request: _Request, listed: Dataset) -> AddReport:

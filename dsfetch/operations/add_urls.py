@@ -23,7 +23,7 @@ from dsfetch.folders.pinning import pinned_part
 from dsfetch.gating import why_gated
 from dsfetch.model import UNREGISTERED, Entry, FileSpec, split_name
 from dsfetch.redaction import without_secrets
-from dsfetch.resolving.names import Choice, resolve
+from dsfetch.resolving.names import Choice, check_all_is_listed, resolve
 from dsfetch.resolving.project import project_file
 from dsfetch.resolving.wanted_files import files_meant
 from dsfetch.retention import leftovers
@@ -31,6 +31,7 @@ from dsfetch.retention.deletable import Candidates, Holdings
 from dsfetch.retention.deletion import delete
 from dsfetch.retention.holds import Holder
 from dsfetch.session import Session
+from dsfetch.sources.index_pages import NotAFolderError
 from dsfetch.store.blobs import Blob
 from dsfetch.text import is_web, plural, printable, quoted
 from dsfetch.transfer import advice
@@ -60,7 +61,7 @@ class UrlFiles:
     def of_typed(self, urls: Sequence[str]) -> list[FileSpec]:
         files = [file_at([url], None) for url in urls]
         if len(files) != 1:
-            lines = [Line(url, number=number) for number, url in enumerate(urls, 1)]
+            lines = [Line(url, number=number, is_a_file=True) for number, url in enumerate(urls, 1)]
             return self._of_urls(lines, {}, is_typed=True) if lines else []
         file = pin_by_download(self._session, files[0])
         given = file.name if file.name != files[0].name else ""
@@ -80,8 +81,11 @@ class UrlFiles:
         for what, own in by_dataset.items():
             try:
                 files += self._of_dataset(what, own)
+            except NotAFolderError:
+                by_url += [line._replace(is_a_file=True) for line in own]
             except (UsageError, UnavailableError, DataError) as error:
                 problems |= dict.fromkeys(own, " ".join(str(error).split()))
+        by_url.sort(key=lambda line: line.number)
         return files + self._of_urls(by_url, problems, is_typed=False, keeps_pins=keeps_pins)
 
     def finish(self, holder: Holder) -> None:
@@ -117,6 +121,7 @@ class UrlFiles:
                 if not any(map(is_web, file.urls)):
                     raise UsageError(f"{file.name} has no http or https URL.")
                 chosen.add(file.name)
+        check_all_is_listed(dataset, (file for file in dataset.files if file.name in chosen))
         entry = pinned_part(self._session, dataset, chosen, (), unpack=True)
         self.why_gated = self.why_gated or why_gated(self._session, entry)
         pins = []

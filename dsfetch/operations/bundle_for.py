@@ -29,10 +29,13 @@ from dsfetch.model import UNREGISTERED, Dataset, Entry, FileSpec, Provenance, lo
 from dsfetch.redaction import without_secrets
 from dsfetch.resolving.addresses import dataset_at
 from dsfetch.resolving.modelscope_mirror import with_modelscope_copies
+from dsfetch.resolving.names import check_all_is_listed
 from dsfetch.resolving.wanted_files import files_meant
 from dsfetch.retention.holds import Holder
 from dsfetch.session import Session
+from dsfetch.sources import s3
 from dsfetch.sources.address import Address
+from dsfetch.sources.index_pages import NotAFolderError
 from dsfetch.text import is_web, plural, printable, total_size, without_login
 from dsfetch.transfer.jobs import Job
 from dsfetch.transfer.share_links import by_hand
@@ -83,7 +86,7 @@ class _Gathering:
         for name, own in by_name.items():
             with self._failing(own):
                 self._ask_by_name(self._entry_named(name), own)
-        self._ask_at(by_address)
+        by_url += self._ask_at(by_address)
         asked = list(self._asked.values())
         jobs: list[dict[str, Job]] = [{} for _ in asked]
         with journal(session, Holder(UNREGISTERED)):
@@ -115,7 +118,8 @@ class _Gathering:
         if of_one := [line for line in lines if variant or not (line.pin or line.file)]:
             self._ask(entry.choose(variant), of_one)
 
-    def _ask_at(self, lines: dict[Address, list[Line]]) -> None:
+    def _ask_at(self, lines: dict[Address, list[Line]]) -> list[Line]:
+        """Returns the lines that turn out to be of files."""
         sessions: dict[int, Session] = {}  # one for each thread, which cannot share a registry
 
         def listed(address: Address) -> Dataset:
@@ -126,9 +130,16 @@ class _Gathering:
         with ExitStack() as ending:
             listings = concurrently(listed, lines)
         self._session.reload()
-        for own, listing in zip(lines.values(), listings, strict=True):
+        of_files = []
+        for (address, own), listing in zip(lines.items(), listings, strict=True):
+            if isinstance(listing.exception(), NotAFolderError):
+                of_files += [line._replace(is_a_file=True) for line in own]
+                continue
             with self._failing(own):
+                if address.service is s3.SERVICE and listing.result().entry.gated:
+                    raise UsageError("A list may not ask for a bucket that needs your keys.")
                 self._ask_within(listing.result(), own)
+        return of_files
 
     def _ask_within(self, dataset: Dataset, lines: list[Line]) -> None:
         """A list may have a line for each file, so those are not searched for one by one."""
@@ -150,6 +161,7 @@ class _Gathering:
                 missing = line.file or ("with that hash" if line.pin else "at that path")
                 self._fail(line, refusal or f"{dataset.label} has no file {missing}.")
                 continue
+            check_all_is_listed(dataset, files)
             if line.client and len(files) < len(entry.files):
                 progress.note(
                     f"{dataset.label}: taking {len(files):,} of {plural(len(entry.files), 'file')}"

@@ -1,4 +1,4 @@
-"""A URL does not show whether it is a file's or a folder's. Its last slash is only a first guess."""
+"""Whether a URL is a file's or a folder's. Its last slash gives only a first guess."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def folder_or_file(
     try:
         return as_file()
     except DsfetchError as error:
-        if not (_got_a_page(error) and (folder := redirected_folder(session, url))):
+        if Cause.WEB_PAGE not in _causes_of(error) or not (folder := redirected_folder(session, url)):
             raise
     return as_dataset(folder)
 
@@ -76,13 +76,14 @@ def _folder_first(
         try:
             return as_file()
         except DsfetchError as error:
-            is_closed = isinstance(error, DownloadError) and Cause.FORBIDDEN in error.causes
-            raise (not_a_folder if _got_a_page(error) or is_closed else error) from None
+            if _causes_of(error) & {Cause.WEB_PAGE, Cause.FORBIDDEN}:
+                raise not_a_folder from None
+            raise
 
 
 def _with_a_slash(url: str) -> Address | None:
     return None if url.endswith("/") else index_pages.parse(url + "/")
 
 
-def _got_a_page(error: DsfetchError) -> bool:
-    return isinstance(error, DownloadError) and Cause.WEB_PAGE in error.causes
+def _causes_of(error: DsfetchError) -> frozenset[Cause]:
+    return error.__cause__.causes if isinstance(error.__cause__, DownloadError) else frozenset()

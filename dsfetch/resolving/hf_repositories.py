@@ -331,7 +331,7 @@ class _RecordedApiClient:
             (m for m in found if m.provenance in (Provenance.PROJECT, Provenance.BUNDLE)), None
         )
 
-    def json(self, url: str) -> Response:
+    def json(self, url: str, *, follow: bool = True) -> Response:
         if not (match := self.match(url)) or not (blob := self._session.blobs.find(match.file.pin)):
             raise UnavailableError(f"{url} is not recorded.")
         self.used.append(match)
@@ -339,8 +339,10 @@ class _RecordedApiClient:
 
     public_json = page = json
 
-    def headers(self, url: str, *, follow: bool) -> Response:
+    def headers(self, url: str, *, follow: bool = False) -> Response:
         return Response(404, {}, None)
+
+    head = headers
 
     def needs_login(self, url: str) -> bool:
         return False

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import parse_qs, quote
 
 from dsfetch import progress
-from dsfetch.catalog.file_spec import first_download_pin
+from dsfetch.model import first_download_pin
 from dsfetch.digest import FIRST_DOWNLOAD
 from dsfetch.model import FileSpec
 from dsfetch.sources.address import Address, ApiClient, Listing, Service, refusal

@@ -10,15 +10,14 @@ from urllib.parse import unquote, urljoin
 from dsfetch.sources.listing import BadListingError, check_count
 
 # Apache's title can be replaced by a HEADER file. Its sorting links or its parent link then remain.
+_APACHES_LIST = re.compile(r'<a href="\?C=[NMSD];O=[AD]|> ?Parent Directory</a>')
 _SIGN = re.compile(
-    r"<(?:title|h1)>\s*(?:Index of|Directory listing for) /"
-    r'|<a href="\?C=[NMSD];O=[AD]|> ?Parent Directory</a>',
-    re.IGNORECASE,
+    r"<(?:title|h1)>\s*(?:Index of|Directory listing for) /|" + _APACHES_LIST.pattern, re.IGNORECASE
 )
 _LINK = re.compile(
     r"""(?P<item><li>)?<a\s[^<>]{0,200}?(?<=\s)href=(?P<mark>["']?)(?P<href>[^<>]{0,4000}?)"""
     r"""(?P=mark)(?:\s[^<>]{0,4000})?>(?=(?P<text>[^<]{0,4000})</a>(?:"""
-    r"(?:</td>\s*<td[^<>]{0,80}>)?\s*(?P<date>\d{2,4}-\w{2,3}-\d{2,4} \d\d:\d\d)"
+    r"(?:\s*</td>\s*<td[^<>]{0,80}>)?\s*(?P<date>\d{2,4}-\w{2,3}-\d{2,4} \d\d:\d\d)"
     r"(?: +(?P<size>\d{1,18})\r\n)?"  # nginx's. Apache's are rounded.
     r")?|)",
     re.IGNORECASE,
@@ -47,7 +46,8 @@ def title_of(page: str) -> str:
 def links_in(page: str, url: str) -> list[Link]:
     """By name, and each once. Names come from the links, since their text may be cut."""
     links: dict[str, Link] = {}
-    folder, last_row_end = _decoded(url), 0
+    start = _APACHES_LIST.search(page)
+    folder, last_row_end = _decoded(url), start.end() if start else 0
     for found in _LINK.finditer(page):
         href = re.split("[?#]", _unescaped(found["href"]).strip(), maxsplit=1)[0]
         if not (name := _name_in(href, url)):

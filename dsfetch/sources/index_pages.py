@@ -33,6 +33,7 @@ class NotAFolderError(UsageError):
 class _Folder(NamedTuple):
     path: str  # empty, or with a last slash
     above: tuple[tuple[str, str], ...] = ()  # each parent's path, and the key of its links
+    is_a_row: bool = True
 
 
 def parse(text: str) -> Address | None:
@@ -122,12 +123,11 @@ class _Site:
             del waiting[-_AT_A_TIME:]
             for folder, links in zip(folders, all_answers(self._list, folders), strict=True):
                 check_count(count := count + len(links))
-                above = (*folder.above, (folder.path, _key_of(links)))
+                above = (*folder.above, (folder.path, key_of(links)))
                 for name, size, is_a_row in links:
                     check_path(path := folder.path + name)
                     if name.endswith("/"):
-                        if is_a_row or self.those_that_exist([path]):
-                            waiting.append(_Folder(path, above))
+                        waiting.append(_Folder(path, above, is_a_row))
                     elif is_a_row:
                         files.append(listed_file(path, size, "", None, self.url(path)))
                     else:
@@ -160,27 +160,22 @@ class _Site:
                 hint='Give the URL of a file, or of an "Index of" page. For many files, put '
                 "their URLs in a text file, and run: dsfetch add NAME --from FILE",
             )
-        self.closed[folder.path] = _in_place_of_a_list(response)
+        if folder.is_a_row or response.status not in (404, 410):
+            self.closed[folder.path] = _in_place_of_a_list(response)
         return []
 
     def _check_for_a_loop(self, folder: _Folder, links: list[Link]) -> None:
         """A folder may look like its parent by chance. In a loop, it does so at any depth."""
-        key = _key_of(links)
+        key = key_of(links)
         start = next((path for path, its in reversed(folder.above) if its == key), None)
         if start is None:
             return
         step = folder.path.removeprefix(start)
         url = self.url(start + step * max(2, _LOOP_DEPTH // step.count("/")))
         response = self._api.page(url, follow=False)
-        if response.status == 200 and is_an_index(page := response.text):
-            if _key_of(links_in(page, url)) == key:
-                raise BadListingError(
-                    f"has a loop: {folder.path} leads back to {start or 'its top'}"
-                )
-
-
-def _key_of(links: list[Link]) -> str:
-    return key_of([link for link in links if link.is_a_row])
+        is_listed = response.status == 200 and is_an_index(response.text)
+        if is_listed and key_of(links_in(response.text, url)) == key:
+            raise BadListingError(f"has a loop: {folder.path} leads back to {start or 'its top'}")
 
 
 def _in_place_of_a_list(response: Response) -> str:

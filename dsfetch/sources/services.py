@@ -16,9 +16,11 @@ from dsfetch.sources import (
     github,
     github_releases,
     huggingface,
+    index_pages,
     kaggle,
     kaggle_competitions,
     modelscope,
+    s3,
     zenodo,
 )
 from dsfetch.sources.address import NO_LOGIN, Address, ApiClient, Listing, RateLimitError, Service

@@ -410,7 +410,8 @@ def _records(blob: Blob) -> dict[str, Record]:
 
 def read_alias(root: Path, name: str) -> str:
     try:
-        sha256 = (root / "aliases" / name).read_text("latin-1").strip()
+        with open(f"{root}{os.sep}aliases{os.sep}{name}", "rb", buffering=0) as stream:
+            sha256 = stream.read().decode("latin-1").strip()
     except OSError as exc:
         if fs.is_shortage(exc):
             raise

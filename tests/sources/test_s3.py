@@ -51,10 +51,10 @@ def test_a_public_prefix_needs_no_keys_and_is_shared(cli, store):
 
 
 @pytest.mark.system
-@pytest.mark.parametrize(("bucket", "exit"), [("lab", 2), ("half", 3)])
-def test_what_needs_keys_is_gated(cli, store, server, bucket, exit):
+@pytest.mark.parametrize("bucket", ["lab", "half"])
+def test_what_needs_keys_is_gated(cli, store, server, bucket):
     url = f"s3://{bucket}/data/"
-    assert "you have no AWS keys" in cli("get", url, exit=exit).err
+    assert "you have no AWS keys" in cli("get", url, exit=3).err
 
     assert contents(cli.path("get", url, env=server[1])) == FILES
     assert "--include-gated" in cli("bundle", url, "--out", "b.tar", exit=2).err

@@ -117,7 +117,7 @@ def seaweedfs(folder, public=()):
         owner = {"name": "tests", "credentials": keys, "actions": ["Admin"]}
         identities = [owner, {"name": "anonymous", "actions": list(public)}]
         (folder / "s3.json").write_text(json.dumps({"identities": identities}))
-        command.append(f"-s3.config={folder / 's3.json'}")
+        command += [f"-s3.config={folder / 's3.json'}", "-volume.max=64"]  # 7 for each bucket
     with running(command, port, env=os.environ | variables, cwd=folder, stderr=subprocess.DEVNULL):
         client = s3fs.S3FileSystem(
             endpoint_url=variables["AWS_ENDPOINT_URL"], key="tests", secret="only-on-loopback"
