@@ -18,11 +18,10 @@ from typing import Any
 from urllib.parse import quote
 
 from dsfetch.catalog.file_spec import checked_url, dump_file, parse_file
-from dsfetch.model import first_download_pin
 from dsfetch.catalog.tables import Table, check_merged, read_text
 from dsfetch.digest import ALGORITHMS, FIRST_DOWNLOAD, HEX_LENGTHS, is_hex
 from dsfetch.errors import UsageError
-from dsfetch.model import Entry, FileSpec, LongList, inner_path
+from dsfetch.model import Entry, FileSpec, LongList, first_download_pin, inner_path
 
 LONG_FROM = 100  # files
 _HEADER = "# dsfetch file list 1: hash, size, name. `dsfetch add` writes it."

@@ -37,7 +37,9 @@ def folder_or_file(
     try:
         return as_file()
     except DsfetchError as error:
-        if Cause.WEB_PAGE not in _causes_of(error) or not (folder := redirected_folder(session, url)):
+        if Cause.WEB_PAGE not in _causes_of(error) or not (
+            folder := redirected_folder(session, url)
+        ):
             raise
     return as_dataset(folder)
 

@@ -8,9 +8,8 @@ from typing import Any
 from urllib.parse import parse_qs, quote
 
 from dsfetch import progress
-from dsfetch.model import first_download_pin
 from dsfetch.digest import FIRST_DOWNLOAD
-from dsfetch.model import FileSpec
+from dsfetch.model import FileSpec, first_download_pin
 from dsfetch.sources.address import Address, ApiClient, Listing, Service, refusal
 from dsfetch.sources.listing import BadListingError, check_count, data_in, listed_file, pages
 from dsfetch.text import some
