@@ -45,7 +45,6 @@ class ListedUrl:
     causes: frozenset[Cause] = frozenset()  # of that problem
     is_wrong: bool = False  # its URL has other bytes than its hash
     given: str = ""  # the name that its host gave
-    is_new: bool = False  # it has arrived in this run
     is_left_out: bool = False  # an earlier bundle had the line's hash, so no bytes are needed
 
     @property
@@ -210,7 +209,7 @@ def _reason(job: Job) -> str:
     assert job.error
     sources = job.download.sources
     if isinstance(job.error, DownloadError) and len(sources) == 1 and (fault := sources[0].fault):
-        return "not tried, as other URLs failed: " * fault.is_of_other_file + fault.reason
+        return fault.reason
     return " ".join(job.error.message.split())
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
-import random
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from dsfetch import fs, progress
@@ -20,17 +20,17 @@ from dsfetch.fetching.urls import answers, name_given_to
 from dsfetch.fetching.wanted_lines import Line
 from dsfetch.model import Entry
 from dsfetch.session import Session
-from dsfetch.text import human_duration, is_web, plural
+from dsfetch.text import human_duration, is_web, plural, some
 from dsfetch.transfer.jobs import Job
-from dsfetch.transfer.policy.tuning import Tuning
 from dsfetch.transfer.replies import Cause
 from dsfetch.transfer.urls import direct_link, host_of, short_name
 from dsfetch.transfer_setup import tuning_in
 
 _KEPT_FOR = 7 * 24 * 3600  # seconds. After that, a URL may well hold something else
-_ROUND_SECONDS = 8  # with no progress
+_MOST_FRUITLESS, _LONGEST_PAUSE = 2, 15  # rounds in a row; seconds
 _CONNECTIONS = 12  # to a distant host, since small files spend their time waiting for replies
 _MAY_PASS = {Cause.PASSING, Cause.NO_ANSWER, Cause.NO_NETWORK, Cause.NO_DNS, Cause.UNKNOWN_HOST}
+_MAY_PASS |= {Cause.QUOTA}
 
 
 class UrlsToPin(UrlDownloads):
@@ -45,6 +45,10 @@ class UrlsToPin(UrlDownloads):
         fs.write_atomically(record, "".join(map(_row, self._earlier.values())).encode())
         session.lease.add([row[1] for row in self._earlier.values()])
         self._oldest = time.time()
+        self._has_worked: dict[
+            str, str
+        ] = {}  # for each host, a URL that has sent bytes in this run
+        self._asked_to_wait: set[str] = set()  # the hosts that have named too long a pause
         self.all = [self._plan(line, name) for line, name in names.items()]
         if count := sum(bool(one.blob) for one in self.all):
             progress.note(
@@ -55,51 +59,51 @@ class UrlsToPin(UrlDownloads):
     def download(self) -> None:
         """The usual long wait is for a host that has gone away, and not for a URL that is dead.
 
-        So it goes in short rounds, between which a URL that has worked shows which is the case.
+        So it goes in rounds with few retries, and asks between them which is the case.
         """
-        usual = tuning_in(options := self._session.settings.options)
-        tuning = usual._replace(usual_connections=_CONNECTIONS)
-        has_rounds = options.get("wait") is None and options.get("retries") is None
-        tuning = tuning._replace(wait=_ROUND_SECONDS) if has_rounds else tuning
+        usual = tuning_in(self._session.settings.options)
+        retries = usual.first_retries if usual.retries is None else usual.retries
+        tuning = usual._replace(usual_connections=_CONNECTIONS, retries=retries)
         self._waiting = [one for one in self.all if not (one.blob or one.problem)]
-        progress_at = time.monotonic()
-        while tried := self._round(tuning):
-            if any(one.blob for one in tried):
-                progress_at = time.monotonic()
-            if not has_rounds or time.monotonic() - progress_at > usual.wait:
-                return
-            self._waiting = self._worth_another_try(tried)
+        fruitless = 0
+        while tried := self._waiting:
+            for one in tried:
+                one.problem, one.causes = "", frozenset()
+            session, scheduler = self._session, self._session.scheduler_with(tuning)
+            download_together(session, [self.order()], lambda jobs: self.take(jobs[0]), scheduler)
+            fruitless = 0 if any(one.blob for one in tried) else fruitless + 1
+            if fruitless < _MOST_FRUITLESS:
+                failed = [one for one in tried if one.causes & _MAY_PASS]
+                self._waiting = self._answering(failed, usual.wait if usual.retries is None else 0)
 
-    def _round(self, tuning: Tuning) -> list[ListedUrl]:
-        for one in (tried := list(self._waiting)):
-            one.problem, one.causes = "", frozenset()
-        if tried:
-            scheduler = self._session.scheduler_with(tuning)
-            download_together(
-                self._session, [self.order()], lambda jobs: self.take(jobs[0]), scheduler
-            )
-        return tried
+    def _answering(self, failed: list[ListedUrl], wait: float) -> list[ListedUrl]:
+        """Those that answer now. A run of dead URLs may have kept them from being tried."""
+        by_host = defaultdict(list)
+        for one in failed:
+            if is_web(url := one.file.urls[0]) and host_of(url) not in self._asked_to_wait:
+                by_host[host_of(url)].append(one)
+        deadline, pause = time.monotonic() + wait, 1.0
+        gone = self._silent({h: url for h, url in self._has_worked.items() if h in by_host})
+        if gone and wait:
+            hosts = some([short_name(host) for host in gone], 3)
+            progress.warn(f"Waiting for {hosts} to come back, for {human_duration(wait)} (--wait).")
+        while gone and (left := deadline - time.monotonic()) > 0:
+            time.sleep(min(pause := min(2 * pause, _LONGEST_PAUSE), left))
+            gone = self._silent(gone)
+        # Where no connection could be made, one URL speaks for all.
+        doubtful = {
+            host: own[0].file.urls[0]
+            for host, own in by_host.items()
+            if host not in self._has_worked and not any(Cause.PASSING in one.causes for one in own)
+        }
+        gone |= self._silent(doubtful)
+        asked = [one for host, own in by_host.items() if host not in gone for one in own]
+        dead = self._silent({one.file.name: one.file.urls[0] for one in asked})
+        return [one for one in asked if one.file.name not in dead]
 
-    def _worth_another_try(self, tried: list[ListedUrl]) -> list[ListedUrl]:
-        def host(one: ListedUrl) -> str:
-            return host_of(one.file.urls[0])
-
-        failed = defaultdict(list)
-        for one in tried:
-            if one.causes & _MAY_PASS:
-                failed[host(one)].append(one)
-        worked = {host(one): one.file.urls[0] for one in self.all if one.blob}
-        hosts = {name for name in failed if is_web(worked.get(name))}
-        again = hosts & {host(one) for one in tried if one.blob}
-        doubtful = sorted((hosts - again) & {host(one) for one in self.all if one.is_new})
-        asked = concurrently(lambda name: answers(self._session, worked[name]), doubtful)
-        for name, answer in zip(doubtful, asked, strict=True):
-            if not answer.result():
-                progress.note(f"Waiting for {short_name(name)} to come back (see --wait).")
-                again.add(name)
-        waiting = [one for name in again for one in failed[name]]
-        random.shuffle(waiting)  # a run of dead URLs must not always stand before the others
-        return waiting
+    def _silent(self, urls: dict[str, str]) -> dict[str, str]:
+        asked = concurrently(partial(answers, self._session), urls.values())
+        return {key: urls[key] for key, one in zip(urls, asked, strict=True) if not one.result()}
 
     def _plan(self, line: Line, name: str) -> ListedUrl:
         one, blobs = self._listed(line, name), self._session.blobs
@@ -119,8 +123,14 @@ class UrlsToPin(UrlDownloads):
     def _keep(self, ended: Sequence[ListedUrl], jobs: Mapping[str, Job]) -> None:
         rows = []
         for one in ended:
+            job, host = jobs[one.file.name], host_of(url := one.file.urls[0])
+            sources = job.download.sources if job.error else []
+            if any(source.fault and source.fault.pause for source in sources):
+                self._asked_to_wait.add(host)
+            if any(source.delivered for source in sources):
+                self._has_worked.setdefault(host, url)
             if one.blob:
-                one.given, one.is_new = name_given_to(jobs[one.file.name]), True
+                self._has_worked[host], one.given = url, name_given_to(job)
                 rows.append(_row((_key(one.line), one.blob.sha256, one.given, time.time())))
         with open(self._record, "a", encoding="ascii") as stream:
             stream.writelines(rows)

@@ -245,7 +245,7 @@ def _steps(problems: dict[Line, str], asked: Sequence[ListedUrl]) -> list[str]:
     for link in dict.fromkeys(filter(None, (by_hand(line.what) for line in problems))):
         steps += [f"For {link.what}:", *link.steps]
     if any(one.blob for one in asked):
-        steps.append("What has arrived is kept. The next `add` fetches only the rest.")
+        steps.append("The next `add` fetches only what is missing.")
     return steps or ["Correct or remove them."]
 
 

@@ -139,16 +139,19 @@ def test_the_printed_flag_pins_the_rest_of_a_long_list(cli, mirror, cache):
 def test_a_dead_host_and_a_broken_url_are_not_waited_for(cli, mirror, fast_clock):
     server = mirror(FILES, hook=lambda handler: "broken" in handler.path and handler.reply(500))
     gone = mirror(refuse=True)
-    urls = listed(*urls_at(server), f"{server.url}pub/broken.nii", f"{gone.url}gone.nii")
+    broken = [f"{server.url}pub/broken{n}.nii" for n in range(30)]
+    mixed = [url for n, live in enumerate(urls_at(server)) for url in (live, f"{gone.url}{n}.nii")]
+    urls = listed(*broken, *mixed)
     error = cli("add", "s", "--from", urls, exit=3).err
-    assert "2 lines failed" in error and "HTTP 500" in error and "line 8: " in error
+    assert error.count("HTTP 500") >= 30 and f"line 32: {gone.url}0.nii: connection" in error
+    assert flags_in(error) == ["--exclude", "line:1-30,32,34,36,38,40,42"]
 
 
 @pytest.mark.slow
 def test_a_host_that_goes_away_for_a_while_is_waited_for(cli, mirror, fast_clock):
     def fail_later(handler):
         if len(server.requests) == 3:
-            threading.Thread(target=server.go_out, args=("503", 22), daemon=True).start()
+            threading.Thread(target=server.go_out, args=("503", 12), daemon=True).start()
 
     files = {f"{n}.bin": noise(100, n) for n in range(40)}
     server = mirror(files, hook=fail_later)
