@@ -44,10 +44,8 @@ class UrlsToPin(UrlDownloads):
         self._earlier = {} if session.settings.options.get("update") else _read(record)
         fs.write_atomically(record, "".join(map(_row, self._earlier.values())).encode())
         session.lease.add([row[1] for row in self._earlier.values()])
-        self._oldest = time.time()
-        self._has_worked: dict[
-            str, str
-        ] = {}  # for each host, a URL that has sent bytes in this run
+        self._oldest, self._fruitless = time.time(), 0
+        self._has_worked: dict[str, str] = {}  # by host, a URL that has sent bytes in this run
         self._asked_to_wait: set[str] = set()  # the hosts that have named too long a pause
         self.all = [self._plan(line, name) for line, name in names.items()]
         if count := sum(bool(one.blob) for one in self.all):
@@ -65,14 +63,13 @@ class UrlsToPin(UrlDownloads):
         retries = usual.first_retries if usual.retries is None else usual.retries
         tuning = usual._replace(usual_connections=_CONNECTIONS, retries=retries)
         self._waiting = [one for one in self.all if not (one.blob or one.problem)]
-        fruitless = 0
         while tried := self._waiting:
             for one in tried:
                 one.problem, one.causes = "", frozenset()
             session, scheduler = self._session, self._session.scheduler_with(tuning)
             download_together(session, [self.order()], lambda jobs: self.take(jobs[0]), scheduler)
-            fruitless = 0 if any(one.blob for one in tried) else fruitless + 1
-            if fruitless < _MOST_FRUITLESS:
+            self._fruitless = 0 if any(one.blob for one in tried) else self._fruitless + 1
+            if self._fruitless < _MOST_FRUITLESS:
                 failed = [one for one in tried if one.causes & _MAY_PASS]
                 self._waiting = self._answering(failed, usual.wait if usual.retries is None else 0)
 
@@ -89,7 +86,7 @@ class UrlsToPin(UrlDownloads):
             progress.warn(f"Waiting for {hosts} to come back, for {human_duration(wait)} (--wait).")
         while gone and (left := deadline - time.monotonic()) > 0:
             time.sleep(min(pause := min(2 * pause, _LONGEST_PAUSE), left))
-            gone = self._silent(gone)
+            gone, self._fruitless = self._silent(gone), 0
         # Where no connection could be made, one URL speaks for all.
         doubtful = {
             host: own[0].file.urls[0]

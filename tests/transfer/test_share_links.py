@@ -13,7 +13,7 @@ SITE = "https://lab-my.sharepoint.com"
 FILES = {"One": ("scans.bin", noise(5000, 1)), "Two": ("labels.xlsx", noise(5000, 2))}
 BY_HAND = {
     "https://drive.google.com/drive/folders/1aB?usp=sharing": "a Google Drive folder",
-    "https://drive.google.com/drive/u/1/folders/1aB": "a Google Drive folder",
+    "https://drive.google.com/drive/u/1/folders/1aB/": "a Google Drive folder",
     f"{SITE}/:f:/g/personal/ann/Eab?e=1": "a SharePoint or OneDrive folder",
     "https://1drv.ms/f/s!Aab": "a SharePoint or OneDrive folder",
     "https://pan.baidu.com/s/1aB?pwd=k9k9": "a Baidu Netdisk link",
@@ -86,11 +86,15 @@ def test_what_cannot_be_fetched_is_named_with_no_request(cli, web, link):
         ("get", link, "--offline"),
         ("get", link, "--sha256", "0" * 64),
         ("add", "own", link),
+        ("info", link),
+        ("bundle", link, "--out", "b.tar"),
     ]
     said = [cli(*command, exit=3).err for command in commands]
-    with pytest.raises(dsfetch.UnavailableError) as caught:
-        dsfetch.fetch(link)
-    for text in (*said, str(caught.value)):
+    for call in (dsfetch.fetch, dsfetch.load):
+        with pytest.raises(dsfetch.UnavailableError) as caught:
+            call(link)
+        said.append(str(caught.value))
+    for text in said:
         assert BY_HAND[link] in text
         assert "dsfetch add NAME PATH" in text and "dsfetch import PATH" in text
         assert "same command" not in text and "k9k9" not in text
