@@ -273,3 +273,16 @@ def test_the_wanted_list_carries_an_address_with_its_pattern(cli, repo, address)
     cli("import", "b.tar")
 
     assert len(contents(cli.path("get", address, "--include", "*.bin", "--offline"))) == 1
+
+
+@pytest.mark.slow
+def test_a_labs_server_gets_it_for_machines_with_no_route(cli, github, repo, lab):
+    hosts = ("github.com", "api.github.com", "*.githubusercontent.com", "storage.example")
+    lab(*(f"--allow-host={host}" for host in hosts))
+    env = {"GITHUB_TOKEN": TOKEN}
+
+    assert contents(cli.path("get", REPO, env=env)) == FILES
+    assert contents(cli.path("get", f"{PAGE}/releases/latest")) == ASSETS
+    repo.commit({"new": b"new"})
+    assert list(contents(cli.path("get", REPO, "--update"))) == ["new"]
+    assert not github.tokens_sent_to
