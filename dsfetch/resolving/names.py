@@ -36,14 +36,19 @@ class Choice(NamedTuple):
 
     def among(self, files: Sequence[FileSpec], label: str) -> Sequence[FileSpec]:
         for pattern in self.include:
-            if not any(_matches(file.name, [pattern]) for file in files):
+            if not any(_matches(name, [pattern]) for file in files for name in _names_of(file)):
                 hint = f"It has: {some([file.name for file in files], 12)}."
                 raise UsageError(f"No file of {label} matches {pattern!r}.", hint=hint)
-        return [file for file in files if self.takes(file.name)] if any(self[2:]) else files
+        return [file for file in files if self.takes_file(file)] if any(self[2:]) else files
 
-    def takes(self, name: str) -> bool:
-        is_included = not self.include or _matches(name, self.include)
-        return is_included and not (self.exclude and _matches(name, self.exclude))
+    def takes_file(self, file: FileSpec) -> bool:
+        return self.takes(*_names_of(file))
+
+    def takes(self, *names: str) -> bool:
+        """`names` are those of one file."""
+        is_included = not self.include or any(_matches(name, self.include) for name in names)
+        is_excluded = self.exclude and any(_matches(name, self.exclude) for name in names)
+        return is_included and not is_excluded
 
 
 def check_all_is_listed(dataset: Dataset, files: Iterable[FileSpec]) -> None:
@@ -164,6 +169,13 @@ def _as_a_variant(name: str) -> str:
     rows = shipped_index().rows.items()
     found = [f"{n}:{v}" for n, row in rows for v in row["variants"] if loose(v) == loose(name)]
     return f"Did you mean {some(found, 3)}?" if found else ""
+
+
+def _names_of(file: FileSpec) -> tuple[str, ...]:
+    """`train.csv.zip` is also known by the name that it has once it is unpacked."""
+    inner = file.name.removesuffix(".zip")
+    is_one_zipped_file = file.unpack and inner != file.name and "." in inner.rpartition("/")[2]
+    return (file.name, inner) if is_one_zipped_file else (file.name,)
 
 
 def _matches(name: str, patterns: Iterable[str]) -> bool:

@@ -29,7 +29,7 @@ def files_meant(
             yield line, [by_name[line.file]]
         elif line.file:
             choice = Choice(include=[line.file])
-            yield line, [file for file in files if choice.takes(file.name)]
+            yield line, [file for file in files if choice.takes_file(file)]
         else:
             yield line, dataset.select()
     for client, own in by_client.items():

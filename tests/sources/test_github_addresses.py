@@ -264,7 +264,7 @@ def test_assets_are_paged_and_older_ones_are_pinned_by_their_first_download(cli,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("address", [f"{PAGE}/tree/main/data"])
+@pytest.mark.parametrize("address", [f"{PAGE}/tree/main/data", f"{PAGE}/releases/latest"])
 def test_the_wanted_list_carries_an_address_with_its_pattern(cli, repo, address):
     cli("get", address, "--include", "*.bin", "--offline", exit=3)
     write(Path("list.txt"), cli("wanted").out)

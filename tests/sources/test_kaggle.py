@@ -53,6 +53,8 @@ def test_a_table_that_comes_zipped_is_chosen_and_loaded_by_its_own_name(cli, kag
     kaggle.competitions["boats"] = {"train.csv": FILES["train.csv"], "test.csv": b"x,label\n1,2\n"}
 
     assert len(dsfetch.load(CONTEST, split="train")) == 3000
+    chosen = cli.path("get", CONTEST, "--include", "*.csv", "--cache", "other")
+    assert contents(chosen) == kaggle.competitions["boats"]
 
 
 @pytest.mark.slow
