@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from dsfetch.catalog.lookup.pin_index import PinIndex
     from dsfetch.catalog.mirrors import Mirrors
     from dsfetch.retention.cap import Cap
+    from dsfetch.retention.origins import Origins
     from dsfetch.sources.api_client import WebApiClient
     from dsfetch.sources.labs import Labs
     from dsfetch.store.blobs import Blobs
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from dsfetch.transfer.protocols.credentials import Credentials
     from dsfetch.transfer.protocols.gateways import Gateways
     from dsfetch.transfer.protocols.network.dialer import Dialer
+    from dsfetch.transfer.protocols.opener import Opener
     from dsfetch.transfer.protocols.web import Web
     from dsfetch.transfer.scheduler import Scheduler
 
@@ -64,12 +66,19 @@ class Session:
     def share_cap(self, first: Session) -> None:
         """For a server's later sessions: all of them are one job."""
         self.lease, self.cap = first.lease, first.cap
+        self.cap.new_origins = self._new_origins
 
     @cached_property
     def cap(self) -> Cap:
         from dsfetch.retention.cap import Cap
 
-        return Cap(self.settings, self.cache, self.lease)
+        return Cap(self.settings, self.cache, self.lease, self._new_origins)
+
+    def _new_origins(self) -> Origins:
+        from dsfetch.retention.origins import Origins
+
+        has_flag = bool(self.settings.options.get("mirror"))
+        return Origins(self.mirrors, self._new_labs(), self._new_opener(), has_flag=has_flag)
 
     def find_tree(self, name: str, parts: Iterable[str]) -> Tree | None:
         """The tree that has all of `parts`. It is leased, and so is one that is then built."""
@@ -125,11 +134,18 @@ class Session:
 
     @cached_property
     def labs(self) -> Labs:
+        return self._new_labs()
+
+    def _new_opener(self) -> Opener:
         from dsfetch.digest import CHUNK
-        from dsfetch.sources.labs import Labs
         from dsfetch.transfer.protocols.opener import Opener
 
-        opener, offline = Opener(lambda: self.web, CHUNK), self.settings.offline
+        return Opener(lambda: self.web, CHUNK)
+
+    def _new_labs(self) -> Labs:
+        from dsfetch.sources.labs import Labs
+
+        opener, offline = self._new_opener(), self.settings.offline
         return Labs(self.registry, self.cache, opener, self.mirrors.token_for, offline=offline)
 
     def _lab_folders(self) -> list[LabFolder]:

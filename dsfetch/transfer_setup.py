@@ -6,10 +6,12 @@ import math
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 
 from dsfetch.catalog.settings import Options
 from dsfetch.errors import UsageError
 from dsfetch.model import FileSpec
+from dsfetch.retention import receipts
 from dsfetch.store.blobs import Blobs
 from dsfetch.store.cache import Cache
 from dsfetch.store.locks import Locks
@@ -29,6 +31,7 @@ class _CacheStore:
         self._blobs = blobs
         self.make_room = make_room
         self.try_lock = Locks(cache).try_lock
+        self.note_downloads = partial(receipts.note, cache)
         self.commit = blobs.commit
         self.commit_group = blobs.commit_group
 

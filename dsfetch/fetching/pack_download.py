@@ -12,6 +12,7 @@ from dsfetch.digest import Digest, digest_of
 from dsfetch.errors import UnavailableError
 from dsfetch.model import Dataset, FileSpec, Route
 from dsfetch.redaction import without_secrets
+from dsfetch.retention import receipts
 from dsfetch.session import Session
 from dsfetch.transfer.jobs import Batch, Groups, Privacy
 
@@ -21,10 +22,10 @@ _WORTH_A_PACK = 8  # files; and a quarter of its members
 class _Unpacker:
     is_optional = True
 
-    def __init__(self, session: Session, wanted: set[str]) -> None:
+    def __init__(self, session: Session, mirror: Route, wanted: set[str]) -> None:
         self.packs: dict[str, Pack] = {}
         self.got: set[str] = set()
-        self._blobs = session.blobs
+        self._blobs, self._cache, self._mirror = session.blobs, session.cache, mirror
         self._wanted = wanted
 
     def has(self, file: FileSpec) -> bool:
@@ -41,6 +42,7 @@ class _Unpacker:
                 if one.name in self._wanted
             ]
         right = [(one, data, digest) for one, data, digest in checked if digest.meets(one.pin)]
+        receipts.note(self._cache, ((digest.sha256, self._mirror, "") for *_, digest in right))
         self._blobs.commit_group([(data, digest, access) for _, data, digest in right])
         self.got.update(one.name for one, _, _ in right)
 
@@ -59,7 +61,7 @@ def get_packs(
     if mirror is None or len(files) < _WORTH_A_PACK:
         return list(files)
     wanted = {file.name for file in files}
-    unpacker = _Unpacker(session, wanted)
+    unpacker = _Unpacker(session, mirror, wanted)
     arrived: list[int] = []
 
     def summary(count: int) -> None:

@@ -18,6 +18,7 @@ from typing import NamedTuple, Protocol
 from dsfetch import fs, owner, progress
 from dsfetch.access import OPEN, Access
 from dsfetch.digest import Pin
+from dsfetch.errors import DataError
 from dsfetch.session import Session
 from dsfetch.store.blobs import Blob
 from dsfetch.store.stamps import NO_STAMP
@@ -70,7 +71,7 @@ class Rehash:
         threading.Thread(target=self._run, name="dsfetch check", daemon=True).start()
 
     def read(self, at: int, most: int) -> tuple[bytes, object]:
-        with suppress(OSError), open(self._blob.location, "rb") as stream:
+        with suppress(OSError, DataError), self._blob.open() as stream:
             stream.seek(at)
             return stream.read(most), None
         return b"", None

@@ -19,9 +19,9 @@ from dsfetch.catalog.lookup.url_normalisation import request_key, site_in, url_k
 from dsfetch.digest import Digest, Pin, is_hex, key_of
 from dsfetch.fetching import http_caching
 from dsfetch.fetching.http_caching import HeaderPairs, Headers
-from dsfetch.model import UNREGISTERED
+from dsfetch.model import UNREGISTERED, Route
 from dsfetch.redaction import is_redacted, only_harmless, without_secrets
-from dsfetch.retention import holds
+from dsfetch.retention import holds, receipts
 from dsfetch.retention.leases import mark_used
 from dsfetch.retention.own_names import own_files
 from dsfetch.session import Session
@@ -104,6 +104,8 @@ def save(session: Session, copies: Sequence[Copy]) -> None:
     folder = session.cache.folder(FOLDER)
     for copy in copies:
         path, text = folder / copy.key, json.dumps(copy._asdict())
+        if not copy.is_imported and not ((old := _read(path)) and old.sha256 == copy.sha256):
+            receipts.note(session.cache, [(copy.sha256, Route(copy.url), "")])
         fs.write_atomically(path, text.encode(), durable=copy.is_imported)
 
 

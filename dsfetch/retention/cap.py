@@ -11,7 +11,7 @@ import os
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING
 from dsfetch import progress
 from dsfetch.catalog.settings import Settings
 from dsfetch.errors import DsfetchError, NoSpaceError
-from dsfetch.retention import leases, tally
+from dsfetch.retention import leases, readers, tally
 from dsfetch.retention.deletable import IN_USE
 from dsfetch.retention.leases import Lease
 from dsfetch.store.cache import Cache
@@ -28,6 +28,7 @@ from dsfetch.text import human_size
 
 if TYPE_CHECKING:
     from dsfetch.retention.deletion import Cleanup
+    from dsfetch.retention.origins import Origins
 
 # A count takes time for each file. These keep that time small beside the work between two counts.
 _BYTES_PER_FILE, _SECONDS_PER_FILE, _FEW_FILES = 8 << 10, 0.001, 1000
@@ -40,7 +41,8 @@ _FREE_SOME = "Raise max_size, or remove what you do not need: `dsfetch du`, `dsf
 class Cap:
     """Any thread may use it."""
 
-    def __init__(self, settings: Settings, cache: Cache, lease: Lease) -> None:
+    def __init__(self, settings: Settings, cache: Cache, lease: Lease, new_origins: Callable[[], Origins]) -> None:
+        self.new_origins = new_origins
         self._settings, self._cache, self._lease = settings, cache, lease
         self._has_grown = False
         self._is_server = False
@@ -196,7 +198,7 @@ class Cap:
             left, files = count.size, count.files
             self._kept, self._fixed = Counter(), 0
             if (excess := count.size + size - cap) > 0:
-                plan = Eviction(cache, count, self._users(), offline=self._settings.offline)
+                plan = Eviction(cache, count, self._users(), self.new_origins, offline=self._settings.offline)
                 plan.choose(excess + _slack(cap, files))
                 if plan.freed < excess:
                     self._note_what_stays(plan.kept, count.size - plan.freed)
@@ -218,7 +220,7 @@ class Cap:
         own = self._keys_in_use() if self._is_server else self._lease.keys
         name = _A_CLIENT if self._is_server else _THIS_COMMAND
         others = leases.users_of(self._cache, self._lease, with_parents=True)
-        return others | dict.fromkeys(own, name)
+        return readers.of_folders() | others | dict.fromkeys(own, name)
 
     def _note_what_stays(self, kept: Counter[str], size: int) -> None:
         self._kept = +kept

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dsfetch import fs
 from dsfetch.catalog.cache_keys import LOADED_FILES
@@ -31,12 +32,15 @@ from dsfetch.retention.deletion import Cleanup, delete
 from dsfetch.retention.holds import Hold
 from dsfetch.retention.leases import Lease
 from dsfetch.retention.own_names import own_files
-from dsfetch.retention.replaceable import Replaceable, changed_at
+from dsfetch.retention.replaceable import Listed, Replaceable, changed_at
 from dsfetch.retention.tally import Count
 from dsfetch.store import trees
-from dsfetch.store.blobs import Blob, Blobs, InPlaceBlob
+from dsfetch.store.blobs import Blob, Blobs, InPlaceBlob, read_alias
 from dsfetch.store.cache import Cache
 from dsfetch.store.trees import RESCUED, Tree
+
+if TYPE_CHECKING:
+    from dsfetch.retention.origins import Origins
 
 _DAY = 24 * 3600
 _LISTING_LASTS = 30 * _DAY  # on a server, if none of its files is here
@@ -46,7 +50,7 @@ class Eviction:
     """One choice of what to drop. It is made with no lock on the holds, since it may hash files."""
 
     def __init__(
-        self, cache: Cache, count: Count, users: Mapping[str, str], *, offline: bool
+        self, cache: Cache, count: Count, users: Mapping[str, str], new_origins: Callable[[], Origins], *, offline: bool
     ) -> None:
         """`users` gives the job that has each leased key."""
         self.chosen: dict[Item, str] = {}
@@ -55,7 +59,7 @@ class Eviction:
         self._cache, self._users, self._blobs = cache, dict(users), Blobs(cache)
         self._space, self._usage = FreedSpace(count.names), DiskUsage()
         self._holdings = Holdings(cache)
-        self._replaceable = Replaceable(self._holdings, offline=offline)
+        self._replaceable = Replaceable(self._holdings, new_origins, offline=offline)
         self._holds_of = defaultdict[str, list[Hold]](list)  # by the key of a blob or a tree
         for hold in self._holdings.holds:
             for key in (*self._holdings.hashes(hold), *hold.trees):
@@ -68,7 +72,8 @@ class Eviction:
             if tree.name not in self._holds_of and tree.dataset != UNREGISTERED:
                 self._unlisted[tree.dataset].append(tree)
         self._unreadable = [hold for hold in self._holdings.holds if hold.pins is None]
-        self._verdicts: dict[Path, tuple[set[str], str]] = {}
+        self._verdicts: dict[Path, tuple[dict[str, Listed | None], str]] = {}
+        self._doubts: dict[str, str] = {}
 
     def choose(self, wanted: int) -> None:
         """Enough to free that many bytes, or else all that can go."""
@@ -177,7 +182,8 @@ class Eviction:
         if user := next(filter(None, map(self._users.get, keys)), None):
             return user + IN_USE
         if isinstance(item, Blob):
-            return "" if fs.may(item.location[:-65], os.W_OK) else "another user owns it"
+            is_ours = fs.may(item.location[:-65], os.W_OK)
+            return self._doubt(item.sha256) if is_ours else "another user owns it"
         try:
             is_folder = item.name.startswith("datasets")
             return self._why_folder_stays(item) if is_folder else self._why_arrays_stay(item)
@@ -194,10 +200,21 @@ class Eviction:
                 return reason
         return "" if self._holds_of.get(sha256) else UNKNOWN
 
-    def _verdict_on(self, hold: Hold) -> tuple[set[str], str]:
+    def _doubt(self, sha256: str) -> str:
+        """For a file that no hold needs. It is asked last, since it may take a request."""
+        if sha256 not in self._doubts:
+            doubts = (
+                self._replaceable.doubt(hold, sha256, self._verdict_on(hold)[0][sha256])
+                for hold in self._holds_of[sha256]
+            )
+            self._doubts[sha256] = next(filter(None, doubts), "")
+        return self._doubts[sha256]
+
+    def _verdict_on(self, hold: Hold) -> tuple[dict[str, Listed | None], str]:
         if hold.path not in self._verdicts:
             pins, reason = self._replaceable.of(hold)
-            hashes = holds.hashes_in(self._cache.home, pins.intersection(hold.pins or ()))
+            home, own = self._cache.home, (pin for pin in hold.pins or () if pin in pins)
+            hashes = {read_alias(home, pin) if "-" in pin else pin: pins[pin] for pin in own}
             self._verdicts[hold.path] = hashes, reason
         return self._verdicts[hold.path]
 
@@ -209,7 +226,8 @@ class Eviction:
             return f"{tree.path} has files that were added or changed"
         for sha256 in trees.sources_of([tree]):
             # The folder may have the last good copy of a file whose blob has rotted.
-            if (reason := self._why_it_is_needed(sha256)) and not self._is_intact(sha256):
+            reason = self._why_it_is_needed(sha256) or self._doubt(sha256)
+            if reason and not self._is_intact(sha256):
                 return reason
         return ""
 
@@ -226,8 +244,9 @@ class Eviction:
             if any((root / t).exists() for t in hold.trees[:1] for root in self._cache.roots):
                 continue
             for sha256 in self._holdings.hashes(hold):
-                reason = self._why_it_is_needed(sha256)
-                if reason and not self._is_here_for(tree.dataset, sha256):
+                if self._is_here_for(tree.dataset, sha256):
+                    continue
+                if reason := self._why_it_is_needed(sha256) or self._doubt(sha256):
                     return reason
         return ""
 
@@ -245,7 +264,7 @@ class Eviction:
             and not any((home / name).exists() for name in hold.trees)
             and not any(os.path.exists(Blob(home, h).location) for h in self._holdings.hashes(hold))
             and not any(tree.path.exists() for tree in self._unlisted.get(hold.holder.dataset, ()))
-            and self._replaceable.of(hold).pins.issuperset(hold.pins)
+            and self._replaceable.of(hold).pins.keys() >= set(hold.pins)
             and not self._cache.in_place_records(hold.holder.dataset)
         )
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from dsfetch import fs, owner
-from dsfetch.retention import holds, leases, tally
+from dsfetch.retention import holds, leases, receipts, tally
 from dsfetch.retention.deletion import delete
 from dsfetch.retention.own_names import is_ours, own_files
 from dsfetch.store import locks, stamps, trees
@@ -100,6 +100,8 @@ def tidy(cache: Cache) -> None:
     needless += _shrink_unrecorded(cache, stored)
     delete(cache, {path: "" for path in needless if not path.name.startswith(".")})
     _delete_records_of_blobs_gone(cache, stored)
+    since = receipts.size(cache)
+    receipts.shorten(cache, holds.hashes_held(home, holds.everything(home)), since)
     locks.remove_unused(cache)
     tally.expire(cache)
 

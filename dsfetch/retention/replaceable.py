@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
+import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dsfetch.catalog.lab_folder import LabFolder
 from dsfetch.catalog.registry import ENTRY_FOLDERS, MAIN_FOLDER, Registry
@@ -21,15 +23,23 @@ from dsfetch.retention.deletable import UNKNOWN, Holdings
 from dsfetch.retention.holds import Hold
 from dsfetch.retention.on_labs import pins_on_labs
 from dsfetch.retention.own_names import own_files
+from dsfetch.retention.receipts import Receipts
 from dsfetch.store import gates
+from dsfetch.store.blobs import SMALL
+
+if TYPE_CHECKING:
+    from dsfetch.retention.origins import Origins
 
 _NO_URL = "no URL is known to give it again"
+_SMALL_FILES_ASKED = 32  # of one dataset. If its host has them all, it speaks for the others
+
+Listed = tuple[Entry, FileSpec]
 
 
 class Verdict(NamedTuple):
     """About the files of one hold."""
 
-    pins: frozenset[str] = frozenset()  # those that can be downloaded again
+    pins: Mapping[str, Listed | None] = {}  # those that have a URL or a lab
     reason: str = ""  # why the others stay
 
 
@@ -40,7 +50,7 @@ def lasting_urls(entry: Entry, file: FileSpec) -> Iterable[str]:
     return (url for url in file.urls if not url.startswith("file:") and not is_redacted(url))
 
 
-def downloadable_pins(entries: Sequence[Entry], seen: Mapping[str, str] = {}) -> set[str]:
+def downloadable_pins(entries: Sequence[Entry], seen: Mapping[str, str] = {}) -> dict[str, Listed]:
     """A URL holds one file: that of the current version, which comes first.
 
     `seen` has the sha256 that some URLs gave when they were last asked.
@@ -52,8 +62,8 @@ def downloadable_pins(entries: Sequence[Entry], seen: Mapping[str, str] = {}) ->
         return now.get(url, file.pin) == file.pin and seen.get(url, sha256) == sha256
 
     return {
-        piece.pin.key
-        for entry in entries
+        piece.pin.key: (entry, file)
+        for entry in reversed(entries)
         for file in entry.files
         if any(gives(url, file) for url in lasting_urls(entry, file))
         for piece in (file, *file.contents)
@@ -76,7 +86,9 @@ class _SettingsOfHolder(Settings):
 class Replaceable:
     """Judges each hold by its holder's own entry, whichever project that is in."""
 
-    def __init__(self, holdings: Holdings, *, offline: bool) -> None:
+    def __init__(self, holdings: Holdings, new_origins: Callable[[], Origins], *, offline: bool) -> None:
+        self._new_origins = new_origins
+        self._confirmed = defaultdict[Path, float](int)  # small files, by hold
         self._holdings, self._cache, self._offline = holdings, holdings.cache, offline
         self._registries: dict[str, Registry] = {}
         self._of_datasets: dict[tuple[str, str], Verdict] = {}
@@ -97,6 +109,26 @@ class Replaceable:
             self._of_datasets[key] = self._of_dataset(*key)
         return self._of_datasets[key]
 
+    def doubt(self, hold: Hold, sha256: str, listed: Listed | None) -> str:
+        """Why a file that has a URL may still be out of reach. This may ask its host."""
+        name, receipts = hold.holder.dataset, self._receipts
+        if sha256 not in receipts:
+            is_near = listed and self._origins.is_in_a_folder(*listed, sha256)
+            return "" if is_near else f"{name}: there is no record that a host gave it"
+        if (listed or hold.trees) and receipts.has_moved(sha256):
+            return f"{name}: its host now gives another file"
+        if not listed or listed[0].provenance is not Provenance.PROJECT or listed[0].addresses:
+            return ""
+        # A project pins what a URL held on one day. Nobody has promised to keep it there.
+        is_small = (listed[1].size or 0) <= SMALL
+        if is_small and self._confirmed[hold.path] >= _SMALL_FILES_ASKED:
+            return ""
+        if self._origins.is_on_a_host(*listed, sha256, partial(receipts.fits, sha256)):
+            self._confirmed[hold.path] += is_small
+            return ""
+        self._confirmed[hold.path] = -math.inf
+        return f"{name}: its host does not give it now"
+
     def _of_dataset(self, name: str, place: str) -> Verdict:
         entries: list[Entry] = []
         with suppress(DsfetchError, OSError):
@@ -111,9 +143,11 @@ class Replaceable:
         ]
         why = "it is gated" if any(entry.gated for entry in usable) else _NO_URL
         pins = downloadable_pins(usable, self._seen)
-        if not (place or entries):
-            pins = pins_on_labs(LabFolder.all_in(self._cache.roots), name)
-        return Verdict(frozenset(pins), f"{label}: {why}")
+        if not (place or entries) and any(
+            lab.taken(name) for lab in LabFolder.all_in(self._cache.roots)
+        ):
+            pins, why = pins_on_labs(self._origins.labs(), name), "no lab offers it now"
+        return Verdict(pins, f"{label}: {why}")
 
     def _of_url(self, hold: Hold) -> Verdict:
         key, hashes = hold.holder.version, self._holdings.hashes(hold)
@@ -126,7 +160,7 @@ class Replaceable:
         # With no folder, no user asked for it, and nothing can reach an older version.
         if key and hold.trees and not is_current:
             return Verdict(reason=f"{UNREGISTERED}: its host now gives another file")
-        return Verdict(frozenset(hold.pins or ()))
+        return Verdict(dict.fromkeys(hold.pins or ()))
 
     def _needs_no_person(self, entry: Entry) -> bool:
         """A hub's gated files come again with the user's token. Other sites need a browser."""
@@ -141,6 +175,14 @@ class Replaceable:
             folders = [root / name for name in ENTRY_FOLDERS for root in self._cache.roots]
             self._registries[place] = Registry(_SettingsOfHolder(place), [] if place else folders)
         return self._registries[place]
+
+    @cached_property
+    def _origins(self) -> Origins:
+        return self._new_origins()
+
+    @cached_property
+    def _receipts(self) -> Receipts:
+        return Receipts.read(self._cache)
 
     @cached_property
     def _records(self) -> dict[str, dict[str, Any]]:

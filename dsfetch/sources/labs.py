@@ -81,6 +81,10 @@ class Labs:
                         self.faults[lab] = fault
                         progress.detail(f"{lab.title} gave no names: {fault.reason}")
 
+    def answering(self) -> list[LabFolder]:
+        self.look()
+        return [lab for lab in self._asked if lab not in self.faults]
+
     def failures(self) -> dict[LabFolder, str]:
         """Why each lab gave no answer. A mirror that is only a folder of files is no lab."""
         faults = self.faults.items()

@@ -119,6 +119,7 @@ class FileLifecycle:
             self.settle(job, digest)
             return None
         job.batch.notes.say(reports.success(download, digest.size))
+        self._store.note_downloads([(digest.sha256, *one) for one in job.suppliers])
         if isinstance(data, Path):
             self._locked.tell(self._policy.verified, download)  # a slow sync holds up no other file
             self._store.commit(data, digest, job.access)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple, Protocol
@@ -31,6 +31,9 @@ class Store(Protocol):
 
     def try_lock(self, key: str, what: str) -> Callable[[], None] | None:
         """A function that unlocks it, or None if another process holds it."""
+
+    def note_downloads(self, downloads: Sequence[tuple[str, Route, str]], /) -> None:
+        """Each is a sha256, a route that gave it, and that reply's version."""
 
     def commit(self, source: Path, digest: Digest, access: Access) -> object: ...
 
@@ -137,12 +140,18 @@ class Job:
     @property
     def wrong_routes(self) -> list[Route]:
         """After a failure: the routes that had other bytes."""
+        return [route for route, source in self._sources() if source.is_wrong]
+
+    @property
+    def suppliers(self) -> list[tuple[Route, str]]:
+        """The routes that gave its bytes, with their versions. If a killed run did, the first."""
+        sources = [(route, source) for route, source in self._sources() if not source.is_wrong]
+        used = [pair for pair in sources if pair[1].delivered] or sources[:1]
+        return [(route, source.version) for route, source in used]
+
+    def _sources(self) -> Iterator[tuple[Route, Source]]:
         routes = (route for group in self.groups for route in group)
-        return [
-            route
-            for route, source in zip(routes, self.download.sources, strict=True)
-            if source.is_wrong
-        ]
+        return zip(routes, self.download.sources, strict=True)
 
     def shed(self) -> None:
         """Once it is settled. With 100,000 files, the memory counts."""

@@ -85,6 +85,7 @@ class RequestRunner:
         with spool.lock:
             if not (answer := locked.tell(locked.policy.answered, stream, body.answer)):
                 return
+            stream.source.version = body.answer.version
             if access != OPEN or job.access != OPEN:
                 job.access &= access
                 spool.restrict(job.access)

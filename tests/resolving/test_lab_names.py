@@ -161,6 +161,16 @@ def test_max_size_drops_what_the_lab_still_has_and_keeps_the_rest(lab, cli, got)
     assert got("kept") == second
 
 
+def test_max_size_asks_the_lab_before_it_drops_a_file(lab, cli, got):
+    lab.publish("gone", files := {"a.bin": noise(100_000)})
+    got("gone")
+    lab.withdraw_all_but("rest")
+
+    assert "no lab offers it now" in cli("gc", env={"DSFETCH_MAX_SIZE": "20k"}).err
+
+    assert got("gone", "--offline") == files
+
+
 def test_two_labs_never_pass_for_each_other(lab, new_lab, cli, got):
     other = new_lab("folder")
     other.publish("chars@w1", W2)

@@ -47,6 +47,7 @@ class Source:
         self.restarts = 0  # how often the file was started again, to take its size
         self.speed: float | None = None  # of one request
         self.delivered = 0  # the received bytes that were new
+        self.version = ""  # the ETag or date of its last reply
         self._first_url = route.url
         self._fault: Fault | None = None
         self._by_hash = route.by_hash + file.pin.hex if route.by_hash and file.hashes else ""

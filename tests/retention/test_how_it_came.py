@@ -1,0 +1,138 @@
+"""Eviction goes by how a file came, and by what its source has now."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from dsfetch.model import Route
+from dsfetch.retention import receipts
+from dsfetch.store.cache import Cache
+from support.files import contents, noise, sha256, write
+
+OLD, NEW = noise(50_000), noise(50_000, 1)
+
+
+@pytest.fixture
+def survives(cli, cache, monkeypatch):
+    """Whether a blob is left after all that can go has gone."""
+
+    def evict(data, *flags):
+        with monkeypatch.context() as patch:
+            patch.setenv("DSFETCH_MAX_SIZE", "20k")
+            cli("gc", *flags)
+        return (cache / "blobs" / sha256(data)[:2] / sha256(data)).exists()
+
+    return evict
+
+
+def test_a_file_from_a_stick_stays_even_if_a_host_once_gave_it(cli, publish, survives):
+    publish("d", {"x.bin": OLD})
+    cli("get", "d")
+    assert not survives(OLD)
+    write(Path("usb/d/x.bin"), OLD)
+
+    cli("get", "d", "--mirror", "usb")
+
+    assert survives(OLD)
+
+
+def test_a_file_from_a_standing_folder_goes_only_while_it_is_there(
+    cli, publish, survives, monkeypatch
+):
+    publish("d", {"x.bin": OLD})
+    monkeypatch.setenv("DSFETCH_MIRROR", str(Path("nas").absolute()))
+    path = write(Path("nas/d/x.bin"), OLD)
+    cli("get", "d")
+
+    path.unlink()
+    assert survives(OLD)
+    write(path, NEW)
+    assert survives(OLD)
+    write(path, OLD)
+    assert not survives(OLD)
+
+
+def test_a_folder_made_from_a_shared_cache_that_has_gone_stays(cli, publish, survives, monkeypatch):
+    publish("d", {"x.bin": OLD})
+    cli("get", "d", "--cache", "shared")
+    shutil.rmtree("shared/manifests")
+    with monkeypatch.context() as patch:
+        patch.setenv("DSFETCH_PATH", str(Path("shared").absolute()))
+        folder = cli.path("get", "d")
+
+    survives(OLD)
+
+    assert "shared" not in folder.parts and contents(folder) == {"x.bin": OLD}
+
+
+def test_own_files_that_are_not_yet_at_their_base_url_stay(cli, mirror, survives):
+    cli("add", "mine", write(Path("x.bin"), OLD), "--base-url", mirror({}).url)
+
+    assert survives(OLD)
+
+
+@pytest.mark.parametrize("size", [50_000, 1_100_000])
+def test_a_projects_url_is_asked_before_its_file_goes(cli, mirror, survives, size):
+    host = mirror({"x.bin": (old := noise(size))}, etag='"1"')
+    cli("add", "mine", host.url + "x.bin")
+
+    host.files["x.bin"], host.faults.etag = noise(size, 1), '"2"'
+    assert survives(old)
+    del host.files["x.bin"]
+    assert survives(old)
+    host.files["x.bin"], host.faults.etag = old, '"1"'
+    assert not survives(old)
+
+
+@pytest.mark.parametrize("flags", [[], ["--sha256", sha256(OLD)]], ids=["plain", "pinned"])
+def test_a_urls_old_file_still_stays_after_its_new_one_has_gone(cli, mirror, survives, flags):
+    host = mirror({"x.bin": OLD}, etag='"1"')
+    cli("get", host.url + "x.bin", *flags)
+    host.files["x.bin"], host.faults.etag = NEW, '"2"'
+    cli("get", host.url + "x.bin")
+
+    assert not survives(NEW)
+    assert survives(OLD)
+
+
+def test_a_file_in_place_is_no_reason_to_drop_an_only_copy(cli, survives):
+    cli("add", "copy", path := write(Path("nas/x.bin"), OLD))
+    cli("add", "there", "nas", "--in-place")
+
+    assert survives(OLD) and path.read_bytes() == OLD
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows what a program reads")
+@pytest.mark.parametrize("way", ["argument", "working folder", "open file"])
+def test_a_folder_that_a_program_reads_with_no_lease_stays(cli, publish, survives, way):
+    publish("d", {"x.bin": OLD})
+    folder = cli.path("get", "d")
+    command = ["sh", "-c", "read line", f"--data={folder}" * (way == "argument")]
+    with open(folder / "x.bin", "rb") as stream:
+        cwd, kept = folder if way == "working folder" else None, [stream.fileno()]
+        fds = kept * (way == "open file")
+        with subprocess.Popen(command, stdin=subprocess.PIPE, cwd=cwd, pass_fds=fds):
+            survives(OLD)
+            assert contents(folder) == {"x.bin": OLD}
+
+    survives(OLD)
+    assert not folder.exists()
+
+
+def test_shortened_receipts_say_the_same(cache):
+    (store := Cache(cache)).folder("")
+    url, late = Route("http://files.example/x"), Route("http://files.example/y")
+    receipts.note(store, [("old", url, "1"), *((f"n{n}", url, "") for n in range(2000))])
+    receipts.note(store, [("kept", Route("http://files.example/z"), "1")])
+    since = receipts.size(store)
+    receipts.note(store, [("late", late, "")])
+
+    receipts.shorten(store, {"old", "kept"}, since)
+
+    found = receipts.Receipts.read(store)
+    assert receipts.size(store) < 200 and "old" in found and "n1" not in found
+    assert [found.has_moved(name) for name in ("old", "kept", "late")] == [True, False, False]
+    assert found.fits("kept", "1") and not found.fits("kept", "2")
