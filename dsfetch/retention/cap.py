@@ -28,11 +28,13 @@ from dsfetch.text import human_size
 
 if TYPE_CHECKING:
     from dsfetch.retention.deletion import Cleanup
+    from dsfetch.retention.eviction import Eviction
     from dsfetch.retention.origins import Origins
 
 # A count takes time for each file. These keep that time small beside the work between two counts.
 _BYTES_PER_FILE, _SECONDS_PER_FILE, _FEW_FILES = 8 << 10, 0.001, 1000
 _COUNT_LASTS, _COUNT_LASTS_WHEN_OVER, _LEASE_LASTS = 3600, 10, 30  # seconds
+_QUICK, _TIDYING_SHARE = 0.5, 100  # a tidying that is slower gets one part in so many of the time
 _REASONS_SHOWN = 6
 _THIS_COMMAND, _A_CLIENT = "this command", "a client"
 _FREE_SOME = "Raise max_size, or remove what you do not need: `dsfetch du`, `dsfetch rm NAME`."
@@ -52,6 +54,8 @@ class Cap:
         self._kept = Counter[str]()  # by reason, if the last eviction found too little
         self._fixed = 0  # the part of that which no wait will free
         self._has_warned = False
+        self._carried_out: Eviction | None = None  # while its records have yet to go
+        self._tidy_at = 0.0
 
     @cached_property
     def max_size(self) -> int | None:
@@ -72,6 +76,9 @@ class Cap:
         may_refuse = may_refuse and self._settings.options.get("space_check", True)
         if may_refuse and size > cap:
             raise self._refusal(size, "")
+        if self._is_server and (now := tally.read(self._cache)).counted_at and now.size + size <= cap:
+            tally.add(self._cache, size)  # so a pull that fits waits for no eviction
+            return
         with self._evicting:
             now, is_blocked = tally.read(self._cache), may_refuse and self._fixed + size > cap
             if self._is_due(now, cap, size) or (may_refuse and self._is_in_doubt(now, cap, size)):
@@ -151,9 +158,26 @@ class Cap:
             return
         now = tally.read(self._cache)
         may_wait = now.age < _COUNT_LASTS_WHEN_OVER and not now.added
-        if self._is_due(now, cap) and not may_wait:
+        reserve = _slack(cap, now.files) // 2  # for the pulls that come during an eviction
+        if now.counted <= cap - reserve < now.size:
+            self._trim(cap, is_forced=True, reserve=reserve)
+        elif self._is_due(now, cap) and not may_wait:
             self._trim(cap)
+        self._drop_records()
         self._warn_if_over()
+
+    def _drop_records(self) -> None:
+        """A server does this apart from the eviction, so that no pull waits for it."""
+        from dsfetch.retention.leftovers import delete_needless_records
+
+        plan, self._carried_out = self._carried_out, None
+        if plan is None:
+            return
+        plan.drop_records(self._keys_in_use, is_server=self._is_server)
+        if (began_at := time.monotonic()) >= self._tidy_at:
+            delete_needless_records(self._cache)
+            took = time.monotonic() - began_at
+            self._tidy_at = began_at + _TIDYING_SHARE * took if took > _QUICK else 0
 
     def _is_ours(self) -> bool:
         if not (hasattr(os, "geteuid") and self._cache.is_writable):
@@ -176,12 +200,12 @@ class Cap:
         """The cache is over, and this process has not yet seen why."""
         return now.counted > cap and not self._kept
 
-    def _trim(self, cap: int, *, is_forced: bool = False) -> None:
+    def _trim(self, cap: int, *, is_forced: bool = False, reserve: int = 0) -> None:
         """The data is stored by now, so a failure here must not fail the job."""
         with self._evicting:
             try:
                 if is_forced or self._is_due(tally.read(self._cache), cap):
-                    self._evict(cap, 0)
+                    self._evict(cap, reserve)
             except (OSError, DsfetchError) as error:
                 progress.warn(f"The cache could not be kept under its max_size: {error}")
 
@@ -209,7 +233,9 @@ class Cap:
                     ignored = self._lease if self._is_server else None
                     cleanup = plan.carry_out(ignored, self._keys_in_use, dry_run=dry_run)
                 if cleanup and not dry_run:
-                    plan.drop_records(self._keys_in_use, is_server=self._is_server)
+                    self._carried_out = plan
+                    if not self._is_server:
+                        self._drop_records()
                     left -= plan.freed - sum(kept.size for kept in cleanup.kept)
                     _say_what_went(cleanup)
             if not dry_run:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +16,7 @@ from dsfetch import fs
 from dsfetch.catalog.cache_keys import LOADED_FILES
 from dsfetch.catalog.registry import HUBS_FOLDER
 from dsfetch.catalog.tables import read_table
-from dsfetch.digest import Pin
+from dsfetch.digest import Pin, is_hex
 from dsfetch.errors import DsfetchError
 from dsfetch.model import UNREGISTERED, loose
 from dsfetch.retention import holds, leases, leftovers, rescue
@@ -58,6 +60,7 @@ class Eviction:
         self.kept = Counter[str]()  # bytes, by reason. It is complete if too little was found
         self._cache, self._users, self._blobs = cache, dict(users), Blobs(cache)
         self._space, self._usage = FreedSpace(count.names), DiskUsage()
+        self._times = count.times
         self._holdings = Holdings(cache)
         self._replaceable = Replaceable(self._holdings, new_origins, offline=offline)
         self._holds_of = defaultdict[str, list[Hold]](list)  # by the key of a blob or a tree
@@ -73,12 +76,13 @@ class Eviction:
                 self._unlisted[tree.dataset].append(tree)
         self._unreadable = [hold for hold in self._holdings.holds if hold.pins is None]
         self._verdicts: dict[Path, tuple[dict[str, Listed | None], str]] = {}
+        self._may_delete_in = functools.cache(lambda folder: fs.may(folder, os.W_OK))
         self._doubts: dict[str, str] = {}
 
     def choose(self, wanted: int) -> None:
         """Enough to free that many bytes, or else all that can go."""
         staying = []
-        for *_, item, what in sorted(self._items(), key=lambda row: row[:3]):
+        for *_, item, what in sorted(self._items(), key=itemgetter(0, 1, 2)):
             if self.freed >= wanted:
                 break
             if reason := self._why_it_stays(item):
@@ -119,14 +123,15 @@ class Eviction:
     def drop_records(self, in_use: Callable[[], Collection[str]], *, is_server: bool) -> None:
         """Holds, listings and the like, of which nothing is left that they are about."""
         cache = self._cache
-        empty = {hold.path for hold in self._holdings.holds if self._is_empty(hold)}
+        empty = {hold.path for hold in self._holdings.holds if self._is_empty(hold, self._holdings)}
 
         def still_empty(holdings: Holdings) -> Candidates:
             found = [hold for hold in holdings.holds if hold.path in empty]
             # A server leases only the file that it pulls, and that file will need its hold.
             notice.add([pin.rpartition("-")[2] for hold in found for pin in hold.pins or ()])
             busy = {*in_use(), *leases.users_of(cache)}
-            return Candidates([h for h in found if not _is_among(h, busy) and self._is_empty(h)])
+            idle = (hold for hold in found if not _is_among(hold, busy))
+            return Candidates([hold for hold in idle if self._is_empty(hold, holdings)])
 
         if empty:
             with Lease(cache, leases.NOTICES) as notice:
@@ -138,7 +143,6 @@ class Eviction:
         held = {(loose(holder.dataset), holder.version) for holder in left}
         records += _needless_listings(cache, held, is_server=is_server)
         delete(cache, dict.fromkeys(records, "a record"))
-        leftovers.tidy(cache)
 
     @property
     def _rescued(self) -> Path:
@@ -155,7 +159,7 @@ class Eviction:
             # Only a partial download can still save anything.
             is_useful = path.parent.name == "partial"
             yield changed_at(path / "data") if is_useful else 0, "", 0, path, what
-        used = {key: changed_at(path) for key, path in leases.marks_of_use(home).items()}
+        used = {name.replace("+", "/", 1): at for name, at in self._times[leases.USED].items()}
         for tree in self._holdings.trees:
             used[tree.name] = max(used.get(tree.name, 0), changed_at(tree.manifest_folder))
             kind = "folder" if tree.name.startswith("datasets") else "arrays"
@@ -164,12 +168,12 @@ class Eviction:
         for hold in self._holdings.holds:
             names = [*hold.trees, *(t.name for t in self._unlisted.get(hold.holder.dataset, ()))]
             of_holds[hold.path] = max((used.get(name, 0) for name in names), default=0)
-        for blob in self._blobs.everything(home):
-            its_holds = self._holds_of.get(blob.sha256, ())
-            times = [changed_at(blob.location), used.get(blob.sha256, 0)]
-            times += (of_holds[hold.path] for hold in its_holds)
-            name = its_holds[0].holder.dataset if its_holds else ""
-            yield max(times), name, 2, blob, f"a download of {name}"
+        for sha256, stored_at in self._times["blobs"].items():
+            if is_hex(sha256, "sha256"):
+                its_holds = self._holds_of.get(sha256, ())
+                at = max(stored_at, used.get(sha256, 0), *[of_holds[h.path] for h in its_holds])
+                name = its_holds[0].holder.dataset if its_holds else ""
+                yield at, name, 2, Blob(home, sha256), f"a download of {name}"
 
     def _why_it_stays(self, item: Item) -> str:
         if isinstance(item, Path):
@@ -182,7 +186,7 @@ class Eviction:
         if user := next(filter(None, map(self._users.get, keys)), None):
             return user + IN_USE
         if isinstance(item, Blob):
-            is_ours = fs.may(item.location[:-65], os.W_OK)
+            is_ours = self._may_delete_in(item.location[:-65])
             return self._doubt(item.sha256) if is_ours else "another user owns it"
         try:
             is_folder = item.name.startswith("datasets")
@@ -256,13 +260,13 @@ class Eviction:
             for blob in self._blobs.candidates(Pin("sha256", sha256))
         )
 
-    def _is_empty(self, hold: Hold) -> bool:
+    def _is_empty(self, hold: Hold, holdings: Holdings) -> bool:
         """A hold on an only copy stays even then, since its files may be on their way."""
         home = self._cache.home
         return (
             hold.pins is not None
             and not any((home / name).exists() for name in hold.trees)
-            and not any(os.path.exists(Blob(home, h).location) for h in self._holdings.hashes(hold))
+            and not any(os.path.exists(Blob(home, h).location) for h in holdings.hashes(hold))
             and not any(tree.path.exists() for tree in self._unlisted.get(hold.holder.dataset, ()))
             and self._replaceable.of(hold).pins.keys() >= set(hold.pins)
             and not self._cache.in_place_records(hold.holder.dataset)

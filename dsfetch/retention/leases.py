@@ -133,11 +133,12 @@ def mark_used(cache: Cache, key: str) -> None:
                 cache.open_to_group(path)
 
 
-def marks_of_use(home: Path) -> dict[str, Path]:
-    """By key."""
-    from dsfetch.retention.own_names import own_files
+def marks_of_use(home: Path) -> dict[str, str]:
+    """The path of each, by key."""
+    from dsfetch.retention.own_names import own_names
 
-    return {path.name.replace("+", "/", 1): path for path in own_files(home, USED)}
+    base = os.path.join(home, USED, "")
+    return {name.replace("+", "/", 1): base + name for name in own_names(home, USED)}
 
 
 def running(cache: Cache, folder: str = LEASES) -> Iterator[tuple[Path, str, set[str]]]:

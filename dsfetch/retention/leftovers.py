@@ -76,6 +76,12 @@ def reclaim(cache: Cache, keys: Container[str] = (), *, is_urgent: bool = False)
 
 
 def tidy(cache: Cache) -> None:
+    """After a deletion that the tally does not know of."""
+    delete_needless_records(cache)
+    tally.expire(cache)
+
+
+def delete_needless_records(cache: Cache) -> None:
     """Delete the locks, leases, stamps and other records of what is gone."""
     home = cache.home
     stored = {blob.sha256 for blob in Blobs(cache).everything(home)}
@@ -96,14 +102,13 @@ def tidy(cache: Cache) -> None:
     marks = own_files(home, holds.IMPORTED_FOLDER)
     needless += (path for path in marks if not (home / holds.FOLDER / path.name).exists())
     used = leases.marks_of_use(home).items()
-    needless += (path for key, path in used if key not in stored and not (home / key).exists())
+    needless += (Path(path) for key, path in used if key not in stored and not (home / key).exists())
     needless += _shrink_unrecorded(cache, stored)
     delete(cache, {path: "" for path in needless if not path.name.startswith(".")})
     _delete_records_of_blobs_gone(cache, stored)
     since = receipts.size(cache)
     receipts.shorten(cache, holds.hashes_held(home, holds.everything(home)), since)
     locks.remove_unused(cache)
-    tally.expire(cache)
 
 
 def _delete_records_of_blobs_gone(cache: Cache, stored: set[str]) -> None:

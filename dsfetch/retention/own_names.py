@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from pathlib import Path
 
@@ -37,13 +38,19 @@ _OWN = re.compile(
 
 
 def is_ours(home: Path, path: Path) -> bool:
-    return path.is_relative_to(home) and bool(_OWN.fullmatch(path.relative_to(home).as_posix()))
+    text, start = str(path), os.path.join(home, "")
+    return text.startswith(start) and bool(_OWN.fullmatch(text[len(start) :].replace(os.sep, "/")))
 
 
 def own_files(home: Path, folder: str) -> list[Path]:
     """Those in one of a cache's folders, in name order."""
+    base = home / folder
+    return [base / name for name in sorted(own_names(home, folder))]
+
+
+def own_names(home: Path, folder: str) -> list[str]:
+    """For a folder with a file for each blob. A `Path` for each would take most of the time."""
     try:
-        names = sorted(path.name for path in (home / folder).iterdir())
+        return [name for name in os.listdir(home / folder) if _OWN.fullmatch(f"{folder}/{name}")]
     except (FileNotFoundError, NotADirectoryError):
         return []
-    return [home / folder / name for name in names if _OWN.fullmatch(f"{folder}/{name}")]

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from dsfetch import fs, owner
 from dsfetch.retention.deletable import Inode, size_on_disk
+from dsfetch.retention.leases import USED
 from dsfetch.retention.own_names import own_files
 from dsfetch.store.cache import Cache
 
@@ -44,6 +45,7 @@ class Count(NamedTuple):
     files: int
     names: Counter[Inode]  # how many the cache has for each file that has several
     to_come: int  # the part of `size` that running downloads have yet to write
+    times: dict[str, dict[str, int]]  # of the blobs, and of the marks of use; each by name
 
 
 def read(cache: Cache) -> Tally:
@@ -79,16 +81,22 @@ def expire(cache: Cache) -> None:
 def count(cache: Cache) -> Count:
     size = files = 0
     names = Counter[Inode]()
+    times: dict[str, dict[str, int]] = {"blobs": {}, USED: {}}
+    blobs, marks = (os.path.join(cache.home / folder, "") for folder in times)
     for entry in fs.walk(cache.home):
         with suppress(OSError):
-            status, files = os.lstat(entry.path), files + 1
+            status, files = os.lstat(path := entry.path), files + 1
+            if path.startswith(marks):
+                times[USED][entry.name] = status.st_mtime_ns
+            elif path.startswith(blobs) and path[len(blobs) : -65] == entry.name[:2]:
+                times["blobs"][entry.name] = status.st_mtime_ns
             if status.st_nlink > 1:
                 names[status.st_dev, status.st_ino] += 1
                 if names[status.st_dev, status.st_ino] > 1:
                     continue
             size += size_on_disk(status)
     to_come = sum(map(_still_to_come, own_files(cache.home, "partial")))
-    return Count(size + to_come, files, names, to_come)
+    return Count(size + to_come, files, names, to_come, times)
 
 
 def _still_to_come(folder: Path) -> int:
