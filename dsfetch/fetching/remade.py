@@ -21,6 +21,7 @@ from dsfetch.archives.unpack import unpack
 from dsfetch.digest import Digest, digest_file, digest_of
 from dsfetch.errors import DataError, DsfetchError
 from dsfetch.model import FileSpec, Route
+from dsfetch.retention import receipts
 from dsfetch.session import Session
 from dsfetch.text import is_web, some
 from dsfetch.transfer.jobs import Batch, Privacy
@@ -85,7 +86,7 @@ class _ContentTaker:
     is_optional = True
 
     def __init__(self, session: Session, file: FileSpec) -> None:
-        self.succeeded = False
+        self.stored: list[str] = []  # by sha256
         self.other_members: list[str] = []
         self._session, self._file = session, file
 
@@ -97,8 +98,8 @@ class _ContentTaker:
             with self._session.cache.scratch(access) as scratch, suppress(DataError):
                 for path, found in way(data, scratch):
                     self._session.blobs.commit(path, found, access)
-                    self.succeeded = True
-            if self.succeeded:
+                    self.stored.append(found.sha256)
+            if self.stored:
                 return
 
     def _peeled(self, data: Path | bytearray, scratch: Path) -> list[tuple[Path, Digest]]:
@@ -182,7 +183,9 @@ class Mismatch:
         batch.add(unpinned, [[route._replace(by_hash="")]], file.pin.hex, file.name)
         self._session.scheduler.run(batch)
         self._other_members = taker.other_members or self._other_members
-        return taker.succeeded
+        members = ((sha256, Route(f"{route.url}#{sha256}"), "") for sha256 in taker.stored)
+        receipts.note(self._session.cache, members)
+        return bool(taker.stored)
 
     def _by_line_ends(self, route: Route) -> bool:
         file = self._file
@@ -191,6 +194,7 @@ class Mismatch:
         for text in (plain, plain.replace(b"\n", b"\r\n")) if data else ():
             if text != data and (digest := digest_of(text, file.hashes)).meets(file.pin):
                 self._session.blobs.commit_bytes(text, digest, access)
+                receipts.note(self._session.cache, [(digest.sha256, route, "")])
                 return True
         return False
 

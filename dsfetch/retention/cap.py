@@ -43,7 +43,9 @@ _FREE_SOME = "Raise max_size, or remove what you do not need: `dsfetch du`, `dsf
 class Cap:
     """Any thread may use it."""
 
-    def __init__(self, settings: Settings, cache: Cache, lease: Lease, new_origins: Callable[[], Origins]) -> None:
+    def __init__(
+        self, settings: Settings, cache: Cache, lease: Lease, new_origins: Callable[[], Origins]
+    ) -> None:
         self.new_origins = new_origins
         self._settings, self._cache, self._lease = settings, cache, lease
         self._has_grown = False
@@ -76,7 +78,11 @@ class Cap:
         may_refuse = may_refuse and self._settings.options.get("space_check", True)
         if may_refuse and size > cap:
             raise self._refusal(size, "")
-        if self._is_server and (now := tally.read(self._cache)).counted_at and now.size + size <= cap:
+        if (
+            self._is_server
+            and (now := tally.read(self._cache)).counted_at
+            and now.size + size <= cap
+        ):
             tally.add(self._cache, size)  # so a pull that fits waits for no eviction
             return
         with self._evicting:
@@ -222,7 +228,9 @@ class Cap:
             left, files = count.size, count.files
             self._kept, self._fixed = Counter(), 0
             if (excess := count.size + size - cap) > 0:
-                plan = Eviction(cache, count, self._users(), self.new_origins, offline=self._settings.offline)
+                plan = Eviction(
+                    cache, count, self._users(), self.new_origins, offline=self._settings.offline
+                )
                 plan.choose(excess + _slack(cap, files))
                 if plan.freed < excess:
                     self._note_what_stays(plan.kept, count.size - plan.freed)

@@ -52,7 +52,13 @@ class Eviction:
     """One choice of what to drop. It is made with no lock on the holds, since it may hash files."""
 
     def __init__(
-        self, cache: Cache, count: Count, users: Mapping[str, str], new_origins: Callable[[], Origins], *, offline: bool
+        self,
+        cache: Cache,
+        count: Count,
+        users: Mapping[str, str],
+        new_origins: Callable[[], Origins],
+        *,
+        offline: bool,
     ) -> None:
         """`users` gives the job that has each leased key."""
         self.chosen: dict[Item, str] = {}

@@ -102,7 +102,9 @@ def delete_needless_records(cache: Cache) -> None:
     marks = own_files(home, holds.IMPORTED_FOLDER)
     needless += (path for path in marks if not (home / holds.FOLDER / path.name).exists())
     used = leases.marks_of_use(home).items()
-    needless += (Path(path) for key, path in used if key not in stored and not (home / key).exists())
+    needless += (
+        Path(path) for key, path in used if key not in stored and not (home / key).exists()
+    )
     needless += _shrink_unrecorded(cache, stored)
     delete(cache, {path: "" for path in needless if not path.name.startswith(".")})
     _delete_records_of_blobs_gone(cache, stored)

@@ -14,7 +14,7 @@ from dsfetch.model import Entry, FileSpec
 
 def pins_on_labs(labs: Iterable[LabFolder], name: str) -> dict[str, tuple[Entry, FileSpec]]:
     """Those of a name's entries that are known here, and that their lab listed at the last look."""
-    pins = {}
+    pins: dict[str, tuple[Entry, FileSpec]] = {}
     for lab in labs:
         listing = lab.listing(name)
         for edition in listing.editions if listing else ():

@@ -42,9 +42,9 @@ class Origins:
         routes = (r for r in self._routes(entry, file) if r.by_hash.startswith("file:"))
         for route in routes:
             with suppress(OSError):
-                if os.path.getsize(local_path(route.url)) == file.size:
-                    if self._gives(route, file, sha256, None):
-                        return True
+                has_its_size = file.size in (None, os.path.getsize(local_path(route.url)))
+                if has_its_size and self._gives(route, file, sha256, None):
+                    return True
         return False
 
     def is_on_a_host(
@@ -52,8 +52,7 @@ class Origins:
     ) -> bool:
         """A small file is hashed. A large one must have its size, and a version that `fits`."""
         routes = (r for r in self._routes(entry, file) if not r.url.startswith("file:"))
-        is_small = (file.size or 0) <= SMALL
-        return any(self._gives(r, file, sha256, None if is_small else fits) for r in routes)
+        return any(self._gives(route, file, sha256, fits) for route in routes)
 
     def _routes(self, entry: Entry, file: FileSpec) -> list[Route]:
         with suppress(DsfetchError):
@@ -69,15 +68,16 @@ class Origins:
         try:
             with cut_if_silent(_SILENCE) as (control, on_data):
                 scheme = self._opener.scheme_of(route.url)
-                body = scheme.open(route, file, lambda: (0, 1) if fits else None, control)
+                span = (0, 1) if fits and (file.size or 0) > SMALL else None
+                body = scheme.open(route, file, lambda: span, control)
                 with closing(body):
                     answer, hasher, size = body.answer, hashlib.sha256(), 0
-                    if fits:
-                        return answer.total == file.size and fits(answer.version)
+                    if fits and (span or (answer.total or 0) > SMALL):
+                        return file.size in (None, answer.total) and fits(answer.version)
                     for chunk in decoded(body.chunks, body.codings if answer.gzipped else ()):
                         on_data()
                         hasher.update(chunk)
-                        if (size := size + len(chunk)) > (file.size or SMALL):
+                        if fits and (size := size + len(chunk)) > SMALL:
                             return False
                     return hasher.hexdigest() == sha256
         except Fault as fault:

@@ -11,12 +11,13 @@ from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import urlsplit
 
 from dsfetch.catalog.lab_folder import LabFolder
 from dsfetch.catalog.registry import ENTRY_FOLDERS, MAIN_FOLDER, Registry
 from dsfetch.catalog.settings import Settings
 from dsfetch.errors import DsfetchError
-from dsfetch.model import UNREGISTERED, Entry, FileSpec, Provenance, Route
+from dsfetch.model import UNREGISTERED, Entry, FileSpec, Provenance, Route, unregistered
 from dsfetch.redaction import is_redacted
 from dsfetch.retention import holds
 from dsfetch.retention.deletable import UNKNOWN, Holdings
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from dsfetch.retention.origins import Origins
 
 _NO_URL = "no URL is known to give it again"
+_NOT_NOW = "its host does not give it now"
 _SMALL_FILES_ASKED = 32  # of one dataset. If its host has them all, it speaks for the others
 
 Listed = tuple[Entry, FileSpec]
@@ -86,8 +88,11 @@ class _SettingsOfHolder(Settings):
 class Replaceable:
     """Judges each hold by its holder's own entry, whichever project that is in."""
 
-    def __init__(self, holdings: Holdings, new_origins: Callable[[], Origins], *, offline: bool) -> None:
+    def __init__(
+        self, holdings: Holdings, new_origins: Callable[[], Origins], *, offline: bool
+    ) -> None:
         self._new_origins = new_origins
+        self._in_reach: set[str] = set()  # hosts
         self._confirmed = defaultdict[Path, float](int)  # small files, by hold
         self._holdings, self._cache, self._offline = holdings, holdings.cache, offline
         self._registries: dict[str, Registry] = {}
@@ -117,17 +122,34 @@ class Replaceable:
             return "" if is_near else f"{name}: there is no record that a host gave it"
         if (listed or hold.trees) and receipts.has_moved(sha256):
             return f"{name}: its host now gives another file"
-        if not listed or listed[0].provenance is not Provenance.PROJECT or listed[0].addresses:
+        if listed and listed[0].provenance is Provenance.PROJECT and not listed[0].addresses:
+            return "" if self._has_this_file(hold, sha256, listed) else f"{name}: {_NOT_NOW}"
+        if self._was_online:
             return ""
-        # A project pins what a URL held on one day. Nobody has promised to keep it there.
+        if not (listed := listed or self._remembered(hold, sha256)):
+            return f"{name}: nothing has been downloaded lately" if hold.trees else ""
+        if (host := urlsplit("".join(listed[1].urls[:1])).netloc) not in self._in_reach:
+            if not self._origins.is_on_a_host(*listed, sha256, lambda version: True):
+                return f"{name}: {_NOT_NOW}"
+            self._in_reach.add(host)
+        return ""
+
+    def _remembered(self, hold: Hold, sha256: str) -> Listed | None:
+        if (record := self._records.get(hold.holder.version, {})).get("sha256") != sha256:
+            return None
+        file = FileSpec(UNREGISTERED, {"sha256": sha256}, record.get("size"), (record["url"],))
+        return unregistered(file).entry, file
+
+    def _has_this_file(self, hold: Hold, sha256: str, listed: Listed) -> bool:
+        """A project pins what a URL held on one day. Nobody has promised to keep it there."""
         is_small = (listed[1].size or 0) <= SMALL
         if is_small and self._confirmed[hold.path] >= _SMALL_FILES_ASKED:
-            return ""
-        if self._origins.is_on_a_host(*listed, sha256, partial(receipts.fits, sha256)):
+            return True
+        if self._origins.is_on_a_host(*listed, sha256, partial(self._receipts.fits, sha256)):
             self._confirmed[hold.path] += is_small
-            return ""
+            return True
         self._confirmed[hold.path] = -math.inf
-        return f"{name}: its host does not give it now"
+        return False
 
     def _of_dataset(self, name: str, place: str) -> Verdict:
         entries: list[Entry] = []
@@ -175,6 +197,10 @@ class Replaceable:
             folders = [root / name for name in ENTRY_FOLDERS for root in self._cache.roots]
             self._registries[place] = Registry(_SettingsOfHolder(place), [] if place else folders)
         return self._registries[place]
+
+    @cached_property
+    def _was_online(self) -> bool:
+        return self._receipts.was_online(self._cache)
 
     @cached_property
     def _origins(self) -> Origins:

@@ -379,9 +379,10 @@ class Blobs:
         return StoredFile(pieces, content_only=True) if pieces else None
 
     def everything(self, root: Path) -> Iterator[Blob]:
-        start = len(os.path.join(root, "blobs", ""))
         for entry in fs.walk(root / "blobs"):
-            if is_hex(entry.name, "sha256") and entry.path[start:-65] == entry.name[:2]:
+            if is_hex(entry.name, "sha256") and entry.path.endswith(
+                Blob(root, entry.name).location
+            ):
                 yield Blob(root, entry.name)
 
 

@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+import sys
 import tempfile
 from pathlib import Path
 
@@ -198,6 +199,23 @@ def test_colleagues_add_to_one_wanted_list_and_share_the_import_of_volumes(ada, 
         user("import", ada.home / part)
 
     assert contents(bob.path("get", "big")) == {"big.txt": (ada.home / "big.txt").read_bytes()}
+
+
+def test_the_machines_cap_drops_a_colleagues_download_and_not_her_only_copy(
+    ada, bob, lab_cache, mirror, place
+):
+    host = mirror({"x.bin": (public := noise(100_000))})
+    ada.sh(f"echo {SECRET} > notes.txt")
+    ada("add", "notes", "notes.txt")
+    ada("add", "public", host.url + "x.bin")
+    write(place / "etc/dsfetch/mirrors.toml", 'max_size = "20k"')
+
+    bob.sh(f"XDG_CONFIG_DIRS={place}/etc {sys.executable} -B -m dsfetch gc")
+
+    assert [path.name for path in files_in(lab_cache / "blobs")] == [sha256(f"{SECRET}\n".encode())]
+    bob.sh(f"cp {ada.home}/dsfetch.toml .")
+    assert contents(bob.path("get", "public")) == {"x.bin": public}
+    assert (lab_cache / "receipts").read_text().count(sha256(public)) == 2
 
 
 def test_a_group_shares_versions_and_files_in_place(ada, bob, lab_cache):

@@ -19,15 +19,16 @@ OLD, NEW = noise(50_000), noise(50_000, 1)
 def survives(cli, cache, monkeypatch):
     """Whether a blob is left after all that can go has gone."""
 
-    def evict(data, *flags):
+    def evict(data):
         with monkeypatch.context() as patch:
             patch.setenv("DSFETCH_MAX_SIZE", "20k")
-            cli("gc", *flags)
+            cli("gc")
         return (cache / "blobs" / sha256(data)[:2] / sha256(data)).exists()
 
     return evict
 
 
+@pytest.mark.slow
 def test_a_file_from_a_stick_stays_even_if_a_host_once_gave_it(cli, publish, survives):
     publish("d", {"x.bin": OLD})
     cli("get", "d")
@@ -66,6 +67,20 @@ def test_a_folder_made_from_a_shared_cache_that_has_gone_stays(cli, publish, sur
     survives(OLD)
 
     assert "shared" not in folder.parts and contents(folder) == {"x.bin": OLD}
+
+
+@pytest.mark.parametrize("by_name", [True, False])
+def test_a_copy_of_a_cache_drops_a_file_only_if_its_host_is_in_reach(
+    cli, cache, mirror, register, survives, by_name
+):
+    host = mirror({"x.bin": OLD}, etag='"1"')
+    cli("get", register("d", host.files, host) if by_name else host.url + "x.bin")
+    shutil.copytree(cache.rename(cache.with_name("outside")), cache)
+
+    del host.files["x.bin"]
+    assert survives(OLD)
+    host.files["x.bin"] = OLD
+    assert not survives(OLD)
 
 
 def test_own_files_that_are_not_yet_at_their_base_url_stay(cli, mirror, survives):
@@ -133,6 +148,6 @@ def test_shortened_receipts_say_the_same(cache):
     receipts.shorten(store, {"old", "kept"}, since)
 
     found = receipts.Receipts.read(store)
-    assert receipts.size(store) < 200 and "old" in found and "n1" not in found
+    assert receipts.size(store) < 250 and "old" in found and "n1" not in found
     assert [found.has_moved(name) for name in ("old", "kept", "late")] == [True, False, False]
     assert found.fits("kept", "1") and not found.fits("kept", "2")

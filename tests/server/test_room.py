@@ -4,12 +4,15 @@ import gc
 import math
 import shutil
 import subprocess
+import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import requests
 
+from dsfetch.retention import tally
 from dsfetch.server.pulls import Pulls
 from dsfetch.session import Session
 from support.files import files_in, noise, write
@@ -94,6 +97,36 @@ def test_only_copies_over_the_cap_show_in_healthz(cli, serve):
     server = serve(env={"DSFETCH_MAX_SIZE": "1M"})
 
     assert wait_until(lambda: "cannot be dropped" in health(server), 30)
+
+
+@pytest.mark.slow
+def test_a_running_server_takes_a_new_max_size(serve, publish, cache):
+    publish("own", {"a.bin": noise(2 * MB)})
+    settings = write(Path.home() / ".config/dsfetch/mirrors.toml", 'max_size = "9M"')
+    assert requests.get(serve().url + "own/a.bin").ok and files_in(cache / "blobs")
+
+    write(settings, 'max_size = "1024k"')
+
+    assert wait_until(lambda: not files_in(cache / "blobs"), 30)
+
+
+def test_a_pull_that_fits_does_not_wait_for_an_eviction(monkeypatch):
+    monkeypatch.setenv("DSFETCH_MAX_SIZE", "9M")
+    with Session({}) as session, ThreadPoolExecutor() as threads:
+        session.cache.folder("")
+        session.cap.start_serving()
+        session.cap.apply()
+        has_begun, may_end, count = threading.Event(), threading.Event(), tally.count
+        monkeypatch.setattr(
+            tally, "count", lambda cache: (has_begun.set(), may_end.wait(20), count(cache))[2]
+        )
+        eviction = threads.submit(session.cap.apply)
+        has_begun.wait(20)
+
+        session.cap.make_room(MB)
+
+        assert not eviction.done()
+        may_end.set()
 
 
 @pytest.mark.system
