@@ -8,6 +8,7 @@ from pathlib import Path
 
 from dsfetch import progress
 from dsfetch.errors import DataError, DsfetchError, UnavailableError
+from dsfetch.fetching.cache_status import CacheStatus, cache_status_of
 from dsfetch.model import Dataset, Entry, FileSpec
 from dsfetch.session import Session
 from dsfetch.store.in_place import MISSING, Place, places_in, record_name
@@ -45,6 +46,17 @@ def intact_place(session: Session, dataset: Dataset, files: Sequence[FileSpec]) 
     if all(session.blobs.find_in_caches(file.pin) for file in files if file.name in problems):
         return None
     raise lost(dataset.entry, place, problems)
+
+
+def status_to_show(session: Session, dataset: Dataset) -> dict[str, CacheStatus]:
+    """A file that has changed or gone is not cached. Other commands go on to say so as an error."""
+    levels = cache_status_of(session, dataset)
+    if place := place_of(session, dataset):
+        for file in dataset.files:
+            is_only_there = all(blob.may_change for blob in session.blobs.candidates(file.pin))
+            if is_only_there and place.is_known_as_lost(file.name):
+                levels[file.name] = CacheStatus.ABSENT
+    return levels
 
 
 def confirm(dataset: Dataset, place: Place, files: Iterable[FileSpec]) -> None:

@@ -7,8 +7,8 @@ from typing import Any, cast
 from dsfetch.catalog.cache_keys import folder_name
 from dsfetch.catalog.settings import Options
 from dsfetch.errors import local_errors
-from dsfetch.fetching.cache_status import CacheStatus, cache_status_of, state_of
-from dsfetch.folders.in_place import place_of
+from dsfetch.fetching.cache_status import CacheStatus, state_of
+from dsfetch.folders.in_place import place_of, status_to_show
 from dsfetch.fs import StrPath
 from dsfetch.gating import why_gated
 from dsfetch.model import Dataset, FileSpec
@@ -38,7 +38,7 @@ def facts_of(
 
 def details(session: Session, dataset: Dataset, most_with_urls: int | None) -> dict[str, Any]:
     """Working out the mirrors' URLs is slow, so it can be left out for all but the first files."""
-    registry, levels = session.registry, cache_status_of(session, dataset)
+    registry, levels = session.registry, status_to_show(session, dataset)
     folders = [root / folder_name(dataset) for root in session.cache.roots]
     folders = [place.folder] if (place := place_of(session, dataset)) else folders
     entry, state = dataset.entry, state_of(dataset, levels)

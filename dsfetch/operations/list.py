@@ -7,8 +7,9 @@ from typing import Any
 from dsfetch.catalog.cache_keys import variants_of
 from dsfetch.catalog.lookup.prebuilt import row_of, shipped_index
 from dsfetch.errors import local_errors
-from dsfetch.fetching.cache_status import cache_status_of, state_of
+from dsfetch.fetching.cache_status import state_of
 from dsfetch.fetching.holding import hold_path
+from dsfetch.folders.in_place import status_to_show
 from dsfetch.folders.inventory import names_in_use
 from dsfetch.fs import StrPath
 from dsfetch.model import Entry, LongList, Provenance, loose
@@ -112,7 +113,5 @@ def _state(session: Session, entry: Entry) -> str:
             return "complete"
         if not session.registry.readable(entry.full_name):
             return "absent"
-    states = (
-        state_of(dataset, cache_status_of(session, dataset)) for dataset in variants_of(entry)
-    )
+    states = (state_of(dataset, status_to_show(session, dataset)) for dataset in variants_of(entry))
     return min(states, key=_STATES.index)

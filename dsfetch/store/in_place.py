@@ -169,6 +169,13 @@ class Place:
         found = ((name, self.look(name, rehash=rehash)) for name in names)
         return {name: problem for name, problem in found if isinstance(problem, str)}
 
+    def is_known_as_lost(self, name: str) -> bool:
+        """With no hash, so a file that may only have been touched is not."""
+        with suppress(OSError):
+            stamp = stamp_of(os.stat(long_path(self.location(name))))
+            return stamp[0] != self.files[name].size or self.verdict(name, stamp) is False
+        return True
+
     def changed_since_hashed(self, names: Iterable[str]) -> dict[str, str]:
         """With no new hash, which could not show what a file held a moment ago."""
 

@@ -143,6 +143,19 @@ def test_a_disk_that_is_not_mounted_and_a_folder_that_has_moved(cli, nas):
     assert Path("dsfetch.toml").read_text() == pins
 
 
+@pytest.mark.parametrize("change", [Path.unlink, lambda path: path.write_text("x")])
+def test_info_and_list_do_not_call_a_lost_file_cached(cli, nas, hashed, change):
+    (nas / "big.bin").touch()
+    assert cli.json("info", "scans")["state"] == "complete"
+
+    change(nas / "a/one.bin")
+
+    files = cli.json("info", "scans")["files"]
+    assert [file["name"] for file in files if not file["cached"]] == ["a/one.bin"]
+    assert [row["state"] for row in cli.json("list") if row["name"] == "scans"] == ["partial"]
+    assert hashed == []
+
+
 def test_a_warm_get_hashes_nothing_and_a_touch_costs_one_hash(nas, hashed):
     dsfetch.get("scans")
     assert hashed == []
