@@ -99,11 +99,16 @@ class Receipts:
 def shorten(cache: Cache, wanted: Collection[str], since: int) -> None:
     """Keep the receipts of `wanted`, and all that were written after the `size` was `since`."""
     with suppress(OSError), open(path := cache.home / FILE, "rb") as old:
-        if (data := old.read(since)).count(b"\n") > 4 * len(wanted) + _SPARE_LINES:
+        data = old.read(since)
+        if not wanted:
+            fs.remove(path)
+        elif data.count(b"\n") > 4 * len(wanted) + _SPARE_LINES:
             with fs.atomic_file(path) as new:
                 cache.open_to_group(path.with_name(os.path.basename(new.name)))
                 new.write(Receipts(data).about(wanted))
-            _append(cache, old.read())
+        else:
+            return
+        _append(cache, old.read())
 
 
 def size(cache: Cache) -> int:
