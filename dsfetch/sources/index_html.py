@@ -15,8 +15,8 @@ _SIGN = re.compile(
     r"<(?:title|h1)>\s*(?:Index of|Directory listing for) /|" + _APACHES_LIST.pattern, re.IGNORECASE
 )
 _LINK = re.compile(
-    r"""(?P<item><li>)?<a\s[^<>]{0,200}?(?<=\s)href=(?P<mark>["']?)(?P<href>[^<>]{0,4000}?)"""
-    r"""(?P=mark)(?:\s[^<>]{0,4000})?>(?=(?P<text>[^<]{0,4000})</a>(?:"""
+    r"""(?P<item><li>)?<a\s(?=[^<>]*+>)[^<>]{0,200}?(?<=\s)href=(?P<mark>["']?)(?P<href>[^<>]*?)"""
+    r"""(?P=mark)(?:\s[^<>]*+)?>(?=(?P<text>[^<]{0,4000})</a>(?:"""
     r"(?:\s*</td>\s*<td[^<>]{0,80}>)?\s*(?P<date>\d{2,4}-\w{2,3}-\d{2,4} \d\d:\d\d)"
     r"(?: +(?P<size>\d{1,18})\r\n)?"  # nginx's. Apache's are rounded.
     r")?|)",
