@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TypeVar
 
 from dsfetch.errors import DsfetchError, UnavailableError, UsageError
@@ -12,7 +11,6 @@ from dsfetch.fetching.urls import listed_at
 from dsfetch.resolving.addresses import BRIEFLY, entries_at
 from dsfetch.session import Session
 from dsfetch.sources import index_pages
-from dsfetch.sources.address import Address
 from dsfetch.sources.services import parse_address
 from dsfetch.text import without_login
 from dsfetch.transfer.replies import Cause
@@ -37,31 +35,36 @@ def folder_or_file(
     try:
         return as_file()
     except DsfetchError as error:
-        if Cause.WEB_PAGE not in _causes_of(error) or not (
-            folder := redirected_folder(session, url)
-        ):
+        got_a_page = Cause.WEB_PAGE in _causes_of(error)
+        if not (got_a_page and (folder := redirected_folder(session, url))):
             raise
     return as_dataset(folder)
 
 
 def known_folder(session: Session, url: str) -> str:
     """The URL with a last slash, if that is the address of an entry."""
-    address = _with_a_slash(url)
+    address = index_pages.parse(url + "/")
     return str(address) if address and entries_at(session, address) else ""
 
 
 def redirected_folder(session: Session, url: str) -> str:
     """The URL with a last slash, if the server sends it there."""
-    if (bare := without_login(url)) != url and _with_a_slash(bare.removesuffix("/")):
+    bare = without_login(url)
+    address = index_pages.parse(bare.removesuffix("/") + "/")
+    if not address or (url == bare and url.endswith("/")):
+        return ""
+    try:
+        ended_at = session.api_client(BRIEFLY).head(url, follow=True).url
+    except UnavailableError:
+        return ""
+    if not index_pages.is_same_place(str(address), ended_at):
+        return ""
+    if bare != url:
         raise UsageError(
-            f"{bare} is a web page or a folder, and not a file.",
-            hint="For a folder, leave the login out of the URL, and put it in ~/.netrc.",
+            f"{address} may be a folder, and a folder's URL cannot hold a login.",
+            hint="Leave the login out of the URL, and put it in ~/.netrc.",
         )
-    with suppress(UnavailableError):
-        if address := _with_a_slash(url):
-            ended_at = session.api_client(BRIEFLY).head(url, follow=True).url
-            return str(address) if index_pages.is_same_place(str(address), ended_at) else ""
-    return ""
+    return str(address)
 
 
 def _folder_first(
@@ -81,10 +84,6 @@ def _folder_first(
             if _causes_of(error) & {Cause.WEB_PAGE, Cause.FORBIDDEN}:
                 raise not_a_folder from None
             raise
-
-
-def _with_a_slash(url: str) -> Address | None:
-    return None if url.endswith("/") else index_pages.parse(url + "/")
 
 
 def _causes_of(error: DsfetchError) -> frozenset[Cause]:

@@ -143,10 +143,9 @@ class _Site:
         found = zip(paths, all_answers(exists, paths), strict=True)
         return [listed_file(path, None, "", None, self.url(path)) for path, yes in found if yes]
 
-    def read(self, file: FileSpec) -> bytes:
-        if (response := self._api.page(file.urls[0], follow=False)).status != 200:
-            raise BadListingError(f"has {file.name}, which gives HTTP {response.status}")
-        return response.body
+    def read(self, file: FileSpec) -> bytes | None:
+        response = self._api.page(file.urls[0])
+        return response.body if response.status == 200 else None
 
     def _list(self, folder: _Folder) -> list[Link]:
         response = self._api.page(url := self.url(folder.path), follow=False)

@@ -29,19 +29,22 @@ class Sums(NamedTuple):
         return f"Its hashes are from {some(self.names, 3)}." if self.names else ""
 
 
-def read_sums(files: Iterable[FileSpec], read: Callable[[FileSpec], bytes]) -> Sums:
+def read_sums(files: Iterable[FileSpec], read: Callable[[FileSpec], bytes | None]) -> Sums:
     """The strongest hash counts. Among equals, that of the nearest folder does."""
     lists = [file for file in files if file.name.rpartition("/")[2].lower() in _NAMES]
     lists.sort(key=lambda file: (-file.name.count("/"), file.name))
     pins: dict[str, Pin] = {}
     strength = list(ALGORITHMS).index
     for file, data in zip(lists, all_answers(read, lists), strict=True):
+        if data is None:
+            progress.warn(f"The server refuses {printable(file.name)}, so it pins no file.")
+            continue
         for name, pin in _pins_in(file.name, data).items():
             if name not in pins or strength(pin.algorithm) < strength(pins[name].algorithm):
                 pins[name] = pin
         pins[file.name] = digest_of(data).pin  # its line about itself cannot be right
         check_count(len(pins))
-    return Sums(sorted(file.name for file in lists), pins)
+    return Sums(sorted(file.name for file in lists if file.name in pins), pins)
 
 
 def warn_of_absent(names: list[str]) -> None:

@@ -315,6 +315,15 @@ def test_what_is_behind_a_login_is_gated(cli, site, closed):
     assert "--include-gated" in cli("bundle", site.url, "--out", "b.tar", exit=2).err
 
 
+def test_a_login_in_a_url_is_for_files_only(cli, site):
+    url = site.url.replace("//", "//ada:secret@")
+
+    cli("get", url + "a.txt", "--dry-run")
+    error = cli("get", url, exit=2).err
+
+    assert "~/.netrc" in error and "secret" not in error
+
+
 _NAMES = st.text(st.characters(exclude_characters="/\0", exclude_categories=["Cs"]), min_size=1)
 
 
