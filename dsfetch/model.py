@@ -5,13 +5,14 @@ They are named tuples because defining a dataclass would slow a warm load measur
 
 from __future__ import annotations
 
+import hashlib
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from functools import cache
 from typing import Any, NamedTuple
 
-from dsfetch.digest import ALGORITHMS, FIRST_DOWNLOAD, Pin, digest_of
+from dsfetch.digest import ALGORITHMS, FIRST_DOWNLOAD, Pin
 from dsfetch.errors import UsageError
 from dsfetch.text import nearest, some
 
@@ -85,7 +86,7 @@ def first_download_pin(
     """It is made from the URL and the checks, so no entry can put other bytes under another's."""
     checks = f" start:{start.hex}" if start and not start.may_be_false else ""
     text = f"{url} {size}{checks}" + f" stamp:{stamp}" * bool(stamp)
-    return {FIRST_DOWNLOAD: digest_of(text.encode(errors="replace")).sha256[:32]}
+    return {FIRST_DOWNLOAD: hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]}
 
 
 class LongList(Sequence[FileSpec]):
