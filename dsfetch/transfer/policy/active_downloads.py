@@ -80,6 +80,7 @@ class ActiveDownloads:
         download, source = stream.download, stream.source
         stream.end()
         download.streams.remove(stream)
+        source.host.relaying.discard(stream)
         download.retry_budget.count_stream(-1)
         source.host.ended(now)
         del self.streams[stream]

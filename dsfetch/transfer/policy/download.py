@@ -106,6 +106,8 @@ class Stream:
 
     def accept(self, answer: Answer, now: float) -> None:
         self.stage, self.answer, self.active_at = Stage.ANSWERED, answer, now
+        if answer.may_pause:
+            self.source.host.relaying.add(self)
         self.position = answer.start
         self.limit = OPEN_END if answer.stop is None else answer.stop
         self._meter = Meter(now, 0, self.download.tuning.speed_window)

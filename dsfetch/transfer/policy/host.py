@@ -33,6 +33,7 @@ class Host:
         self.failures = Failures()
         self.ramp = Ramp(tuning)
         self.running = self.received = 0
+        self.relaying: set[object] = set()  # the replies for which it waits on its own source
         self.cap = self._most = tuning.connections
         self.paused_until = -math.inf
         self.fault: Fault | None = None  # the latest that concerns all its files
@@ -56,6 +57,8 @@ class Host:
         return max(seconds, self._tuning.slowness * self._usual_gap)
 
     def silence(self, now: float) -> float:
+        if self.relaying:
+            return 0.0
         return max(self._unanswered_for, now - self._active_at if self.running else 0.0)
 
     def probe_interval(self, now: float) -> float:
