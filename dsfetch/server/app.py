@@ -7,10 +7,11 @@ import base64
 import hmac
 import socket
 import sys
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from dsfetch import fs
 from dsfetch.server import file_reply, log
@@ -19,15 +20,9 @@ from dsfetch.server.files import FileRoutes
 from dsfetch.server.health import HEALTH_PATH, HealthRoutes
 from dsfetch.server.indexes import IndexRoutes
 from dsfetch.server.pages.routes import PageRoutes
-from dsfetch.server.site import Routes, Site
+from dsfetch.server.site import Site
 from dsfetch.server.urls import UrlRoutes
-
-Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
-_GROUPS: list[type[Routes]] = [
-    UrlRoutes,
-    PageRoutes,
-]
-
+from dsfetch.transfer.protocols.gateway import TOKEN_CHALLENGE
 
 # Seconds. A busy thread makes the event loop wait this long after each of its system calls.
 _THREAD_TURN = 0.0002
@@ -71,8 +66,8 @@ class Server:
         app = web.Application(middlewares=[self._gate])
         HealthRoutes(self._site).add_to(app)
         self._indexes.add_to(app)
-        for group in _GROUPS:
-            group(self._site).add_to(app)
+        UrlRoutes(self._site).add_to(app)
+        PageRoutes(self._site).add_to(app)
         FileRoutes(self._site).add_to(app)
         app.on_response_prepare.append(log.reply)
         return app
@@ -88,7 +83,7 @@ class Server:
                 with suppress(ValueError):
                     offered = base64.b64decode(offered).partition(b":")[2]
             if not hmac.compare_digest(offered, self._token.encode()):
-                raise web.HTTPUnauthorized(headers={"WWW-Authenticate": 'Basic realm="dsfetch"'})
+                raise web.HTTPUnauthorized(headers={"WWW-Authenticate": TOKEN_CHALLENGE})
         try:
             return await handler(request)
         except OSError as exc:

@@ -9,16 +9,23 @@ from functools import lru_cache
 from aiohttp import web
 
 from dsfetch import progress
+from dsfetch.redaction import only_harmless
 from dsfetch.server import clients
+from dsfetch.transfer.protocols import gateway
+from dsfetch.transfer.urls import encoded
 
-_UNLOGGED = "/_url/hosts.json"  # clients ask for it to see whether the server is up
+_UNLOGGED = f"/{gateway.HOSTS_PATH}"  # clients ask for it to see whether the server is up
 
 
 async def reply(request: web.Request, response: web.StreamResponse) -> None:
     # The path alone: a query or a header may hold a secret.
-    if (path := request.rel_url.raw_path) != _UNLOGGED:
-        size = "-" if response.content_length is None else response.content_length
-        line(clients.address_of(request), f"{request.method} {path} {response.status} {size}")
+    if (target := request.rel_url.raw_path) == _UNLOGGED:
+        return
+    # A URL that was refused may be of a private repository.
+    if target == f"/{gateway.GET_PATH}" and response.status < 400:
+        target = only_harmless(encoded(request.query["url"])).url
+    size = "-" if response.content_length is None else response.content_length
+    line(clients.address_of(request), f"{request.method} {target} {response.status} {size}")
 
 
 def line(client: str | None, text: str) -> None:

@@ -6,7 +6,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, TypeVar
 
 from aiohttp import web
 
@@ -33,12 +33,6 @@ class Rules(NamedTuple):
     allowed_hosts: tuple[str, ...] = ()  # patterns, such as *.example.org
     max_pull: float | None = None
     token: str = ""
-
-
-class Routes(Protocol):
-    def __init__(self, site: Site) -> None: ...
-
-    def add_to(self, app: web.Application) -> None: ...
 
 
 class Site:

@@ -141,8 +141,9 @@ def _head(
     is_current = asked.get("if-range") in (None, headers.get("etag"), headers.get("last-modified"))
     if size is not None:
         response.headers["Accept-Ranges"] = "bytes"
+        is_all_of_nothing = not size and asked.get("range") == "bytes=0-"  # which is no error
         with suppress(ValueError):
-            if is_current and "range" in asked and asked["range"] != "bytes=0-" * (not size):
+            if is_current and "range" in asked and not is_all_of_nothing:
                 start, stop, _ = request.http_range.indices(size)
                 sent = f"{start}-{stop - 1}" if start < stop else "*"
                 response.set_status(206 if start < stop else 416)

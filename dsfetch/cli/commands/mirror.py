@@ -176,7 +176,10 @@ def _use(args: Namespace) -> None:
     for name in args.names:
         mirror = session.mirrors.lookup(name, Path.cwd())[0]
         if name != without_login(name) or without_secrets(name).secrets:
-            hint = "Put the login in ~/.netrc, or define the mirror with `token_env`."
+            hint = (
+                "Set DSFETCH_MIRROR to it. Or save it with no login, and put that in ~/.netrc, "
+                "or define the mirror with `token_env`."
+            )
             raise UsageError("A URL with a password or a key is not saved.", hint=hint)
         is_path = "://" not in name and all(mirror.id != m.id for m in session.mirrors.known)
         if is_path and not os.path.isdir(os.path.expanduser(name)):

@@ -17,6 +17,8 @@ from urllib.parse import quote
 from dsfetch import fs, progress
 from dsfetch.digest import key_of
 from dsfetch.errors import UsageError
+from dsfetch.text import without_login
+from dsfetch.transfer.protocols.body import PULLING_HEADER
 from dsfetch.transfer.protocols.client import Client, Control, Reply, Request
 from dsfetch.transfer.protocols.network.allowed_hosts import AllowedHosts
 from dsfetch.transfer.replies import Fault, Kind
@@ -31,6 +33,7 @@ WHOLE_FILE, NO_REDIRECTS, NEWEST, NO_STORE = "whole-file", "no-redirects", "newe
 RELAYED_HEADER, REFUSED_HEADER = "x-dsfetch-relayed", "x-dsfetch-refused"
 AGE_HEADER = "x-dsfetch-copy-age"
 FORWARDED = ("accept", "range", "if-range", "if-none-match", "if-modified-since")  # and no others
+TOKEN_CHALLENGE = 'Basic realm="dsfetch"'
 MEMORY_FILE = "servers.json"
 
 _FIRST_ANSWER_SECONDS, _ANSWER_SECONDS = 5, 10  # one that has been heard may only be busy
@@ -72,6 +75,12 @@ class Gateway:
     def is_static(self) -> bool:
         return self._is_known and not (self.fault or self.hosts.patterns)
 
+    @property
+    def token_advice(self) -> str:
+        problem = "it refuses your token" if self._login() else "it wants a token"
+        url = without_login(self.url).replace("://", "://guest:TOKEN@", 1)
+        return f"{problem}. Ask its admin for one, and set DSFETCH_MIRROR={url}"
+
     def url_for(self, url: str) -> str:
         return f"{self.base}{GET_PATH}?url={quote(url, safe='')}"
 
@@ -84,14 +93,22 @@ class Gateway:
         }
 
     def send(self, request: Request, control: Control, *, may_cut: bool) -> Reply:
-        """With `may_cut`, there is another way. So it is cut as soon as the server is down."""
+        """With `may_cut`, there is another way. So it is cut as soon as the server is down.
+
+        So is a file that the server is still pulling, whose silence the scheduler would excuse.
+        """
         if self.is_static:
             return self._client().send(request, control)
         own = Control(control.on_slow_connect, timeout=control.timeout)
+
+        def cut() -> None:
+            if may_cut:
+                own.cancel()
+
         with ExitStack() as stack:
             control.watch(own.cancel)
             stack.callback(control.release)
-            stack.enter_context(self.watching(own.cancel if may_cut else lambda: None))
+            stack.enter_context(self.watching(cut))
             try:
                 reply = self._client().send(request, own)
             except Fault as fault:
@@ -100,6 +117,8 @@ class Gateway:
                 raise
             stack.callback(reply.close)
             self._hear()
+            self._notice_a_challenge(reply)
+            may_cut |= PULLING_HEADER in reply.headers
 
             def read(size: int) -> Iterator[bytes]:
                 for chunk in reply.read(size):
@@ -138,10 +157,20 @@ class Gateway:
             self.remember(is_current=not self.fault or self.fault.kind is Kind.SILENT)
 
     def _say_it_is_down(self, fault: Fault | None = None) -> None:
+        if fault := fault or self.fault:
+            self._warn_once(f"is down ({fault.reason}). Going on without it.")
+
+    def _notice_a_challenge(self, reply: Reply) -> None:
+        """Or a user with an old token would go round the server, and never know."""
+        if reply.status == 401 and reply.headers.get("www-authenticate") == TOKEN_CHALLENGE:
+            self.wants_a_token = True
+            self._warn_once(f"is not used: {self.token_advice}")
+
+    def _warn_once(self, problem: str) -> None:
         with self._lock:
             has_warned, self._has_warned = self._has_warned, True
-        if not has_warned and (fault := fault or self.fault):
-            progress.warn(f"The mirror {self.name} is down ({fault.reason}). Going on without it.")
+        if not has_warned:
+            progress.warn(f"The mirror {self.name} {problem}")
 
     def _hear(self) -> None:
         self._heard_at, self._has_answered = time.monotonic(), True
@@ -197,6 +226,7 @@ class Gateway:
         if reply.status in (502, 503, 504):  # from a web server in front of it
             raise Fault(Kind.UNREACHABLE, f"HTTP {reply.status}")
         self.wants_a_token = reply.status == 401
+        self._notice_a_challenge(reply)
         with suppress(ValueError, LookupError, TypeError, RecursionError, UsageError):
             return AllowedHosts(map(str, json.loads(body)["hosts"]))
         return _NO_HOSTS

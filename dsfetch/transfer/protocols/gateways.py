@@ -111,7 +111,7 @@ class Gateways:
         for server in self._servers:
             reason = refusals.get(server, "")
             if server.wants_a_token:
-                reason = "it wants a token. Give its URL as http://guest:TOKEN@HOST:PORT/"
+                reason = server.token_advice
             elif server.fault:
                 reason = f"it is down ({server.fault.reason}). Tell its admin."
             elif server.hosts.patterns and not (reason or server.hosts.allows(url)):
