@@ -47,8 +47,12 @@ def resolve_name(session: Session, text: str, purpose: Purpose) -> Dataset:
     is_open = registry.is_open_to_labs(name)
     if wants_news and not registry.labs:
         tell_how_to_ask(session, name)
-    if (is_known and not (is_open or wants_news)) or not (is_dataset_name(name) and registry.labs):
+    if not (is_dataset_name(name) and registry.labs):
         return registry.resolve(text)
+    if is_known and not (is_open or wants_news):
+        shows_a_pin = purpose is Purpose.SHOW and registry.provenance(text) is Provenance.PROJECT
+        if not shows_a_pin:
+            return registry.resolve(text)
     if not is_open:
         return _despite_the_labs(session, text)
 
@@ -208,8 +212,9 @@ def _despite_the_labs(session: Session, text: str) -> Dataset:
         raise
     if differs(session, dataset.entry, offer):
         whose = "This project pins" if dataset.entry.provenance is Provenance.PROJECT else "This is"
+        stays = ", and --update does not change that" * bool(session.settings.options.get("update"))
         progress.warn(
-            f"{whose} {dataset.entry.full_name}, and --update does not change that. "
+            f"{whose} {dataset.entry.full_name}{stays}. "
             f"{offer.lab.title} has another, {offer.label}. {step}"
         )
     return dataset
