@@ -15,6 +15,7 @@ import pytest
 import requests
 
 from support.files import contents, noise, write
+from support.hubs import Repo
 from support.mirror import unused_port
 from support.programs import running, wait_until
 
@@ -124,3 +125,20 @@ def test_the_units_server_behind_nginx_gives_a_student_a_dataset(
         wait_until(lambda: re.search(r"127\.0\.0\.77 .*GET /refs%2Fpr ", log.read_text()), 20)
 
     assert server.returncode == 0 and "s3cret" not in log.read_text()
+
+
+def test_the_hub_and_urls_pass_through_nginx_with_long_headers(cli, hubs, lab, ca, tmp_path):
+    hubs.hf["lab/model"], answer_as_a_hub = Repo({"a": b"a"}), hubs.hook
+
+    def answer(handler):
+        if handler.path != "/b.bin":
+            return answer_as_a_hub(handler)
+        return handler.reply(200, b"b", {"Content-Security-Policy": "x" * 6000})
+
+    hubs.hook = answer
+    server = lab("--allow-host", "example.org", "--token", "s3cret")
+
+    with nginx_with(blocks("nginx")[0], tmp_path, ca, urlsplit(server.url).port) as origin:
+        env = {"DSFETCH_MIRROR": origin.replace("//", "//guest:s3cret@")}
+        assert contents(cli.path("get", "hf://lab/model", "--http2", env=env)) == {"a": b"a"}
+        assert cli.path("get", "https://example.org/b.bin", env=env).read_bytes() == b"b"

@@ -4,16 +4,20 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 import dsfetch
+from dsfetch.transfer.policy.tuning import Tuning
 from support.child import SCRIPT_START, everything_under
 from support.files import contents, noise, sha256, write
 from support.hubs import TOKEN, Repo
 from support.lab import ask
+from support.programs import wait_until
 
 pytestmark = pytest.mark.slow
 DATA = noise(3_000_000)
@@ -89,6 +93,57 @@ def test_the_servers_token_goes_with_each_request_and_a_lack_of_it_is_named(cli,
     assert not any(seen.headers["Authorization"] for seen in origin.requests)
     origin.proxy.blocked = ["files.example.org"]
     assert "wants a token" in cli("get", URL, "--cache", "3", env=server.own_route, exit=3).err
+
+
+def test_a_student_with_a_wrong_token_is_told_once_and_goes_on(cli, mirror, register, lab):
+    register("words", FILES, mirror(FILES))
+    server = lab("--token", "sesame")
+
+    done = cli("get", "words", "--mirror", server.url.replace("//", "//guest:stale@"))
+
+    assert contents(Path(done.out.strip())) == FILES
+    assert done.err.count("refuses your token") == 1 and "stale" not in done.err
+
+
+def test_the_log_has_the_urls_that_were_answered_and_no_private_name(cli, hubs, lab):
+    hubs.hf |= {"datasets/lab/words": Repo(FILES), "lab/closed": Repo({"a": b"a"}, private=True)}
+    server = lab()
+
+    ask(server, RESOLVE + "README.md")
+    ask(server, "https://huggingface.co/api/models/lab/closed")
+
+    assert f"GET {RESOLVE}README.md 200" in server.log() and "closed" not in server.log()
+
+
+def test_a_server_gets_everything_through_another(cli, web, lab, serve, tmp_path):
+    origin, own = web(), write(tmp_path / "first/source/chars.bin", b"chars")
+    cli("add", "chars", own, "--cache", tmp_path / "server", cwd=tmp_path / "first")
+    first = lab(*ALLOW, cwd=tmp_path / "first")
+    (second := tmp_path / "second").mkdir()
+    place = {"cwd": second, "env": {"DSFETCH_HOME": second / "cache", "DSFETCH_MIRROR": ""}}
+    cli("add", "chars", "--mirror", first.url, **place)
+    env = {"DSFETCH_MIRROR": serve(*ALLOW, "--mirror", first.url, **place).url}
+
+    assert contents(cli.path("get", "chars", env=env)) == {"chars.bin": b"chars"}
+    assert cli.path("get", URL, env=env).read_bytes() == DATA and origin.sent == len(DATA)
+
+
+def test_status_and_info_say_that_a_projects_pin_has_a_newer_version(cli, lab, tmp_path):
+    def publish(version):
+        source = write(tmp_path / "admin/source/chars.txt", version.encode())
+        cli("add", f"chars@{version}", source, "--cache", tmp_path / "server", cwd=admin)
+
+    admin = tmp_path / "admin"
+    publish("w1")
+    lab(cwd=admin)
+    cli("add", "chars")
+    cli("get", "chars")
+    assert not cli("status", "chars").err
+    publish("w2")
+
+    wait_until(lambda: "chars@w2" in cli("status", "chars").err, 20)
+    assert "dsfetch add chars --update" in cli("info", "chars").err
+    assert "w2" not in cli("info", "chars@w1").err + cli("get", "chars").err
 
 
 def test_a_server_that_only_a_project_names_is_told_of_no_url(cli, web, lab, monkeypatch):
@@ -184,6 +239,39 @@ def test_when_the_server_dies_in_a_file_the_rest_comes_directly(cli, run, web, l
 
     assert done.err.count("is down") == 1
     assert max(seen.range_start for seen in origin.requests) > 1_000_000
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """The test's own commands wait less long for what is silent."""
+    monkeypatch.setattr("dsfetch.transfer_setup.Tuning", partial(Tuning, next_group_after=2))
+    monkeypatch.setattr("dsfetch.transfer.protocols.gateway._QUIET_SECONDS", 0.5)
+    monkeypatch.setattr("dsfetch.transfer.protocols.gateway._ANSWER_SECONDS", 2)
+
+
+def test_files_that_wait_their_turn_stay_with_a_server_whose_uplink_stalls(
+    cli, mirror, register, lab, impatient
+):
+    files = {f"{n}.bin": noise(70_000, n) for n in range(12)}
+    register("many", files, origin := mirror(files))
+    lab()
+    origin.hook = lambda handler: time.sleep(max(0, flows_at - time.monotonic()))
+    flows_at = time.monotonic() + 4
+
+    done = cli("get", "many")
+
+    assert contents(Path(done.out.strip())) == files and f":{origin.port}" not in done.err
+
+
+def test_a_server_that_freezes_while_it_pulls_is_left(cli, mirror, register, lab, impatient):
+    register("one", {"a.bin": DATA}, origin := mirror({"a.bin": DATA}, total_rate=2e6))
+    server = lab()
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(lambda: (origin.wait_until_sent(2_500_000), server.send_signal(signal.SIGSTOP)))
+        done = cli("get", "one", "--timeout", "1h")
+
+    assert contents(Path(done.out.strip())) == {"a.bin": DATA} and done.err.count("is down") == 1
 
 
 def test_a_server_that_is_back_is_used_at_once(cli, web, lab):
