@@ -154,6 +154,28 @@ def test_bash_completes_commands_and_datasets(cli, line, offered):
     assert offered in [word.rpartition(":")[2] for word in done.stdout.decode().split()]
 
 
+@pytest.mark.slow
+def test_a_tab_in_bash_keeps_the_at_sign_of_a_version(register):
+    import pty
+
+    register("chars@w1", {"a": b"a"})
+    typed = 'eval "$(dsfetch completion bash)"\ndsfetch get chars@\t\x01echo \nexit\n'
+    path = {"PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]}
+    ours, theirs = pty.openpty()
+    with open(ours, "wb", buffering=0) as keyboard, open(theirs, "r+b", buffering=0) as screen:
+        keyboard.write(typed.encode())
+        shown = subprocess.check_output(
+            ["bash", "--norc", "-i"],
+            stdin=screen,
+            stderr=screen,
+            env=os.environ | path,
+            start_new_session=True,
+            timeout=60,
+        )
+
+    assert shown.split() == [b"dsfetch", b"get", b"chars@w1"]
+
+
 def test_load_says_to_use_get_before_downloading_anything():
     with pytest.raises(dsfetch.UsageError, match="dsfetch get voc2007"):
         dsfetch.load("voc2007")

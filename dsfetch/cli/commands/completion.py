@@ -27,12 +27,23 @@ def run(args: Namespace) -> None:
 
 def answer_shell(parser: ArgumentParser) -> None:
     """Give the shell its candidates, and exit."""
-    argcomplete.autocomplete(
+    _Finder()(
         parser,
         always_complete_options=False,
         print_suppressed=True,  # the download flags that a command's help leaves out
         default_completer=_Completer(),
     )
+
+
+class _Finder(argcomplete.CompletionFinder):
+    def quote_completions(
+        self, completions: list[str], cword_prequote: str, last_wordbreak_pos: int | None
+    ) -> list[str]:
+        """Bash starts a new word at an @, but unlike a colon, it is replaced with that word."""
+        at = last_wordbreak_pos
+        if at is not None and all(word[at : at + 1] == "@" for word in completions):
+            at -= 1
+        return super().quote_completions(completions, cword_prequote, at)
 
 
 def _datasets(prefix: str) -> Iterable[str]:
