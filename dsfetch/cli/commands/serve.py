@@ -99,6 +99,7 @@ def _announce(host: str, port: int, has_token: bool) -> None:
     else:
         terminal.show(f"dsfetch mirror use http://{host}:{port}/")
     sys.stdout.flush()
-    progress.note(f"For Hugging Face's own clients, set HF_ENDPOINT=http://{host}:{port}/hf")
+    variables = f"HF_ENDPOINT=http://{host}:{port}/hf{' and HF_TOKEN=TOKEN' * has_token}"
+    progress.note(f"For Hugging Face's own clients, set {variables}")
     if host == "127.0.0.1":
         progress.note("Only this machine can connect. For others, add --host 0.0.0.0.")
