@@ -7,10 +7,9 @@ from __future__ import annotations
 
 import os
 import re
-import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from dsfetch import fs, notes, progress
@@ -201,23 +200,18 @@ class Mismatch:
     def _start_at(self, route: Route, count: int) -> tuple[bytes, Access]:
         """No bytes if the request fails."""
         data, access = bytearray(), self._privacy.always
-        timer = threading.Timer(_ASKING_SECONDS, (control := Control()).cancel)
-        timer.daemon = True
-        timer.start()
+        if not is_web(route.url):
+            return b"", access
         try:
-            if is_web(route.url):
+            with (control := Control()).within(_ASKING_SECONDS):
                 body = self._session.web.open(route, self._file, lambda: None, control)
-                try:
+                with closing(body):
                     for chunk in body.chunks:
                         data += chunk
                         if len(data) > count:
                             break
-                finally:
-                    body.close()
                 if body.logged_in_at:
                     access &= self._privacy.after_login(body.logged_in_at)
         except Fault:
             data.clear()
-        finally:
-            timer.cancel()
         return bytes(data[:count]), access

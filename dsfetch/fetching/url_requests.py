@@ -143,7 +143,7 @@ class UrlRequests:
             opened.close()  # its links mean something only at its own address
             return Short(302, {"location": reply.url})
         if wanted.is_head or reply.status >= 300:
-            with closing(opened), _within(_ANSWER_SECONDS, opened.control):
+            with closing(opened), opened.control.within(_ANSWER_SECONDS):
                 return Short(reply.status, reply.headers, _start_of(reply))
         return opened
 
@@ -235,7 +235,7 @@ class UrlRequests:
             raise Fault(Kind.SILENT, "it was silent a moment ago")
         while True:
             try:
-                with _within(seconds, control := Control()):
+                with (control := Control()).within(seconds):
                     reply = self.web.ask(
                         route,
                         span if from_zero else None,
@@ -299,18 +299,3 @@ def _start_of(reply: Reply) -> bytes:
         if len(body := body + chunk) > _SHORT:
             return b""
     return body
-
-
-@contextmanager
-def _within(seconds: float, control: Control) -> Iterator[None]:
-    timer = threading.Timer(seconds, control.cancel)
-    timer.daemon = True
-    timer.start()
-    try:
-        yield
-    except Fault:
-        if control.is_cancelled:
-            raise Fault(Kind.SILENT, f"silent for {seconds} s") from None
-        raise
-    finally:
-        timer.cancel()

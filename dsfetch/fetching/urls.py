@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -157,21 +156,17 @@ def _head_of(session: Session, url: str, conditions: Mapping[str, str]) -> Reply
     """None if no host answers soon. The reply's body is not read."""
     routes = [] if session.settings.offline else session.mirrors.with_no_pin(url)
     for route in (route for route in routes if is_web(route.url)):
-        timer = threading.Timer(ASKING_SECONDS, (control := Control()).cancel)
-        timer.daemon = True
-        timer.start()
+        asking = route._replace(headers=tuple(conditions.items()))
         try:
-            asking = route._replace(headers=tuple(conditions.items()))
-            reply = session.web.ask(asking, None, control, follow=True, anonymously=False)
-            reply.close()
+            with (control := Control()).within(ASKING_SECONDS):
+                reply = session.web.ask(asking, None, control, follow=True, anonymously=False)
+                reply.close()
         except Fault as fault:
             progress.detail(f"{without_secrets(route.url).url}: {fault.reason}")
         else:
             # A mirror may just lack the file.
             if reply.status < (500 if route.url == url else 400) and reply.status != 429:
                 return reply
-        finally:
-            timer.cancel()
     return None
 
 

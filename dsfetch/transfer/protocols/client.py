@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
 from dsfetch.transfer.replies import Fault, Kind
@@ -31,6 +32,21 @@ class Control:
                 self._wake()
             if self._sleep:
                 self._sleep.set()
+
+    @contextmanager
+    def within(self, seconds: float) -> Iterator[None]:
+        """Stop the request if the block takes longer. Its host then counts as silent."""
+        timer = threading.Timer(seconds, self.cancel)
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        except Fault:
+            if self.is_cancelled:
+                raise Fault(Kind.SILENT, f"silent for {seconds} s") from None
+            raise
+        finally:
+            timer.cancel()
 
     def sleep(self, seconds: float) -> None:
         self._sleep = self._sleep or threading.Event()

@@ -208,21 +208,11 @@ class Gateway:
     def _ask(self) -> AllowedHosts:
         client, control, body = self._client(), Control(), b""
         seconds = _ANSWER_SECONDS if self._has_answered else _FIRST_ANSWER_SECONDS
-        timer = threading.Timer(seconds, control.cancel)
-        timer.daemon = True
-        timer.start()
-        try:
-            request = Request(self.base + HOSTS_PATH, self.headers)
-            with closing(client.send(request, control)) as reply:
-                for chunk in reply.read(_LONGEST_OFFER) if reply.status == 200 else ():
-                    if len(body := body + chunk) > _LONGEST_OFFER:
-                        break
-        except Fault:
-            if control.is_cancelled:
-                raise Fault(Kind.SILENT, f"silent for {seconds} s") from None
-            raise
-        finally:
-            timer.cancel()
+        request = Request(self.base + HOSTS_PATH, self.headers)
+        with control.within(seconds), closing(client.send(request, control)) as reply:
+            for chunk in reply.read(_LONGEST_OFFER) if reply.status == 200 else ():
+                if len(body := body + chunk) > _LONGEST_OFFER:
+                    break
         if reply.status in (502, 503, 504):  # from a web server in front of it
             raise Fault(Kind.UNREACHABLE, f"HTTP {reply.status}")
         self.wants_a_token = reply.status == 401
