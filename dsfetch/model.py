@@ -145,6 +145,7 @@ class Entry(NamedTuple):
     gated: bool = False  # it is private, though it has no page for access
     provenance: Provenance = Provenance.USER
     listed_by: str = ""  # of a hub's entry: `origin`, or the endpoint that stood in its place
+    left_out: tuple[str, ...] = ()  # warnings of what is at its address, but is not in its files
 
     @property
     def is_marked_gated(self) -> bool:

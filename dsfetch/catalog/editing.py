@@ -152,10 +152,11 @@ def _update(tables: Any, name: str, entry: dict[str, Any]) -> None:
         return
     if "files" in entry:
         _update_files(old["files"], entry["files"])
-    for key in ("version", "file_list", "manual", "gated", "addresses", "part", "rest_list"):
+    of_a_listing = ("addresses", "part", "rest_list", "left_out")
+    for key in ("version", "file_list", "manual", "gated", *of_a_listing):
         if key in entry and old.get(key) != entry[key]:
             old[key] = _item(key, entry[key])
-    for key in {"addresses", "part", "rest_list"} - entry.keys():
+    for key in of_a_listing - entry.keys():
         old.pop(key, None)
     if "addresses" in entry and "splits" in entry:
         old["splits"] = entry["splits"]

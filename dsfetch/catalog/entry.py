@@ -12,7 +12,7 @@ from dsfetch.errors import UsageError
 from dsfetch.model import Entry, FileSpec, Provenance, Variant, is_dataset_name, is_version
 
 _TEXTS = ("description", "kind", "homepage", "licence", "citation", "notes", "manual")
-_LISTS = ("addresses", "splits", "classes", "keep_first")
+_LISTS = ("addresses", "splits", "classes", "keep_first", "left_out")
 _WRITTEN_KEYS = ("file_list", "part", "rest", "rest_list", "listed_by")  # not by hand
 ARRAY_READERS = ("idx", "npz", "cifar-python", "cifar-binary", "stl10", "svhn", "usps")
 _READ_KEYS: dict[str, type] = {
@@ -47,6 +47,7 @@ def parse_entry(name: str, table: Table, provenance: Provenance = Provenance.USE
         splits=tuple(dict.fromkeys(named)),
         classes=table.texts("classes"),
         keep_first=table.texts("keep_first"),
+        left_out=table.texts("left_out"),
         addresses=table.texts("addresses"),
         is_part=table.get("part", bool, False),
         rest=_parse_rest(table),

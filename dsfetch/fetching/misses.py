@@ -165,8 +165,8 @@ def lines_for(session: Session, entry: Entry, files: Iterable[FileSpec]) -> list
         pin, urls = file.pin if trust.has_pin(file) else None, _usable_urls(file)
         if not pin and file.urls and answers_offline(session, file.urls[0]):
             continue
-        if entry.addresses and not pin:
-            lines.append(Line(entry.addresses[0], None, file.size, file.name))
+        if entry.addresses and (not pin or (not urls and entry.addresses[0].startswith("s3:"))):
+            lines.append(Line(entry.addresses[0], pin, file.size, file.name))
         elif trust.is_shipped(entry.provenance) or not urls:
             lines.append(Line(entry.full_name, pin, file.size, file.name))
         else:

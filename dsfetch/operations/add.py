@@ -28,7 +28,7 @@ from dsfetch.operations.add_lists import read_listing
 from dsfetch.operations.add_report import AddReport, add_report
 from dsfetch.operations.add_urls import UrlFiles
 from dsfetch.redaction import without_secrets
-from dsfetch.resolving.names import Choice, address_in, dataset_or_file, resolve
+from dsfetch.resolving.names import Choice, address_in, dataset_or_file, may_be_a_folder, resolve
 from dsfetch.resolving.project import (
     as_kept,
     checked_name,
@@ -41,7 +41,7 @@ from dsfetch.resolving.project import (
 )
 from dsfetch.session import Session
 from dsfetch.sources import index_pages
-from dsfetch.text import is_web, plural, quoted, some
+from dsfetch.text import plural, quoted, some
 
 
 class _Request(NamedTuple):
@@ -107,7 +107,7 @@ def add(
             return _add_own(session, request, given, listed, lines, in_place=in_place)
 
         is_alone = len(given) == 1 and not listing and not base_url
-        if is_alone and (is_web(given[0]) or address_in(given[0])):
+        if is_alone and (may_be_a_folder(given[0]) or address_in(given[0])):
             return dataset_or_file(session, given[0], as_dataset, as_files)
         if any(map(_is_a_whole_dataset, given)):
             hint = "Give each address a name of its own, with no other source."

@@ -28,6 +28,7 @@ from dsfetch.mirror.contents import Share
 from dsfetch.model import UNREGISTERED, Dataset, Entry, FileSpec, Provenance, loose, split_name
 from dsfetch.redaction import without_secrets
 from dsfetch.resolving.addresses import dataset_at
+from dsfetch.resolving.folder_urls import folder_at
 from dsfetch.resolving.modelscope_mirror import with_modelscope_copies
 from dsfetch.resolving.names import check_all_is_listed
 from dsfetch.resolving.wanted_files import files_meant
@@ -36,8 +37,10 @@ from dsfetch.session import Session
 from dsfetch.sources import s3
 from dsfetch.sources.address import Address
 from dsfetch.sources.index_pages import NotAFolderError
+from dsfetch.sources.listing import path_among
 from dsfetch.text import is_web, plural, printable, total_size, without_login
 from dsfetch.transfer.jobs import Job
+from dsfetch.transfer.replies import Cause
 from dsfetch.transfer.share_links import by_hand
 
 _INCLUDE_GATED = "If everyone who can read the bundle may have it, add --include-gated."
@@ -70,6 +73,7 @@ class _Gathering:
         self._session, self._had, self._include_gated = session, had, include_gated
         self._asked: dict[str, _Asked] = {}
         self._failures: dict[int, str] = {}
+        self._buckets: set[str] = set()  # entries that a line names by an S3 address
 
     def of(self, lines: list[Line]) -> Gathered:
         session, by_url = self._session, []
@@ -98,9 +102,20 @@ class _Gathering:
 
             download_together(session, [listed.order(), *map(self._order, asked)], take)
         shares = [share for pair in zip(asked, jobs, strict=True) for share in self._share(*pair)]
-        shares += self._shares_of_urls(listed.all)
+        folders = {one.line: url for one in listed.all if (url := self._folder_for(one))}
+        shares += self._shares_of_urls([one for one in listed.all if one.line not in folders])
+        if folders:
+            self._asked = {}
+            shares += self.of([Line(url, number=one.number) for one, url in folders.items()]).shares
         failures = [self._failures[number] for number in sorted(self._failures)]
         return Gathered(sorted(shares, key=lambda share: not share.is_current), failures)
+
+    def _folder_for(self, one: ListedUrl) -> str:
+        """A machine with no network cannot know that a URL lacks its last slash."""
+        with suppress(UsageError):
+            if Cause.WEB_PAGE in one.causes and not one.line.pin:
+                return folder_at(self._session, one.line.what)
+        return ""
 
     @contextmanager
     def _failing(self, lines: list[Line]) -> Iterator[None]:
@@ -136,8 +151,8 @@ class _Gathering:
                 of_files += [line._replace(is_a_file=True) for line in own]
                 continue
             with self._failing(own):
-                if address.service is s3.SERVICE and listing.result().entry.gated:
-                    raise UsageError("A list may not ask for a bucket that needs your keys.")
+                if address.service is s3.SERVICE:
+                    self._buckets.add(listing.result().entry.full_name)
                 self._ask_within(listing.result(), own)
         return of_files
 
@@ -145,7 +160,7 @@ class _Gathering:
         """A list may have a line for each file, so those are not searched for one by one."""
         names, by_path = {file.name for file in dataset.files}, defaultdict(list)
         for line in lines:
-            path = line.address.path if line.address else ""
+            path = path_among(dataset.files, line.address.path) if line.address else ""
             if path in names and not (line.file or line.client):
                 by_path[""].append(line._replace(file=path))
             else:
@@ -256,6 +271,8 @@ class _Gathering:
             yield Share(entry, files, is_current=True)
 
     def _refusal(self, entry: Entry) -> str:
+        if entry.full_name in self._buckets and why_gated(self._session, entry):
+            return "A list may not ask for a bucket that needs your keys."
         why = "" if self._include_gated else why_gated(self._session, entry)
         return why and f"It {why}. {_INCLUDE_GATED}"
 

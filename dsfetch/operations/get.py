@@ -74,7 +74,7 @@ def select(
             f"These options select no file of {dataset.label}.",
             hint=f"`dsfetch info {dataset.label}` lists them; choose with --split or --include.",
         )
-    is_one_file = bool(address and address.is_a_file_page and files[0].name == address.path)
+    is_one_file = bool(address and address.is_a_file_page and files[0].name == dataset.within)
     return Selection(dataset, files, layout, is_one_file)
 
 

@@ -20,13 +20,14 @@ from dsfetch.formats.problems import problems_in
 from dsfetch.formats.samples import Facts
 from dsfetch.fs import StrPath
 from dsfetch.model import is_dataset_name, split_name
+from dsfetch.operations.get import deliver, select
 from dsfetch.operations.importing.recognise import Recogniser
 from dsfetch.reading import checks, gathering, steps
 from dsfetch.reading.advice import as_call, ways_on
 from dsfetch.reading.kinds import Kind, is_about
 from dsfetch.reading.planning.tables import format_of
 from dsfetch.reading.source import local_path
-from dsfetch.resolving.names import resolve
+from dsfetch.resolving.names import Choice, address_in, dataset_or_file, may_be_a_folder, resolve
 from dsfetch.session import Session
 from dsfetch.text import plural, some
 
@@ -55,7 +56,13 @@ def inspect(
 
 
 def path_to_inspect(session: Session, given: StrPath) -> Path:
-    """A dataset's name stands for its folder, unless there is such a path."""
+    """A dataset's name or address stands for its folder, unless there is such a path."""
+    if isinstance(given, str) and (may_be_a_folder(given) or address_in(given)):
+
+        def as_dataset(text: str) -> Path:
+            return deliver(session, select(session, text, Choice(), True, None), None, False)
+
+        return dataset_or_file(session, given, as_dataset, lambda: local_path(session, given))
     registry, name = session.registry, split_name(given)[0] if isinstance(given, str) else ""
     if is_dataset_name(name) and not os.path.lexists(given):
         if registry.labs and not registry.knows(name):

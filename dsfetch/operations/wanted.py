@@ -19,7 +19,9 @@ from dsfetch.fetching.misses import answers_offline, lines_for
 from dsfetch.fetching.wanted_lines import Line
 from dsfetch.model import Dataset, Entry, FileSpec
 from dsfetch.resolving.addresses import dataset_at
+from dsfetch.resolving.folder_urls import known_folder
 from dsfetch.resolving.hf_repositories import LookupPolicy, Repositories
+from dsfetch.resolving.names import resolve
 from dsfetch.resolving.wanted_files import files_meant
 from dsfetch.retention.deletion import delete
 from dsfetch.session import Session
@@ -78,6 +80,8 @@ class _Missing:
                 pinned += [] if session.blobs.find(line.pin) else [line]
             elif not line.urls:
                 by_dataset[line.what].append(line)
+            elif (folder := known_folder(session, line.what)) and self._has_all_of(folder):
+                continue
             elif not answers_offline(session, line.what):
                 self._keep([line])
         unpacked = set() if as_published else set(self._unpacked(pinned))
@@ -87,6 +91,12 @@ class _Missing:
                 self._judge_dataset(own)
             except DsfetchError:  # it is not known here
                 self._keep(own)
+
+    def _has_all_of(self, folder: str) -> bool:
+        with suppress(DsfetchError):
+            files = resolve(self._session, folder).select()
+            return all(self._session.blobs.find(file.pin) for file in files)
+        return False
 
     def _keep(self, lines: Sequence[Line]) -> None:
         self.unsettled.update(lines)

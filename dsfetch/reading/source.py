@@ -20,6 +20,7 @@ from dsfetch.resolving.names import (
     check_all_is_listed,
     dataset_or_file,
     is_plain_url,
+    may_be_a_folder,
     resolve,
 )
 from dsfetch.session import Session
@@ -32,7 +33,7 @@ def source_of(session: Session, given: StrPath | Iterable[StrPath]) -> Source:
     """A registered name wins over a path, unless it is a lab's or in the wider registry."""
     values = [given] if isinstance(given, str | os.PathLike) else list(given)
     name = values[0] if len(values) == 1 and isinstance(values[0], str) else ""
-    if name and (is_web(name) or _is_a_dataset(session, name)):
+    if name and (may_be_a_folder(name) or _is_a_dataset(session, name)):
 
         def as_dataset(text: str) -> Source:
             dataset = resolve(session, text, Choice(), Purpose.READ)

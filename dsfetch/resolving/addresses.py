@@ -19,6 +19,7 @@ from dsfetch.resolving.folder_entries import folder_entry, is_a_folder
 from dsfetch.session import Session
 from dsfetch.sources import dataverse, huggingface
 from dsfetch.sources.address import Address, HubRefusalError
+from dsfetch.sources.listing import path_among
 from dsfetch.sources.services import entry_of, list_files, name_for, parse_address
 from dsfetch.store.locks import locked
 from dsfetch.text import nearest, plural, some, total_size, without_login
@@ -30,13 +31,14 @@ _PUBLIC_LISTERS = ("huggingface.co", "hf.co", "hf-mirror.com", "doi.org", "figsh
 
 def dataset_at(session: Session, address: Address) -> Dataset:
     entry = _entry_at(session, address)
-    if entry.is_part and not any(file.name == address.path for file in entry.files):
+    path = path_among(entry.files, address.path)
+    if entry.is_part and not any(file.name == path for file in entry.files):
         raise UnavailableError(
             only_a_part(address, entry),
             hint=f"Run the command with a network. For just those files, use {entry.full_name} in "
             "place of the address.",
         )
-    dataset = entry.whole()._replace(asked=str(address), within=address.path)
+    dataset = entry.whole()._replace(asked=str(address), within=path)
     if address.path and not dataset.select():
         names = [file.name for file in entry.files]
         tops = list(dict.fromkeys("/".join(name.split("/")[:2]) for name in names))

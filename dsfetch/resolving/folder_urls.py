@@ -10,9 +10,10 @@ from dsfetch.fetching import remembered
 from dsfetch.fetching.urls import listed_at
 from dsfetch.resolving.addresses import BRIEFLY, entries_at
 from dsfetch.session import Session
-from dsfetch.sources import index_pages
+from dsfetch.sources import index_pages, s3
 from dsfetch.sources.services import parse_address
-from dsfetch.text import without_login
+from dsfetch.text import is_web, without_login
+from dsfetch.transfer.protocols.buckets import is_prefix
 from dsfetch.transfer.replies import Cause
 from dsfetch.transfer.reports import DownloadError
 
@@ -25,7 +26,7 @@ def folder_or_file(
     as_dataset: Callable[[str], _Result],
     as_file: Callable[[], _Result],
 ) -> _Result:
-    """For any web URL. `as_dataset` takes an address. A right guess costs no request."""
+    """For any web or S3 URL. `as_dataset` takes an address. A right guess costs no request."""
     if address := parse_address(url):
         if address.service is not index_pages.SERVICE or entries_at(session, address):
             return as_dataset(url)
@@ -35,8 +36,11 @@ def folder_or_file(
     try:
         return as_file()
     except DsfetchError as error:
-        got_a_page = Cause.WEB_PAGE in _causes_of(error)
-        if not (got_a_page and (folder := redirected_folder(session, url))):
+        if is_web(url):
+            is_in_doubt = Cause.WEB_PAGE in _causes_of(error)
+        else:
+            is_in_doubt = Cause.REFUSED in _causes_of(error) or session.settings.offline
+        if not (is_in_doubt and (folder := folder_at(session, url))):
             raise
     return as_dataset(folder)
 
@@ -47,8 +51,16 @@ def known_folder(session: Session, url: str) -> str:
     return str(address) if address and entries_at(session, address) else ""
 
 
-def redirected_folder(session: Session, url: str) -> str:
-    """The URL with a last slash, if the server sends it there."""
+def folder_at(session: Session, url: str) -> str:
+    """The URL with a last slash, if its host shows that it is a folder's."""
+    if not (prefix := s3.parse(url + "/")):
+        return _redirected_folder(session, url)
+    # An object may have a prefix's name, so a known prefix decides only where nothing else can.
+    is_offline = session.settings.offline
+    return str(prefix) if (entries_at(session, prefix) if is_offline else is_prefix(url)) else ""
+
+
+def _redirected_folder(session: Session, url: str) -> str:
     bare = without_login(url)
     address = index_pages.parse(bare.removesuffix("/") + "/")
     if not address or (url == bare and url.endswith("/")):

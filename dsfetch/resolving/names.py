@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
+from dsfetch import progress
 from dsfetch.errors import UnavailableError, UsageError
 from dsfetch.model import NOT_LISTED, Dataset, FileSpec, Provenance, loose
 from dsfetch.resolving.lab_datasets import Purpose, resolve_name
@@ -28,11 +30,11 @@ class Choice(NamedTuple):
     def of(self, dataset: Dataset) -> Sequence[FileSpec]:
         """A pattern that is included also reaches optional files."""
         if self.include and not self.splits and not self.only:
-            files = self.among(dataset.inside(dataset.files), dataset.label)
+            files = dataset.inside(dataset.files)
         else:
-            files = self.among(dataset.select(self.splits, self.only), dataset.label)
-        check_all_is_listed(dataset, files)
-        return files
+            files = dataset.select(self.splits, self.only)
+        check_all_is_listed(dataset, files, self)
+        return self.among(files, dataset.label)
 
     def among(self, files: Sequence[FileSpec], label: str) -> Sequence[FileSpec]:
         for pattern in self.include:
@@ -50,14 +52,24 @@ class Choice(NamedTuple):
         is_excluded = self.exclude and any(_matches(name, self.exclude) for name in names)
         return is_included and not is_excluded
 
+    def may_reach(self, closed: str) -> bool:
+        """Whether a folder with no list may have a file that this takes."""
+        if self.takes(name := f"{closed}/{NOT_LISTED}"):
+            return True
+        return not _matches(name, self.exclude) and any(_reaches(p, closed) for p in self.include)
 
-def check_all_is_listed(dataset: Dataset, files: Iterable[FileSpec]) -> None:
+
+def check_all_is_listed(
+    dataset: Dataset, files: Iterable[FileSpec], choice: Choice | None = None
+) -> None:
     """A part of a folder must not pass for the whole."""
-    names = (file.name.rpartition("/") for file in (files if dataset.asked else ()))
-    if closed := [folder for folder, _, last in names if last == NOT_LISTED]:
+    is_a_listing = dataset.asked or dataset.entry.provenance is Provenance.HUB
+    names = (file.name.rpartition("/") for file in (files if is_a_listing else ()))
+    folders = (folder for folder, _, last in names if last == NOT_LISTED)
+    if closed := list(filter((choice or Choice()).may_reach, folders)):
         flags = " ".join(f"--exclude {quoted(folder)}" for folder in closed[:5])
         raise UnavailableError(
-            f"{dataset.asked} has {plural(len(closed), 'subfolder')} that the server does not "
+            f"{dataset.label} has {plural(len(closed), 'subfolder')} that the server does not "
             f"list: {some(closed, 5)}. {dataset.entry.notes}",
             hint=f"For the other files, give `get` or `add` this: {flags}\n"
             "If you have a login, put it in ~/.netrc, and add --update.",
@@ -76,13 +88,17 @@ def address_in(text: object) -> Address | None:
 
 def is_plain_url(text: object) -> bool:
     """Of one file, and not of something on a hub."""
-    if is_web(text):
+    if may_be_a_folder(text):
         return not address_in(text)
     if not isinstance(text, str) or "://" not in text:
         return False
     from dsfetch.transfer.share_links import by_hand
 
     return bool(by_hand(text))
+
+
+def may_be_a_folder(text: object) -> bool:
+    return is_web(text) or (isinstance(text, str) and text.lower().startswith("s3://"))
 
 
 def dataset_or_file(
@@ -92,7 +108,7 @@ def dataset_or_file(
     as_file: Callable[[], _Result],
 ) -> _Result:
     """`as_dataset` takes a name or an address. A URL may turn out to be either."""
-    if not is_web(text):
+    if not may_be_a_folder(text):
         return as_file() if is_plain_url(text) else as_dataset(text)
     from dsfetch.resolving.folder_urls import folder_or_file
 
@@ -106,14 +122,21 @@ def resolve(
 
     If that is out of reach, the files that are `needed` go on the wanted list.
     """
+    dataset = _resolve(session, text, needed, purpose)
+    for warning in dataset.entry.left_out:
+        progress.warn(warning)
+    return dataset
+
+
+def _resolve(session: Session, text: str, needed: Choice | None, purpose: Purpose) -> Dataset:
     if is_plain_url(text):
         from dsfetch.redaction import without_secrets
-        from dsfetch.resolving.folder_urls import known_folder, redirected_folder
+        from dsfetch.resolving.folder_urls import folder_at, known_folder
         from dsfetch.transfer.share_links import refuse_if_by_hand
 
         refuse_if_by_hand(text)
-        if folder := known_folder(session, text) or redirected_folder(session, text):
-            return resolve(session, folder, needed, purpose)
+        if folder := known_folder(session, text) or folder_at(session, text):
+            return _resolve(session, folder, needed, purpose)
         message = f"{without_secrets(text).url} is the URL of a file, and not a dataset."
         raise UsageError(message, hint="Use `dsfetch get URL`. In Python: dsfetch.fetch(URL)")
     if (address := address_in(text)) is None:
@@ -123,14 +146,14 @@ def resolve(
             error.hint = _as_a_variant(text) or error.hint
             raise
     from dsfetch.resolving.addresses import dataset_at
-    from dsfetch.sources.address import HubRefusalError
+    from dsfetch.sources.address import HubRefusalError, UnfinishedReplyError
 
     try:
         return dataset_at(session, address)
     except UnavailableError as error:
         from dsfetch.fetching.misses import NOTED, Misses
 
-        if needed is not None and not isinstance(error, HubRefusalError):
+        if needed is not None and not isinstance(error, HubRefusalError | UnfinishedReplyError):
             patterns = () if needed.splits else [*needed.only, *needed.include]
             error.hint += f"\n{NOTED}" * Misses(session).of_address(address, patterns)
         raise
@@ -178,13 +201,23 @@ def _names_of(file: FileSpec) -> tuple[str, ...]:
     return (file.name, inner) if is_one_zipped_file else (file.name,)
 
 
+def _as_a_glob(pattern: str) -> str:
+    return pattern.replace("\\", "/").removeprefix("./").rstrip("/")
+
+
+def _reaches(pattern: str, folder: str) -> bool:
+    """A plain name is taken to mean what the listing shows by that name."""
+    start, *after_a_wildcard = re.split(r"[*?[]", glob := _as_a_glob(pattern), maxsplit=1)
+    is_open = "/" not in glob or f"{folder}/".startswith(start)
+    return start.startswith(f"{folder}/") or bool(after_a_wildcard and is_open)
+
+
 def _matches(name: str, patterns: Iterable[str]) -> bool:
     """A pattern may be of the whole path, of the file's own name, or of a folder above it."""
     parts = name.split("/")
     spellings = [parts[-1], *("/".join(parts[: depth + 1]) for depth in range(len(parts)))]
-    globs = (pattern.replace("\\", "/").removeprefix("./").rstrip("/") for pattern in patterns)
     return any(
         text == glob or fnmatchcase(text, glob) or fnmatchcase(text, glob.replace("**/", ""))
-        for glob in globs
+        for glob in map(_as_a_glob, patterns)
         for text in spellings
     )

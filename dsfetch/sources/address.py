@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -38,6 +38,7 @@ class Listing(NamedTuple):
     needs_login: bool = False
     facts: Mapping[str, Any] = {}  # the service's own description, for its own clients
     other_names: tuple[str, ...] = ()  # repositories that the service says are this one
+    left_out: Sequence[str] = ()  # warnings of what it has, but cannot give
 
 
 class Response(NamedTuple):
@@ -104,6 +105,10 @@ class HubRefusalError(DsfetchError):
 
 class RateLimitError(UnavailableError):
     """The service takes no more requests for now."""
+
+
+class UnfinishedReplyError(UnavailableError):
+    """The service was reached, so another machine would do no better."""
 
 
 class _NotThereError(HubRefusalError, UsageError):

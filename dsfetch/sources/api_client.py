@@ -13,7 +13,7 @@ from typing import NamedTuple
 from dsfetch import progress
 from dsfetch.errors import UnavailableError
 from dsfetch.model import Route
-from dsfetch.sources.address import RateLimitError, Response
+from dsfetch.sources.address import RateLimitError, Response, UnfinishedReplyError
 from dsfetch.text import human_duration, without_login
 from dsfetch.transfer import advice
 from dsfetch.transfer.policy.retry_budget import Failures, RetryBudget
@@ -25,6 +25,7 @@ from dsfetch.transfer.replies import Fault, Kind
 from dsfetch.transfer.urls import host_of, short_name
 
 _LARGEST_REPLY = 256 << 20
+_MOST_TIMEOUTS = 5  # one reply may take this many times --timeout
 _FIRST_LOOK = 15.0  # seconds of silence, while another host has not been tried
 _LONG_PAUSE = 2.0  # the user is told of it
 _OTHER_WAYS = {
@@ -44,6 +45,10 @@ class _Manner(NamedTuple):
     @property
     def wants_body(self) -> bool:
         return self.wants_json or self.wants_page
+
+
+class _Unfinished(Fault):
+    """The reply had begun."""
 
 
 class _Candidate:
@@ -159,7 +164,6 @@ class WebApiClient:
 
     def _once(self, route: Route, seconds: float, manner: _Manner) -> Response:
         wants_json, _, follow, anonymously, is_head = manner
-        body = bytearray()
         with cut_if_silent(seconds) as (control, on_data):
             span = None if manner.wants_body or is_head else (0, 1)
             reply = self._web.ask(
@@ -167,23 +171,35 @@ class WebApiClient:
             )
             with closing(reply):
                 _check_for_passing_trouble(reply)
-                codings = codings_in(reply.headers)
-                for chunk in decoded(reply.read(1 << 16), codings) if manner.wants_body else ():
-                    on_data()
-                    body += chunk
-                    if len(body) > _LARGEST_REPLY:
-                        raise Fault(Kind.REFUSED, "its reply has no end")
+                longest = _MOST_TIMEOUTS * self._tuning.timeout
+                body = _body_of(reply, on_data, longest) if manner.wants_body else b""
         data = None
         if wants_json or reply.status >= 400:
             with suppress(ValueError, RecursionError):
                 data = json.loads(body)
         if wants_json and data is None and reply.status < 400:
             if body.lstrip().startswith((b"[", b"{")):
-                raise Fault(Kind.TRANSIENT, "its reply was cut short")
+                raise _Unfinished(Kind.TRANSIENT, "its reply was cut short")
             raise Fault(Kind.INTERCEPTED, "sent no listing (a login or a block page?)")
-        page = bytes(body) if manner.wants_page else b""
+        page = body if manner.wants_page else b""
         had_login = self._web.has_login(route)
         return Response(reply.status, reply.headers, data, had_login, page, reply.url)
+
+
+def _body_of(reply: Reply, on_data: Callable[[], None], seconds: float) -> bytes:
+    body, deadline = bytearray(), time.monotonic() + seconds
+    try:
+        for chunk in decoded(reply.read(1 << 16), codings_in(reply.headers)):
+            on_data()
+            body += chunk
+            if len(body) > _LARGEST_REPLY:
+                raise Fault(Kind.REFUSED, "its reply has no end")
+            if time.monotonic() > deadline:
+                reason = f"its reply had no end after {human_duration(seconds)}"
+                raise Fault(Kind.REFUSED, f"{reason} (on a slow link, raise --timeout)")
+    except Fault as fault:
+        raise _Unfinished(fault.kind, fault.reason, cause=fault.cause) from fault
+    return bytes(body)
 
 
 @contextmanager
@@ -246,9 +262,12 @@ def _failure(asked: str, faults: dict[str, Fault]) -> UnavailableError:
             return RateLimitError(message, hint="\n".join(advice.steps_for([fault.cause])))
     causes = advice.causes_of(faults)
     steps = advice.own_steps(faults) + advice.steps_for(causes)
+    lines = advice.describe(faults) or " no chosen mirror has it."
+    if faults and all(isinstance(fault, _Unfinished) for fault in faults.values()):
+        hint = "Nothing was taken from it. Try again later, or through another --mirror."
+        return UnfinishedReplyError(f"The list of files did not arrive whole:{lines}", hint=hint)
     if not causes or causes - advice.OF_THIS_MACHINE:
         steps.append(
             _OTHER_WAYS.get(short_name(host_of(asked)), "Check the address, or use --mirror.")
         )
-    lines = advice.describe(faults) or " no chosen mirror has it."
     return UnavailableError(f"Could not get the list of files:{lines}", hint="\n".join(steps))

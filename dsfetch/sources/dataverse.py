@@ -7,7 +7,6 @@ import re
 from typing import Any
 from urllib.parse import parse_qs, quote
 
-from dsfetch import progress
 from dsfetch.digest import FIRST_DOWNLOAD
 from dsfetch.model import FileSpec, first_download_pin
 from dsfetch.sources.address import Address, ApiClient, Listing, Service, refusal
@@ -72,16 +71,18 @@ def resolve(address: Address, api: ApiClient) -> Listing:
 
     is_at_hand = version == newest and "files" in latest
     items = latest["files"] if is_at_hand else list(pages(read, lambda i: i["dataFile"]["id"]))
+    left_out = []
     if closed := [str(item["label"]) for item in items if item.get("restricted")]:
         if len(closed) == len(items):
             raise refusal("gated", address)
-        progress.warn(f"Left out of {identifier}, as they need a login: {some(closed)}.")
+        left_out = [f"Left out of {identifier}, as they need a login: {some(closed)}."]
     fields = latest.get("metadataBlocks", {}).get("citation", {}).get("fields", ())
     licence = latest.get("license")
     return Listing(
         address._replace(revision=version),
         version,
         [_file_in(item, server) for item in items if not item.get("restricted")],
+        left_out=left_out,
         homepage=spell(address._replace(revision="")),
         title=next((field["value"] for field in fields if field["typeName"] == "title"), ""),
         licence=licence.get("name") if isinstance(licence, dict) else licence != "NONE" and licence,

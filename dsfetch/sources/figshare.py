@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from dsfetch import progress
 from dsfetch.model import FileSpec
 from dsfetch.sources.address import Address, ApiClient, Listing, Service, refusal
 from dsfetch.sources.listing import BadListingError, data_in, listed_file, pages
@@ -50,13 +49,13 @@ def resolve(address: Address, api: ApiClient) -> Listing:
         if _size_of(listed) != article["size"]:
             raise BadListingError("is cut short: its files do not add up to its size")
         items = listed
-    if links := [str(item["name"]) for item in items if item.get("is_link_only")]:
-        progress.warn(f"Left out of {address}, as they are only links: {some(links)}.")
+    links = [str(item["name"]) for item in items if item.get("is_link_only")]
     version = str(int(article["version"]))
     return Listing(
         address._replace(revision=version),
         version,
         _files_in(items, article.get("folder_structure") or {}),
+        left_out=[f"Left out of {address}, as they are only links: {some(links)}."] * bool(links),
         homepage=article.get("figshare_url") or "",
         title=article.get("title"),
         licence=(article.get("license") or {}).get("name"),

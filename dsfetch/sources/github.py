@@ -11,7 +11,6 @@ import re
 from collections.abc import Iterator, Sequence
 from urllib.parse import quote, unquote
 
-from dsfetch import progress
 from dsfetch.concurrently import all_answers
 from dsfetch.errors import UnavailableError, UsageError
 from dsfetch.model import FileSpec
@@ -20,13 +19,14 @@ from dsfetch.sources.address import Address, ApiClient, Listing, Service, refusa
 from dsfetch.sources.git_trees import FOLDER, LINK, SUBMODULE, Node, Trees, object_id
 from dsfetch.sources.github_api import LOGIN, PAGES, REPOSITORY, WEB, Repository
 from dsfetch.sources.listing import BadListingError, listed_file
-from dsfetch.text import plural, some
+from dsfetch.text import plural, some, without_login
 from dsfetch.transfer.protocols.hub_logins import GITHUB_PRIVATE_MARK
 
 _RAW, _LFS = "https://raw.githubusercontent.com", "https://media.githubusercontent.com/media"
 _ADDRESS = re.compile(rf"github://{REPOSITORY}(?:@([^/]+))?(/.*)?")
 _PAGE = re.compile(rf"{PAGES}{REPOSITORY}(?:/tree/([^/?#]+)(/[^?#]*)?|/?)(?:[?#].*)?")
 _MOST_REF_PARTS = 8
+_FEW_SUBMODULES = 5
 _FEW_BLOBS = 5  # these are read through the API, since some networks block the host of raw files
 
 
@@ -58,7 +58,6 @@ def resolve(address: Address, api: ApiClient) -> Listing:
     is_a_folder = top.item.mode == FOLDER
     nodes = dict(commit.trees.files_in(top)) if is_a_folder else {path.rpartition("/")[2]: top}
     files = commit.files(nodes)
-    commit.warn_of_what_is_left_out()
     return Listing(
         Address(SERVICE, f"{repository.name}/{path}".rstrip("/"), commit.id),
         commit.id[:12],
@@ -67,6 +66,7 @@ def resolve(address: Address, api: ApiClient) -> Listing:
         title=repository.title,
         licence=repository.licence,
         needs_login=repository.is_private,
+        left_out=list(commit.left_out()),
     )
 
 
@@ -113,16 +113,18 @@ class _Commit:
         pointers = {node.path: git_attributes.pointer_in(data) for node, data in stated}
         return [self._file(name, node, pointers.get(node.path)) for name, node in nodes.items()]
 
-    def warn_of_what_is_left_out(self) -> None:
+    def left_out(self) -> Iterator[str]:
         left_out = self.trees.left_out.items()
         if links := [name for name, node in left_out if node.item.mode == LINK]:
-            progress.warn(
+            yield (
                 f"Left out {plural(len(links), 'symbolic link')}, whose target is missing, outside "
                 f"the repository or a loop: {some(links)}."
             )
-        for name, node in left_out:
-            if node.item.mode == SUBMODULE:
-                progress.warn(f"Left out the submodule {name}. It is {self.address_of(node)}")
+        submodules = [(name, node) for name, node in left_out if node.item.mode == SUBMODULE]
+        for name, node in submodules[:_FEW_SUBMODULES]:
+            yield f"Left out the submodule {name}. It is {self.address_of(node)}"
+        if others := [name for name, _ in submodules[_FEW_SUBMODULES:]]:
+            yield f"Left out more submodules, which .gitmodules lists: {some(others)}."
 
     def address_of(self, submodule: Node) -> str:
         settings = self.trees.child(self.trees.root, ".gitmodules")
@@ -134,7 +136,7 @@ class _Commit:
                 url = re.sub(r"^\.\./", f"{WEB}/{self._repository.name.split('/')[0]}/", url)
                 if address := parse(url):
                     return str(address._replace(revision=submodule.item.id))
-                return f"commit {submodule.item.id} of {url}"
+                return f"commit {submodule.item.id} of {without_login(url)}"
         return f"commit {submodule.item.id} of a repository that .gitmodules does not name"
 
     def _file(self, name: str, node: Node, pointer: tuple[str, int] | None) -> FileSpec:

@@ -44,7 +44,8 @@ def resolve(address: Address, api: ApiClient) -> Listing:
         if asset["state"] == "uploaded":  # and not one whose upload has failed
             algorithm, _, value = (asset.get("digest") or "").partition(":")
             url = asset["url" if repository.is_private else "browser_download_url"]
-            files.append(listed_file(asset["name"], asset["size"], algorithm, value or None, url))
+            name, size, stamp = asset["name"], asset["size"], str(int(asset["id"]))  # of one upload
+            files.append(listed_file(name, size, algorithm, value or None, url, stamp=stamp))
     if not files:
         hint = (
             f"For the repository's own files, use github://{repository.name}@{release['tag_name']}"

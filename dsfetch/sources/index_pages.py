@@ -15,7 +15,7 @@ from dsfetch.redaction import has_a_secret
 from dsfetch.sources.address import Address, ApiClient, Listing, Response, Service
 from dsfetch.sources.index_html import Link, is_an_index, links_in, title_of
 from dsfetch.sources.listing import BadListingError, check_count, check_path, data_in, listed_file
-from dsfetch.sources.sums_files import read_sums, warn_of_absent
+from dsfetch.sources.sums_files import read_sums, warnings_of_absent
 from dsfetch.text import printable, without_login
 from dsfetch.transfer.share_links import by_hand, is_microsoft_file
 from dsfetch.transfer.urls import direct_link
@@ -56,14 +56,21 @@ def resolve(address: Address, api: ApiClient) -> Listing:
     if len(absent) <= _MOST_HIDDEN:
         files += (hidden := site.those_that_exist(sorted(absent)))
         absent -= {file.name for file in hidden}
-    warn_of_absent(list(absent))
     files = list(map(sums.pinned, files))
     files += [
         listed_file(path + NOT_LISTED, None, "", None, site.url(path)) for path in site.closed
     ]
     reasons = [f"{printable(path)} {why}." for path, why in sorted(site.closed.items())[:3]]
     facts = {"notes": " ".join(filter(None, [sums.note, *reasons]))}
-    return Listing(address, "", files, str(address), needs_login=site.had_login, facts=facts)
+    return Listing(
+        address,
+        "",
+        files,
+        str(address),
+        needs_login=site.had_login,
+        facts=facts,
+        left_out=warnings_of_absent(absent),
+    )
 
 
 def is_a_page(response: Response) -> bool:

@@ -15,6 +15,7 @@ from dsfetch.model import FileSpec
 from dsfetch.sources.address import Address, ApiClient, HubRefusalError, Listing, Response, Service
 from dsfetch.sources.kaggle import LOGIN, ORIGIN, md5_in, size_in
 from dsfetch.sources.listing import data_in, listed_file, pages
+from dsfetch.transfer.version_stamps import stamp_in
 
 _API = f"{ORIGIN}/api/v1/competitions"
 _ADDRESS = re.compile(
@@ -94,7 +95,7 @@ def _stored(address: Address, api: ApiClient, url: str) -> Response:
 
 def _file(name: str, url: str, stored: Response) -> FileSpec:
     size = 0 if stored.status == 416 else size_in(stored)
-    return listed_file(name, size, "md5", md5_in(stored), url)
+    return listed_file(name, size, "md5", md5_in(stored), url, stamp=stamp_in(stored.headers, size))
 
 
 def _check_access(address: Address, response: Response) -> None:

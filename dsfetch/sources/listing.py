@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
+from urllib.parse import unquote
 
 from dsfetch.catalog.file_spec import is_url
 from dsfetch.digest import ALGORITHMS, is_hex
@@ -49,20 +50,25 @@ def check_count(count: int) -> None:
         raise BadListingError(f"has more than {MOST_FILES:,} files")
 
 
-def listed_file(name: Any, size: Any, algorithm: str, value: Any, *urls: Any) -> FileSpec:
-    """`name` is the service's own. With no hash, or a masked one, its first download pins it."""
+def listed_file(
+    name: Any, size: Any, algorithm: str, value: Any, *urls: Any, stamp: str = ""
+) -> FileSpec:
+    """`name` is the service's own. With no hash, or a masked one, its first download pins it.
+
+    `stamp` then tells it from another file of that size, which its URL may give later.
+    """
     check_path(name)
     if size is not None and (type(size) is not int or not 0 <= size < 1 << 60):
         raise BadListingError(f"gives {name} the size {size!r:.40}")
     if not all(isinstance(url, str) and _is_a_site(*url.split("/", 3)[:3]) for url in urls):
         raise BadListingError(f"gives {name} a link that is not a web URL")
     if value is None or (isinstance(value, str) and not value.strip("*")):
-        hashes = first_download_pin(urls[0], size)
+        hashes = first_download_pin(urls[0], size, stamp=stamp)
     elif algorithm in ALGORITHMS and isinstance(value, str) and is_hex(value.lower(), algorithm):
-        hashes = {algorithm: value.lower()}
+        hashes, stamp = {algorithm: value.lower()}, ""
     else:
         raise BadListingError(f"gives {name} a {algorithm} that is not one: {value!r:.140}")
-    return FileSpec(name, hashes, size, urls, unpack=False)
+    return FileSpec(name, hashes, size, urls, unpack=False, stamp=stamp)
 
 
 @lru_cache(maxsize=64)
@@ -123,8 +129,7 @@ def with_safe_names(files: list[FileSpec]) -> list[FileSpec]:
     folders, given = _folders_of(taken), {}
     next_number: dict[str, int] = {}
     for name in unsafe:
-        text = re.sub("^([ -~]):", r"\1_", _NOT_TEXT.sub("_", "/".join(_parts_of(name))))
-        *parents, last = text.split("/")
+        *parents, last = _safe_spelling(name).split("/")
         path = ""
         for part in parents:
             while path + part in taken:
@@ -141,8 +146,18 @@ def with_safe_names(files: list[FileSpec]) -> list[FileSpec]:
     return [file._replace(name=given[file.name]) if file.name in given else file for file in files]
 
 
-def _parts_of(name: str) -> list[str]:
-    return [part for part in re.split(r"[/\\]", name) if part not in ("", ".")]
+def path_among(files: Iterable[FileSpec], path: str) -> str:
+    """What an entry calls a file or folder that the service calls `path`."""
+    if not _UNSAFE.search(path) or not (safe := _safe_spelling(path)):
+        return path
+    ends, depth = (f"/{path}", f"={path}"), safe.count("/")
+    alike = (file for file in files if file.urls and file.name.count("/") == depth)
+    return next((file.name for file in alike if unquote(file.urls[0]).endswith(ends)), safe)
+
+
+def _safe_spelling(name: str) -> str:
+    parts = (part for part in re.split(r"[/\\]", name) if part not in ("", "."))
+    return re.sub("^([ -~]):", r"\1_", _NOT_TEXT.sub("_", "/".join(parts)))
 
 
 def _folders_of(names: Iterable[str]) -> set[str]:

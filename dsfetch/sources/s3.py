@@ -11,7 +11,7 @@ from dsfetch.errors import UnavailableError
 from dsfetch.model import FileSpec, first_download_pin
 from dsfetch.sources.address import Address, ApiClient, Listing, Service, refusal
 from dsfetch.sources.listing import BadListingError, check_count, check_path
-from dsfetch.sources.sums_files import read_sums, warn_of_absent
+from dsfetch.sources.sums_files import read_sums, warnings_of_absent
 from dsfetch.transfer.protocols import buckets
 from dsfetch.transfer.replies import Fault, Kind
 
@@ -41,9 +41,11 @@ def resolve(address: Address, api: ApiClient) -> Listing:
             raise error from fault
         hint = "Check the network, and any AWS_ENDPOINT_URL."
         raise UnavailableError(f"Could not list {url}: {fault.reason}", hint=hint) from fault
-    warn_of_absent(list(sums.pins.keys() - {file.name for file in files}))
+    absent = warnings_of_absent(sums.pins.keys() - {file.name for file in files})
     files = list(map(sums.pinned, files))
-    return Listing(address, "", files, url, needs_login=used_keys, facts={"notes": sums.note})
+    return Listing(
+        address, "", files, url, needs_login=used_keys, facts={"notes": sums.note}, left_out=absent
+    )
 
 
 def _files_in(store: Any, address: Address) -> list[FileSpec]:

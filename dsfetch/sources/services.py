@@ -25,7 +25,7 @@ from dsfetch.sources import (
 )
 from dsfetch.sources.address import NO_LOGIN, Address, ApiClient, Listing, RateLimitError, Service
 from dsfetch.sources.listing import BadListingError, check_names, splits_in, with_safe_names
-from dsfetch.text import plural, some
+from dsfetch.text import plural, printable, some
 
 # The first that knows an address takes it.
 SERVICES: tuple[Service, ...] = (
@@ -63,7 +63,8 @@ def list_files(address: Address, api: ApiClient) -> Listing:
 def checked(address: Address, listing: Listing) -> Listing:
     check_names(listing.files)
     if not listing.files:
-        raise UsageError(f"{address} has no files.", hint="Check the address.")
+        hint = "\n".join([*map(printable, listing.left_out), "Check the address."])
+        raise UsageError(f"{address} has no files.", hint=hint)
     return listing
 
 
@@ -103,6 +104,7 @@ def entry_of(requested: Address, listing: Listing, listed_by: str) -> Entry:
         splits=tuple(sorted({split for file in files for split in file.splits})),
         addresses=_addresses(requested, listing),
         provenance=Provenance.HUB,
+        left_out=tuple(map(printable, listing.left_out)),
     )
 
 

@@ -47,12 +47,9 @@ def read_sums(files: Iterable[FileSpec], read: Callable[[FileSpec], bytes | None
     return Sums(sorted(file.name for file in lists if file.name in pins), pins)
 
 
-def warn_of_absent(names: list[str]) -> None:
-    if names:
-        progress.warn(
-            f"The folder's checksums name {plural(len(names), 'file')} that it does not have: "
-            f"{printable(some(sorted(names), 5))}."
-        )
+def warnings_of_absent(names: set[str]) -> list[str]:
+    count, first = plural(len(names), "file"), some(sorted(names), 5)
+    return [f"The folder's checksums name {count} that it does not have: {first}."] if names else []
 
 
 def _pins_in(path: str, data: bytes) -> dict[str, Pin]:

@@ -152,7 +152,11 @@ def test_links_give_their_targets_and_what_is_left_out_is_named(cli, repo):
     expected = {"file": noise(5000), "dir/empty": b"", "chain": DATA["train.csv"]}
     assert contents(done.out.strip()) == expected
     other = f"github://lab/other@{'a' * 40}"
-    assert "5 symbolic links" in done.err and other in done.err
+    cli("add", "mine", f"{REPO}/set")
+    later = [cli("get", f"{REPO}/set"), cli("get", "mine", "--cache", "colleague")]
+    assert all(
+        one.err.count("5 symbolic links") == one.err.count(other) == 1 for one in [done, *later]
+    )
     assert other in cli("get", f"{REPO}/set/sub/x", exit=2).err
 
 
@@ -261,6 +265,14 @@ def test_assets_are_paged_and_older_ones_are_pinned_by_their_first_download(cli,
     cli("add", "old", f"{PAGE}/releases/tag/v/1")
 
     assert pins(cli, "old")["b.bin"]["sha256"] == sha256(ASSETS["b.bin"])
+
+
+def test_update_notices_an_asset_with_no_digest_that_is_replaced(github, repo):
+    github.states_digests = False
+
+    for data in (b"old", b"new"):
+        repo.releases["v2"] = {"a.txt": data}
+        assert contents(dsfetch.get(f"{PAGE}/releases/tag/v2", update=True)) == {"a.txt": data}
 
 
 @pytest.mark.slow

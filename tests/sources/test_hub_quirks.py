@@ -93,6 +93,13 @@ def test_odd_names_are_made_safe_and_fetched_by_their_own(cli, hubs, tmp_path):
     assert sorted(found.values()) == sorted(SAFE.values()) and found["a/b_2.txt"] == b"1"
 
 
+def test_an_address_may_have_a_files_true_name(hubs):
+    hubs.hf["lab/x"] = Repo({"a\\b.txt": b"1", "a/b.txt": b"2", "C:x": b"3"})
+
+    for true, safe in {"a\\b.txt": "a/b_2.txt", "a/b.txt": "a/b.txt", "C:x": "C_x"}.items():
+        assert [file["name"] for file in dsfetch.info(f"hf://lab/x/{true}")["files"]] == [safe]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("others", [0, 1000])
 def test_the_hubs_clients_are_told_the_true_names(run, hubs, others):

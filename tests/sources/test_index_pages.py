@@ -5,11 +5,13 @@ import functools
 import hashlib
 import html
 import http.server
+import io
 import os
 import re
 import shutil
 import tempfile
 import threading
+import time
 from pathlib import Path
 from urllib.parse import quote
 
@@ -224,6 +226,7 @@ def test_sums_files_give_the_pins(cli, data, site):
     done = cli("get", site.url)
 
     assert "does not have: sub/gone" in done.err and "line 2" in done.err
+    assert "does not have: sub/gone" in cli("get", site.url).err
     assert contents(Path(done.out.strip())) == contents(data)
     assert {f["name"]: f["pinned_by"] for f in cli.json("info", site.url)["files"]} == {
         "SHA256SUMS": "sha256",
@@ -262,6 +265,62 @@ def test_a_subfolder_with_no_list_must_be_left_out_by_name(cli, site, reply, wor
 
     assert contents(cli.path("get", site.url, "--exclude", "sub")) == {"a.txt": b"one"}
     assert all(path.startswith("/data/") for _, path, _ in site.requests)
+
+
+def test_a_pattern_does_not_pass_over_a_subfolder_with_no_list(cli, site):
+    site.replies["/data/sub/"] = (403, {}, "")
+
+    for pattern in ("*.txt", "s*/b.txt", "sub/deep"):
+        assert "--exclude sub" in cli("get", site.url, "--include", pattern, exit=3).err
+    assert "--exclude sub" in cli("get", cli.json("info", site.url)["name"], exit=3).err
+
+    for flags in (["a.txt"], ["*.txt", "--exclude", "sub"]):
+        assert contents(cli.path("get", site.url, "--include", *flags)) == {"a.txt": b"one"}
+
+
+@pytest.mark.slow
+def test_a_folder_is_inspected(cli, data, site):
+    write_all(data, {"tables/train.csv": "x,y\n1,2\n3,4\n"})
+
+    for url in (site.url + "tables", site.url + "tables/"):
+        assert "train.csv" in cli("inspect", url).out
+
+
+@pytest.mark.slow
+def test_a_wanted_folder_may_lack_its_slash(cli, site):
+    inside, url = ("--cache", "inside"), site.url.removesuffix("/")
+    cli("get", url, *inside, "--offline", exit=3)
+    Path("wanted.txt").write_text(cli("wanted", *inside).out)
+
+    cli("bundle", "--for", "wanted.txt", "--out", "b.tar")
+    cli("import", "b.tar", *inside)
+
+    assert contents(cli.path("get", url, *inside, "--offline")) == FILES
+    assert url not in cli("wanted", *inside).out
+
+
+def test_a_page_that_is_cut_on_its_way_is_not_for_the_wanted_list(cli, site):
+    site.replies["/data/sub/"] = (200, {"Content-Length": 9999}, page("b.txt"))
+
+    error = cli("get", site.url, "--retries", "0", exit=3).err
+
+    assert "did not arrive whole" in error and "wanted" not in error
+
+
+@pytest.mark.slow
+def test_a_page_that_trickles_for_ever_is_given_up(cli, site):
+    def trickle(request):
+        if request.path == "/data/sub/":
+            with contextlib.suppress(OSError):
+                request.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + page(end="").encode())
+                while True:
+                    request.wfile.write(b'<li><a href="x">x</a>')
+                    time.sleep(0.02)
+            request.wfile = io.BytesIO()
+
+    site.reply = trickle
+
+    assert "had no end after" in cli("info", site.url, "--timeout", "0.4", exit=3).err
 
 
 def test_a_file_whose_url_ends_in_a_slash_is_a_file(cli, site):

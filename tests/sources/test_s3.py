@@ -58,6 +58,34 @@ def test_what_needs_keys_is_gated(cli, store, server, bucket):
 
     assert contents(cli.path("get", url, env=server[1])) == FILES
     assert "--include-gated" in cli("bundle", url, "--out", "b.tar", exit=2).err
+    Path("wanted.txt").write_text(url)
+    asking = ("bundle", "--for", "wanted.txt", "--out", "b.tar", "--include-gated")
+    assert "needs your keys" in cli(*asking, "--cache", "other", env=server[1], exit=3).err
+    assert not Path("b.tar").exists()
+
+
+@pytest.mark.system
+def test_a_prefix_may_lack_its_slash(cli, store):
+    url = "s3://open/data"
+
+    assert contents(cli.path("get", url)) == contents(cli.path("get", url, "--offline")) == FILES
+    assert len(cli.json("info", url)["files"]) == len(FILES)
+    cli("add", "own", url)
+    assert contents(cli.path("get", "own")) == FILES
+
+
+@pytest.mark.system
+def test_a_pinned_prefix_comes_by_the_wanted_list(cli, store):
+    cli("add", "own", "s3://open/data/", "--cache", "author")
+    cli("get", "own", "--offline", exit=3)
+    Path("wanted.txt").write_text(cli("wanted").out)
+    Path("dsfetch.toml").rename("aside")
+
+    cli("bundle", "--for", "wanted.txt", "--out", "b.tar", "--cache", "outside")
+    Path("aside").rename("dsfetch.toml")
+    cli("import", "b.tar")
+
+    assert contents(cli.path("get", "own", "--offline")) == FILES
 
 
 @pytest.mark.system

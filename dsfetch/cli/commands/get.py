@@ -11,9 +11,9 @@ from dsfetch.fetching import urls
 from dsfetch.fetching.cache_status import cache_status_of
 from dsfetch.model import UNREGISTERED, unregistered
 from dsfetch.operations import get
-from dsfetch.resolving.names import Choice, address_in, dataset_or_file
+from dsfetch.resolving.names import Choice, address_in, dataset_or_file, may_be_a_folder
 from dsfetch.session import Session
-from dsfetch.text import human_size, is_web, plural, total_size
+from dsfetch.text import human_size, plural, total_size
 
 EXAMPLES = """\
 dsfetch get mnist --mirror cn
@@ -94,7 +94,7 @@ def _select(
     session: Session, args: Namespace, misses: list[UnavailableError]
 ) -> list[get.Selection]:
     has_a_url = any((is_url(name) or "://" in name) and not address_in(name) for name in args.names)
-    is_unclear = len(args.names) == 1 and is_web(args.names[0])
+    is_unclear = len(args.names) == 1 and may_be_a_folder(args.names[0])
     if args.sha256 is not None or (has_a_url and not is_unclear):
         return [_select_url(session, args)]
     names = args.names or session.registry.project_names()
@@ -109,10 +109,10 @@ def _select(
         return get.select(session, name, choice, args.unpack, args.layout)
 
     def as_file(url: str) -> get.Selection:
-        if (is_for_a_dataset or args.dry_run) and is_web(url):  # so no download would show it
-            from dsfetch.resolving.folder_urls import redirected_folder
+        if (is_for_a_dataset or args.dry_run) and may_be_a_folder(url):  # no download will show it
+            from dsfetch.resolving.folder_urls import folder_at
 
-            if folder := redirected_folder(session, url):
+            if folder := folder_at(session, url):
                 return as_dataset(folder)
         return _select_url(session, Namespace(**vars(args) | {"names": [url]}))
 
@@ -127,7 +127,7 @@ def _select(
 def _select_url(session: Session, args: Namespace) -> get.Selection:
     if args.split or args.only or args.include or args.exclude or args.layout:
         message = "--split, --only, --include, --exclude and --layout are for datasets."
-        raise UsageError(message, hint="Leave them out.")
+        raise UsageError(message, hint="Leave them out. If the URL is a folder's, end it with /.")
     file = urls.file_at(args.names, args.sha256, args.size)
     dataset = unregistered(file) if args.dry_run else urls.dataset_at_url(session, file)
     return get.Selection(dataset, dataset.files, None, is_one_file=True)

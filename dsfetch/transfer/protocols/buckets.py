@@ -123,6 +123,16 @@ class Reader:
         raise missing[0] if missing else refusals.get(True) or refusals[False]
 
 
+def is_prefix(url: str) -> bool:
+    """Whether it names no object, but has objects below it."""
+    try:
+        return Reader().ask(url, lambda store, path: _is_folder(store, store.info(unquote(path))))[
+            0
+        ]
+    except Fault:
+        return False
+
+
 def _is_from_a_store(exc: Exception) -> bool:
     """Each store's library has its own classes."""
     return not type(exc).__module__.startswith("dsfetch.")
