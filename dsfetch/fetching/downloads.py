@@ -30,6 +30,7 @@ _OWN_LOCK_FROM = 1 << 20  # smaller files share one lock for their dataset
 _MOST_ROUTES = 16
 _TAKE_EVERY = 1  # seconds
 _FILES_LISTED = 12
+_LEAVE_OUT = "To go on without a file, use --exclude."
 _NEEDS_A_LOGIN = (
     "It is gated, so it may need a login in ~/.netrc. A project's mirror is asked for it only if "
     "you name that mirror with --mirror."
@@ -237,7 +238,7 @@ def _explain(
     others = [other.name for other, _ in failures if other is not file]
     message = worst.message + (f"\nThese also failed: {some(others)}." if others else "")
     if isinstance(worst, WrongReplyError):
-        return DataError(message, hint=worst.hint)
+        return DataError(message, hint=worst.hint + f"\n{_LEAVE_OUT}" * bool(dataset.asked))
     if isinstance(worst, DataError):
         hint = (
             "If a proxy or a login page is in the way, try another network or --mirror. If the "
@@ -246,7 +247,7 @@ def _explain(
         if dataset.asked:
             hint = (
                 "The listing may be wrong, or a proxy may be in the way. Try --update or --mirror."
-                f"\n{dataset.entry.notes} To go on without a file, use --exclude."
+                f"\n{dataset.entry.notes} {_LEAVE_OUT}"
             )
         return DataError(message, hint=hint)
     causes = frozenset[Cause]().union(
@@ -262,6 +263,8 @@ def _explain(
         steps.insert(0, _NEEDS_A_LOGIN)
     if Cause.GONE in causes and dataset.asked:
         steps.append("Its listing may be out of date. Try --update.")
+    if dataset.asked and causes & {Cause.GONE, Cause.FORBIDDEN, Cause.WEB_PAGE}:
+        steps.append(_LEAVE_OUT)
     if dataset.name == UNREGISTERED:
         if Cause.GONE in causes:
             steps.append("The host has no such file. Check the URL.")

@@ -39,8 +39,8 @@ from dsfetch.sources.address import Address
 from dsfetch.sources.index_pages import NotAFolderError
 from dsfetch.sources.listing import path_among
 from dsfetch.text import is_web, plural, printable, total_size, without_login
+from dsfetch.transfer.advice import OF_A_FOLDER
 from dsfetch.transfer.jobs import Job
-from dsfetch.transfer.replies import Cause
 from dsfetch.transfer.share_links import by_hand
 
 _INCLUDE_GATED = "If everyone who can read the bundle may have it, add --include-gated."
@@ -113,7 +113,7 @@ class _Gathering:
     def _folder_for(self, one: ListedUrl) -> str:
         """A machine with no network cannot know that a URL lacks its last slash."""
         with suppress(UsageError):
-            if Cause.WEB_PAGE in one.causes and not one.line.pin:
+            if one.causes & OF_A_FOLDER and not one.line.pin:
                 return folder_at(self._session, one.line.what)
         return ""
 

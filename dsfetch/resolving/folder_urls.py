@@ -13,6 +13,7 @@ from dsfetch.session import Session
 from dsfetch.sources import index_pages, s3
 from dsfetch.sources.services import parse_address
 from dsfetch.text import is_web, without_login
+from dsfetch.transfer.advice import OF_A_FOLDER
 from dsfetch.transfer.protocols.buckets import is_prefix
 from dsfetch.transfer.replies import Cause
 from dsfetch.transfer.reports import DownloadError
@@ -36,10 +37,8 @@ def folder_or_file(
     try:
         return as_file()
     except DsfetchError as error:
-        if is_web(url):
-            is_in_doubt = Cause.WEB_PAGE in _causes_of(error)
-        else:
-            is_in_doubt = Cause.REFUSED in _causes_of(error) or session.settings.offline
+        is_unasked_object = session.settings.offline and not is_web(url)
+        is_in_doubt = is_unasked_object or _causes_of(error) & OF_A_FOLDER
         if not (is_in_doubt and (folder := folder_at(session, url))):
             raise
     return as_dataset(folder)
@@ -93,7 +92,7 @@ def _folder_first(
         try:
             return as_file()
         except DsfetchError as error:
-            if _causes_of(error) & {Cause.WEB_PAGE, Cause.FORBIDDEN}:
+            if _causes_of(error) & {*OF_A_FOLDER, Cause.FORBIDDEN}:
                 raise not_a_folder from None
             raise
 

@@ -38,6 +38,7 @@ _STEPS = {
     Cause.FORBIDDEN: "The host refuses this request. It may need a login in ~/.netrc, or block "
     "your network, or the link may have expired.",
     Cause.WEB_PAGE: "Open the URL in a browser. The site, or this network, may want a login.",
+    Cause.FOLDER: "Give a folder's URL alone, with no hash. In a list of URLs, end it with /.",
     Cause.CHALLENGE: "That site lets only browsers in.",
     Cause.QUOTA: "Try again later, or give a longer --wait. A login may raise the limit.",
     Cause.UNKNOWN_HOST: "Check the host's name. If this network needs a proxy, set HTTPS_PROXY.",
@@ -57,6 +58,7 @@ FOR_A_BROWSER = frozenset(
         *(Cause.UNKNOWN_ISSUER, Cause.BAD_TLS, Cause.CLIENT_CERTIFICATE, Cause.CHALLENGE),
     }
 )
+OF_A_FOLDER = frozenset({Cause.FOLDER, Cause.WEB_PAGE})  # its page may have any title
 _NO_NETWORK = {
     Cause.NO_NETWORK: "there is no network",
     Cause.NO_DNS: "there is no network or no DNS",

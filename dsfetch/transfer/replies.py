@@ -61,6 +61,7 @@ class Cause(Enum):
     LOGIN = auto()
     FORBIDDEN = auto()
     WEB_PAGE = auto()
+    FOLDER = auto()  # where a file was expected
     CHALLENGE = auto()  # a test that only a browser passes
     QUOTA = auto()
     GONE = auto()

@@ -300,8 +300,9 @@ def test_s3_gives_the_version_that_was_named_and_no_prefix_as_a_file(cli, tmp_pa
         store.call_s3("put_object", Bucket="lab", Key="empty.txt", Body=b"")
 
         cli("add", "own", f"s3://lab/study/a.txt?versionId={old}", "s3://lab/empty.txt")
-        assert "end its URL with /" in cli("add", "all", "s3://lab/study", exit=3).err
-        assert contents(cli.path("get", "s3://lab/study/")) == {"a.txt": b"new"}
+        refused = cli("add", "all", "s3://lab/study", "s3://lab/empty.txt", exit=3)
+        assert "is a folder" in refused.err
+        assert contents(cli.path("get", "s3://lab/study")) == {"a.txt": b"new"}
 
         fetched = contents(cli.path("get", "own", "--cache", "fresh"))
         assert fetched == {"a.txt": b"old", "empty.txt": b""}

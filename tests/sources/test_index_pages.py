@@ -23,6 +23,7 @@ from dsfetch.sources import listing
 from dsfetch.sources.index_html import links_in
 from dsfetch.sources.listing import BadListingError
 from support.files import contents, write_all
+from support.github import InLfs
 from support.programs import apache, nginx
 
 FILES = {"a.txt": b"one", "sub/b.txt": b"two", "sub/deep/c.txt": b"three"}
@@ -321,6 +322,22 @@ def test_a_page_that_trickles_for_ever_is_given_up(cli, site):
     site.reply = trickle
 
     assert "had no end after" in cli("info", site.url, "--timeout", "0.4", exit=3).err
+
+
+def test_a_folder_among_files_is_named_as_one(cli, site):
+    error = cli("add", "own", site.url + "a.txt", site.url + "sub", exit=3).err
+
+    assert "is a folder" in error and "login" not in error
+
+
+@pytest.mark.parametrize(
+    ("reply", "exit"),
+    [((403, {}, ""), 3), ((200, {"Content-Type": "text/plain"}, InLfs(b"x").pointer.decode()), 4)],
+)
+def test_a_file_that_cannot_be_had_can_be_left_out(cli, site, reply, exit):
+    site.replies["/data/sub/b.txt"] = reply
+
+    assert "--exclude" in cli("get", site.url, exit=exit).err
 
 
 def test_a_file_whose_url_ends_in_a_slash_is_a_file(cli, site):

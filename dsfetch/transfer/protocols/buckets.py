@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from dsfetch.digest import is_hex
 from dsfetch.errors import LocalError
 from dsfetch.extras import install_hint, require
-from dsfetch.transfer.replies import Fault, Kind
+from dsfetch.transfer.replies import Cause, Fault, Kind
 
 # fsspec has many more protocols, which a stranger's entry should not be able to reach.
 # Each has the package that it needs.
@@ -126,11 +126,10 @@ class Reader:
 def is_prefix(url: str) -> bool:
     """Whether it names no object, but has objects below it."""
     try:
-        return Reader().ask(url, lambda store, path: _is_folder(store, store.info(unquote(path))))[
-            0
-        ]
-    except Fault:
-        return False
+        Reader().open(url).stream.close()
+    except Fault as fault:
+        return fault.cause is Cause.FOLDER
+    return False
 
 
 def _is_from_a_store(exc: Exception) -> bool:
@@ -147,8 +146,9 @@ def _open(store: Any, path: str, url: str, with_md5: bool) -> Object:
     path = unquote(path)
     version = {"version_id": value} if (value := _without_version(url)[1]) else {}
     if url.endswith("/") or _is_folder(store, facts := store.info(path, **version)):
-        step = "end its URL with /" if _is_s3(url) else "give the URL of each file in it"
-        raise Fault(Kind.REFUSED, f"is a folder, not a file; {step}")
+        if _is_s3(url):
+            raise Fault(Kind.REFUSED, "is a folder, not a file", cause=Cause.FOLDER)
+        raise Fault(Kind.REFUSED, "is a folder, not a file; give the URL of each file in it")
     # Given a size, s3fs sends no If-Match, which some stores compare with the newest version.
     size = {"size": facts["size"]} if version else {}
     stream = store.open(path, "rb", block_size=4 << 20, **version, **size)

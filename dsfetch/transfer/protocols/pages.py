@@ -8,7 +8,7 @@ from contextlib import suppress
 from html.parser import HTMLParser
 from urllib.parse import urlencode, urljoin
 
-from dsfetch.transfer.replies import Fault, Kind
+from dsfetch.transfer.replies import Cause, Fault, Kind
 
 
 def next_url(page: bytes, url: str, content_type: str) -> str:
@@ -27,6 +27,8 @@ def next_url(page: bytes, url: str, content_type: str) -> str:
     if refusal := " ".join(parsed.refusal.split()):
         raise Fault(Kind.REFUSED, f"refused: {refusal[:300]}")
     title = " ".join(parsed.title.split())[:100]
+    if title.startswith(("Index of /", "Directory listing for /")):
+        raise Fault(Kind.INTERCEPTED, "is a folder, not a file", cause=Cause.FOLDER)
     titled = f' titled "{title}"' if title else ""
     raise Fault(
         Kind.INTERCEPTED, f"sent a web page{titled}, not the file (a login or a block page?)"
