@@ -177,6 +177,7 @@ ODD_FILES = st.builds(
     headers=st.sampled_from([(), (("content-type", 'text/csv; a="b"'),)]),
     vary=st.sampled_from([(), (("accept", "text/csv"),)]),
     sha256_start=st.none(),
+    stamp=st.just(""),  # only a file with no hash has one
 )
 
 
