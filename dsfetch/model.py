@@ -67,6 +67,10 @@ class FileSpec(NamedTuple):
         name = next(filter(self.hashes.__contains__, _BY_STRENGTH))
         return Pin(name, self.hashes[name])
 
+    def unpacked_only_if(self, may_unpack: bool) -> FileSpec:
+        """An archive that stays packed needs no folder for its members."""
+        return self._replace(unpack=False, subfolder="") if self.unpack and not may_unpack else self
+
     def is_ruled_out(self, sha256: str) -> bool:
         """Whether the start of its hash shows that these bytes are not the file."""
         start = self.sha256_start

@@ -23,6 +23,7 @@ from dsfetch.errors import UsageError
 from dsfetch.model import WHO_LISTED, Entry, inner_path
 
 LIST_FOLDER = "dsfetch.lists"
+_OF_AN_ARCHIVE = ("contents", "unpack", "subfolder")
 _INLINE = ("headers", "vary")
 # The header of a dataset's table, with the comments above it.
 _HEADER = re.compile(r"""(?m)^(?:#.*\n)*[ \t]*\[+\s*datasets\s*\.\s*["']?([^"'@\]\s.]+)""")
@@ -170,7 +171,7 @@ def _update_files(tables: Any, files: list[dict[str, Any]]) -> None:
         if (file := wanted.pop(inner_path(tables[index]["name"]), None)) is None:
             del tables[index]
             continue
-        for key in ("size", *ALGORITHMS, *UNPINNED_KEYS, "urls", "contents", "unpack", *_INLINE):
+        for key in ("size", *ALGORITHMS, *UNPINNED_KEYS, "urls", *_OF_AN_ARCHIVE, *_INLINE):
             if key not in file:
                 tables[index].pop(key, None)
             elif tables[index].get(key) != file[key]:

@@ -43,7 +43,7 @@ def pinned_part(
     known = {file.name: file for file in before}
     chosen = [with_sha256(session, file) for file in listed.files if file.name in names]
     chosen = [old if (old := known.get(f.name)) and is_same(old, f) else f for f in chosen]
-    files = tuple(with_sha256(session, f._replace(unpack=f.unpack and unpack)) for f in chosen)
+    files = tuple(with_sha256(session, f.unpacked_only_if(unpack)) for f in chosen)
     # With the others listed, they are known to be missing, and cannot be taken for absent.
     rest = () if listed.is_part else tuple(f for f in listed.files if f.name not in names)
     is_part = listed.is_part or bool(rest)

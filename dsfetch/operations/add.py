@@ -260,9 +260,9 @@ def _merged(session: Session, request: _Request, old: Entry | None, new: list[Fi
             file = file._replace(urls=(f"{request.base_url.removesuffix('/')}/{quote(file.name)}",))
         is_also_unpacked = (plain := unpacked_name(file.name)) != file.name and plain in names
         may_unpack = request.unpack and file.name not in request.stay_packed
-        file = file._replace(unpack=may_unpack and not is_also_unpacked)
+        file = file._replace(unpack=True).unpacked_only_if(may_unpack and not is_also_unpacked)
         known = files.get(file.name) or before.get(file.name) or file
-        known = known._replace(unpack=known.unpack and may_unpack)
+        known = known.unpacked_only_if(may_unpack)
         if is_same(known, file):
             known = known._replace(contents=known.contents or file.contents)
         if is_same(known, file) or (

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from dsfetch.fetching.url_names import ToName, names_for
 from dsfetch.model import FileSpec, inner_path
 from dsfetch.sources.listing import check_names
-from support.files import noise, write
+from support.files import noise, write, zip_bytes
 from support.mirror import LOGIN_PAGE
 
 FILES = {f"pub/sub-{n}/data.nii": noise(500, n) for n in range(6)}
@@ -48,6 +48,30 @@ def test_urls_keep_their_folders_for_a_colleague_and_in_a_bundle(cli, mirror, is
     Path("dsfetch.toml").unlink()
     cli("import", "s.tar", "--cache", "far")
     assert files_of(cli, "s", "--cache", "far", "--offline") == PINNED
+
+
+@pytest.mark.slow
+def test_archives_that_are_later_left_packed_keep_their_paths(cli, mirror):
+    zips = {f"{name}/d.zip": zip_bytes({"x": name.encode()}) for name in "ab"}
+    path = listed(*urls_at(mirror(zips), zips))
+    cli("add", "s", "--from", path)
+    assert files_of(cli) == {"a/x": b"a", "b/x": b"b"}
+
+    cli("add", "s", "--from", path, "--no-unpack")
+
+    assert files_of(cli) == zips
+
+
+@pytest.mark.slow
+def test_get_takes_each_name_and_url_by_itself(cli, mirror):
+    first, second, *_ = urls_at(mirror(FILES))
+    cli("get", "iris", first, second, "--offline", exit=3)
+    assert all(word in cli("wanted").out for word in ("iris", first, second))
+
+    paths = cli("get", first, second).out.splitlines()
+
+    assert [Path(path).read_bytes() for path in paths] == list(FILES.values())[:2]
+    assert "--size" in cli("get", first, second, "--size", "500", exit=2).err
 
 
 @pytest.mark.parametrize(

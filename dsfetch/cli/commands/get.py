@@ -93,10 +93,11 @@ def _as_one(errors: list[UnavailableError]) -> UnavailableError:
 def _select(
     session: Session, args: Namespace, misses: list[UnavailableError]
 ) -> list[get.Selection]:
-    has_a_url = any((is_url(name) or "://" in name) and not address_in(name) for name in args.names)
-    is_unclear = len(args.names) == 1 and may_be_a_folder(args.names[0])
-    if args.sha256 is not None or (has_a_url and not is_unclear):
+    if args.sha256 is not None:
         return [_select_url(session, args)]
+    if args.size is not None and len(args.names) > 1:
+        hint = "Leave it out. If the URLs are mirrors of one file, add --sha256."
+        raise UsageError("--size is for one file.", hint=hint)
     names = args.names or session.registry.project_names()
     if not names:
         hint = "`dsfetch list` shows them all. `dsfetch add NAME` pins one for this project."
@@ -116,12 +117,21 @@ def _select(
                 return as_dataset(folder)
         return _select_url(session, Namespace(**vars(args) | {"names": [url]}))
 
+    def chosen(name: str) -> get.Selection:
+        if _can_only_be_a_file(name):
+            return as_file(name)
+        return dataset_or_file(session, name, as_dataset, partial(as_file, name))
+
     for name in names:
         try:
-            selections.append(dataset_or_file(session, name, as_dataset, partial(as_file, name)))
+            selections.append(chosen(name))
         except UnavailableError as error:
             misses.append(error)
     return selections
+
+
+def _can_only_be_a_file(text: str) -> bool:
+    return (is_url(text) or "://" in text) and not (may_be_a_folder(text) or address_in(text))
 
 
 def _select_url(session: Session, args: Namespace) -> get.Selection:
