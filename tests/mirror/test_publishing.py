@@ -118,7 +118,7 @@ def test_dry_run_downloads_nothing_and_makes_no_folder(cli, publish):
 
 
 @pytest.mark.quick_cases(1)
-@pytest.mark.parametrize("path", ["photos/a.txt", "by-hash/*"])
+@pytest.mark.parametrize("path", ["photos/a.txt", "by-hash/" + "?" * 64], ids=["name", "hash"])
 def test_a_sync_mends_what_check_has_found(cli, colleague, tmp_path, path):
     site = tmp_path / "site"
     for version in ("v1", "v2"):

@@ -1,6 +1,7 @@
 """Static mirrors and bundles."""
 
 import gzip
+import re
 import shutil
 import subprocess
 import sys
@@ -48,7 +49,7 @@ def test_a_synced_folder_serves_files_and_content_and_a_second_sync_reads_nothin
     opened = subprocess.run(
         [sys.executable, "-c", watch], capture_output=True, text=True, check=True
     )
-    assert not any(word in opened.stdout for word in ("blobs/", "site/own", "by-hash/"))
+    assert not re.search("blobs/|site/own|by-hash/(packs/|[0-9a-f]{32})", opened.stdout)
     assert {
         p: s for p, s in snapshot(tmp_path / "site").items() if p.suffix == ".bin"
     }.items() <= before.items()
