@@ -26,7 +26,7 @@ from dsfetch.gating import is_known_as_public
 from dsfetch.mirror import contents
 from dsfetch.model import Entry, FileSpec
 from dsfetch.resolving.modelscope_mirror import with_modelscope_copies
-from dsfetch.server import file_reply, log
+from dsfetch.server import file_reply, log, memory
 from dsfetch.server.file_reply import FileReply
 from dsfetch.server.offer import Offer, Offered
 from dsfetch.server.pulls import Pulls
@@ -54,7 +54,11 @@ class Sender:
 
     async def tend(self) -> None:
         """For as long as the server runs."""
-        await asyncio.gather(_repeat(self.pulls.tend, 0.2), _repeat(self._tend_cache, 2))
+        await asyncio.gather(
+            _repeat(self.pulls.tend, 0.2),
+            _repeat(self._tend_cache, 2),
+            _repeat(memory.give_back, 5),
+        )
 
     def _tend_cache(self) -> None:
         self.relay.forget_old_checks()

@@ -60,9 +60,11 @@ def run(args: Namespace) -> None:
 async def _serve(args: Namespace) -> None:
     from dsfetch.server.app import Server
     from dsfetch.server.connections import listen, raise_file_limit
+    from dsfetch.server.memory import share_one_heap
     from dsfetch.server.site import Rules, Site
     from dsfetch.server.summary import say_what_is_offered
 
+    share_one_heap()
     file_limit = raise_file_limit()
     session = flags.session(args)
     session.cache.check_usable()
