@@ -88,7 +88,7 @@ def delete(
                 stack.enter_context(holds.frozen(cache))
             candidates = choose(holdings := Holdings(cache))
             if not dry_run:
-                stack.callback((notice := Lease(cache, leases.NOTICES)).end)
+                notice = stack.enter_context(Lease(cache, leases.NOTICES))
                 notice.add(candidates.keys())
             decision = holdings.judge(candidates, users_of(cache, own), force=force)
         else:

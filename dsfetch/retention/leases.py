@@ -35,11 +35,13 @@ class Lease:
         self._cache, self._folder = cache, folder
         self._keys: set[str] = set()
         self._descriptors: list[int] = []
+        self._will_end = False  # with its `with` block, or at exit
         self._pid, self._began_at = os.getpid(), time.monotonic()
         # A second thread that opened the file would wait for ever for the first one's mark.
         self._opening = _thread.allocate_lock()  # `threading` would slow a warm load
 
     def __enter__(self) -> Lease:
+        self._will_end = True
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -64,18 +66,18 @@ class Lease:
 
     def keep_only(self, keys: Collection[str]) -> None:
         """For a job that never ends. No moment passes in which `keys` are not leased."""
-        (other := Lease(self._cache)).add(keys)
-        with self._opening:
-            self.path, other.path = other.path, self.path
-            self._descriptors, other._descriptors = other._descriptors, self._descriptors
-            self._keys, other._keys = other._keys, set()
-        other.end()
-        atexit.unregister(self.end)
-        atexit.register(self.end)
+        with Lease(self._cache) as other:
+            other.add(keys)
+            with self._opening:
+                self.path, other.path = other.path, self.path
+                self._descriptors, other._descriptors = other._descriptors, self._descriptors
+                self._keys, other._keys = other._keys, set()
+                self._end_at_exit()
 
     def end(self) -> None:
         """A forked worker that is still at work keeps it."""
         atexit.unregister(self.end)
+        self._will_end = False
         if time.monotonic() > self._began_at + _LONG_SECONDS:
             self._mark_trees_used(self._trees())
         descriptors, self._descriptors, self._keys = self._descriptors, [], set()
@@ -102,6 +104,12 @@ class Lease:
             key = self._cache.home, os.getpid()
             _of_this_process.setdefault(key, Lease(self._cache)).add({*trees, _UNTIL_EXIT})
 
+    def _end_at_exit(self) -> None:
+        """Only if needed: `atexit` never frees a place in its list, and a server has no exit."""
+        if not self._will_end:
+            self._will_end = True
+            atexit.register(self.end)
+
     def _mark_trees_used(self, keys: Collection[str]) -> None:
         for name in (key for key in keys if "/" in key and self._folder == LEASES):
             mark_used(self._cache, name)
@@ -113,7 +121,7 @@ class Lease:
         if not (self._descriptors and self.path.exists()):
             self._cache.folder(self._folder)
             self._descriptors.append(descriptor := owner.create_marked(self.path))
-            atexit.register(self.end)
+            self._end_at_exit()
             self._cache.open_to_group(self.path)
             os.write(descriptor, f"@{owner.kernel()} {owner.this_process()}\n".encode())
         return self._descriptors[-1]

@@ -78,6 +78,7 @@ class Pool:
             except Exception:  # a dead worker would leave later tasks waiting for ever
                 progress.logger().exception("A download worker failed.")
             finally:
+                del task  # or each idle thread would keep its last one, with all that it refers to
                 with self._lock:
                     self._unfinished -= 1
 
