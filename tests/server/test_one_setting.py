@@ -296,7 +296,9 @@ def test_twenty_students_with_no_route_cost_one_copy_of_everything(
     hubs.hook = lambda h: h.path.rpartition("/")[2] not in ("a.bin", *mnist) and answer_as_a_hub(h)
     source = write(tmp_path / "admin/source/chars.bin", own["chars.bin"])
     cli("add", "chars", source, "--cache", tmp_path / "server", cwd=tmp_path / "admin")
-    lab(*ALLOW, cwd=tmp_path / "admin")
+    # The students share the server's processor here. While it waits, loopback takes megabytes from
+    # a request that a second connection has relieved. On real links, the simulator bounds it.
+    lab(*ALLOW, "--connections", "1", cwd=tmp_path / "admin")
     wanted = {"mnist": mnist, "hf://lab/model": repo, "chars": own}
     # On a busy machine, a student may try other mirrors too. The guard refuses them all.
     monkeypatch.setenv("GUARD_LOG", str(tmp_path / "tried"))
