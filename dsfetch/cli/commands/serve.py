@@ -51,7 +51,7 @@ def run(args: Namespace) -> None:
     require("aiohttp", extra="serve", purpose="`serve`")
     require("jinja2", extra="serve", purpose="`serve`")
     progress.confirm_download = lambda label, size: None  # nobody is there to answer
-    gc.set_threshold(gc.get_threshold()[0], 1, 1)  # or replaced offers, which are cycles, pile up
+    gc.set_threshold(10_000, 1, 1)  # or replaced offers, which are cycles, pile up
     with suppress(KeyboardInterrupt):
         asyncio.run(_serve(args))
     progress.note("Stopped.")
