@@ -12,7 +12,6 @@ from PIL import Image
 import dsfetch
 from dsfetch.formats.dispatch import WRITERS
 from dsfetch.formats.protobuf import message_class
-from support.examples import slow
 from support.files import contents, cut, encoded, pixels, write, zip_bytes
 from support.published import cityscapes_files, pose_as
 
@@ -22,18 +21,26 @@ def round_trip(source, format, **options):
     return {path.name: np.load(path) for path in dsfetch.convert("./there", to="npy", out="back")}
 
 
-@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize(
-    "format", ["idx", "cntk", *slow(*sorted(WRITERS.keys() - {"idx", "cntk"}))]
+    ("format", "split"),
+    [
+        ("idx", "test"),
+        *(pytest.param(name, "test", marks=pytest.mark.slow) for name in WRITERS if name != "idx"),
+        # In these, the 60,000 training images take a minute and show nothing more.
+        *(
+            pytest.param(name, "train", marks=pytest.mark.slow)
+            for name in WRITERS
+            if name not in ("png", "csv", "cntk-legacy")
+        ),
+    ],
 )
-@pytest.mark.parametrize("splits", [["test"], *slow(["train"])], ids=str)
-def test_mnist_survives_every_format_bit_for_bit(shared, format, splits):
-    back = round_trip("mnist", format, split=splits, mirror=shared / "data", offline=True)
+def test_mnist_survives_every_format_bit_for_bit(shared, format, split):
+    back = round_trip("mnist", format, split=[split], mirror=shared / "data", offline=True)
 
-    data = dsfetch.load("mnist", splits[0])
+    data = dsfetch.load("mnist", split)
     for kind, array in (("images", data.images), ("labels", data.labels)):
-        assert back[f"{splits[0]}-{kind}.npy"].dtype == array.dtype
-        assert np.array_equal(back[f"{splits[0]}-{kind}.npy"], array)
+        assert back[f"{split}-{kind}.npy"].dtype == array.dtype
+        assert np.array_equal(back[f"{split}-{kind}.npy"], array)
 
 
 @pytest.mark.quick_cases(15)

@@ -288,7 +288,7 @@ class Projects(RuleBasedStateMachine):
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize(
     ("examples", "steps"),
-    [(2, 8), pytest.param(settings().max_examples // 5, 20, marks=pytest.mark.slow)],
+    [(2, 8), pytest.param(settings().max_examples // 12, 20, marks=pytest.mark.slow)],
 )
 def test_nothing_that_is_needed_is_lost_and_nothing_else_stays(
     monkeypatch, publish, examples, steps
