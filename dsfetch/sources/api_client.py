@@ -14,18 +14,18 @@ from dsfetch import progress
 from dsfetch.errors import UnavailableError
 from dsfetch.model import Route
 from dsfetch.sources.address import RateLimitError, Response, UnfinishedReplyError
+from dsfetch.sources.pace import Pace
 from dsfetch.text import human_duration, without_login
 from dsfetch.transfer import advice
 from dsfetch.transfer.policy.retry_budget import Failures, RetryBudget
 from dsfetch.transfer.policy.tuning import Tuning
-from dsfetch.transfer.protocols.body import check_status, codings_in, decoded
+from dsfetch.transfer.protocols.body import check_status, codings_in, decoded, length_in
 from dsfetch.transfer.protocols.client import Control, Reply
 from dsfetch.transfer.protocols.web import Web
 from dsfetch.transfer.replies import Fault, Kind
 from dsfetch.transfer.urls import host_of, short_name
 
 _LARGEST_REPLY = 256 << 20
-_MOST_TIMEOUTS = 5  # one reply may take this many times --timeout
 _FIRST_LOOK = 15.0  # seconds of silence, while another host has not been tried
 _LONG_PAUSE = 2.0  # the user is told of it
 _OTHER_WAYS = {
@@ -171,8 +171,7 @@ class WebApiClient:
             )
             with closing(reply):
                 _check_for_passing_trouble(reply)
-                longest = _MOST_TIMEOUTS * self._tuning.timeout
-                body = _body_of(reply, on_data, longest) if manner.wants_body else b""
+                body = _body_of(reply, on_data, self._tuning.timeout) if manner.wants_body else b""
         data = None
         if wants_json or reply.status >= 400:
             with suppress(ValueError, RecursionError):
@@ -186,17 +185,21 @@ class WebApiClient:
         return Response(reply.status, reply.headers, data, had_login, page, reply.url)
 
 
-def _body_of(reply: Reply, on_data: Callable[[], None], seconds: float) -> bytes:
-    body, deadline = bytearray(), time.monotonic() + seconds
-    try:
-        for chunk in decoded(reply.read(1 << 16), codings_in(reply.headers)):
+def _body_of(reply: Reply, on_data: Callable[[], None], timeout: float) -> bytes:
+    body, pace = bytearray(), Pace(length_in(reply.headers), timeout, time.monotonic())
+
+    def arriving() -> Iterator[bytes]:
+        for chunk in reply.read(1 << 16):
             on_data()
+            if problem := pace.problem_after(len(chunk), time.monotonic()):
+                raise Fault(Kind.REFUSED, f"{problem} (on a slow link, raise --timeout)")
+            yield chunk
+
+    try:
+        for chunk in decoded(arriving(), codings_in(reply.headers)):
             body += chunk
             if len(body) > _LARGEST_REPLY:
                 raise Fault(Kind.REFUSED, "its reply has no end")
-            if time.monotonic() > deadline:
-                reason = f"its reply had no end after {human_duration(seconds)}"
-                raise Fault(Kind.REFUSED, f"{reason} (on a slow link, raise --timeout)")
     except Fault as fault:
         raise _Unfinished(fault.kind, fault.reason, cause=fault.cause) from fault
     return bytes(body)

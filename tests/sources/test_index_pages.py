@@ -6,6 +6,7 @@ import hashlib
 import html
 import http.server
 import io
+import itertools
 import os
 import re
 import shutil
@@ -22,6 +23,7 @@ from hypothesis import strategies as st
 from dsfetch.sources import listing
 from dsfetch.sources.index_html import links_in
 from dsfetch.sources.listing import BadListingError
+from dsfetch.sources.pace import Pace
 from support.files import contents, write_all
 from support.github import InLfs
 from support.programs import apache, nginx
@@ -309,11 +311,13 @@ def test_a_page_that_is_cut_on_its_way_is_not_for_the_wanted_list(cli, site):
 
 
 @pytest.mark.slow
-def test_a_page_that_trickles_for_ever_is_given_up(cli, site):
+@pytest.mark.parametrize("asked", ["", "sub"])
+def test_a_page_that_trickles_for_ever_is_given_up(cli, site, asked):
     def trickle(request):
-        if request.path == "/data/sub/":
+        if request.path == "/data/sub/" and request.command == "GET":
             with contextlib.suppress(OSError):
-                request.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + page(end="").encode())
+                request.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\n")
+                request.wfile.write(page(end="").encode())
                 while True:
                     request.wfile.write(b'<li><a href="x">x</a>')
                     time.sleep(0.02)
@@ -321,7 +325,27 @@ def test_a_page_that_trickles_for_ever_is_given_up(cli, site):
 
     site.reply = trickle
 
-    assert "had no end after" in cli("info", site.url, "--timeout", "0.4", exit=3).err
+    assert "had no end after" in cli("get", site.url + asked, "--timeout", "0.4", exit=3).err
+
+
+def given_up_after(gaps, size, length=None, timeout=120):
+    """Seconds. Each gap ends with `size` bytes."""
+    pace = Pace(length, timeout, 0)
+    return next((now for now in itertools.accumulate(gaps) if pace.problem_after(size, now)), None)
+
+
+def test_a_reply_is_given_up_once_its_pace_shows_that_it_cannot_end_in_time():
+    for size, length in ((1, None), (4000, None), (50_000, 100_000_000)):
+        assert given_up_after([1] * 1000, size, length) == 22
+    assert given_up_after([1] * 1000, 50_000) == 601
+
+
+def test_a_slow_reply_that_will_end_goes_on():
+    assert not given_up_after([1] * 500, 6000)
+    assert not given_up_after([1] * 500, 100, length=50_000)
+    assert not given_up_after([1, 1, 110, 1, 1], 1000)
+    assert not given_up_after([1] * 90, 6000, timeout=20)
+    assert not given_up_after([1] * 5000, 600, timeout=1200)
 
 
 def test_a_folder_among_files_is_named_as_one(cli, site):

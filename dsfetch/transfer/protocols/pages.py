@@ -10,6 +10,12 @@ from urllib.parse import urlencode, urljoin
 
 from dsfetch.transfer.replies import Cause, Fault, Kind
 
+_FOLDERS_TITLE = re.compile(rb"(?i:<title[^<>]{0,80}>)\s*(?:Index of|Directory listing for) /")
+
+
+def is_of_a_folder(start: bytes) -> bool:
+    return bool(_FOLDERS_TITLE.search(start, 0, 1 << 16))
+
 
 def next_url(page: bytes, url: str, content_type: str) -> str:
     """Where a confirmation page leads. Any other page is a Fault."""
@@ -26,9 +32,9 @@ def next_url(page: bytes, url: str, content_type: str) -> str:
         return str(json.loads(found[1], strict=False))
     if refusal := " ".join(parsed.refusal.split()):
         raise Fault(Kind.REFUSED, f"refused: {refusal[:300]}")
-    title = " ".join(parsed.title.split())[:100]
-    if title.startswith(("Index of /", "Directory listing for /")):
+    if is_of_a_folder(page):
         raise Fault(Kind.INTERCEPTED, "is a folder, not a file", cause=Cause.FOLDER)
+    title = " ".join(parsed.title.split())[:100]
     titled = f' titled "{title}"' if title else ""
     raise Fault(
         Kind.INTERCEPTED, f"sent a web page{titled}, not the file (a login or a block page?)"

@@ -340,9 +340,13 @@ def _take_page(chunks: Chunks, file: FileSpec) -> tuple[bytes, Chunks]:
 
     The header alone is not enough: some servers call everything text/html.
     """
+    from dsfetch.transfer.protocols.pages import is_of_a_folder
+
     head = b""
     for chunk in chunks:
         head += chunk
+        if not file.hashes and is_of_a_folder(head):  # the rest may be long, and shows no more
+            break
         if len(head) > CHUNK or (len(head) >= 64 and not looks_like_html(head)):
             break
     is_file = not looks_like_html(head) or file.name.lower().endswith((".html", ".htm"))
