@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import cached_property
 
 from dsfetch.catalog.cache_keys import folder_name, variants_of
@@ -17,6 +17,7 @@ from dsfetch.retention import holds
 from dsfetch.retention.deletable import Candidates, Holdings
 from dsfetch.retention.holds import Hold
 from dsfetch.retention.on_labs import pins_on_labs
+from dsfetch.retention.receipts import Receipts
 from dsfetch.retention.replaceable import downloadable_pins, lasting_urls
 from dsfetch.session import Session
 from dsfetch.store import arriving
@@ -51,6 +52,15 @@ def can_be_had_again(session: Session, holdings: Holdings, text: str) -> set[str
     if entries and all(entry.provenance is Provenance.LAB for entry in entries):
         pins |= pins_on_labs(session.registry.labs, name)
     return holds.hashes_in(session.cache.home, pins)
+
+
+def within_reach(session: Session, holdings: Holdings, hashes: Container[str]) -> set[str]:
+    """Those that a host gave to this machine. The others may need another trip with a stick."""
+    receipts = Receipts.read(session.cache)
+    if session.settings.offline or not receipts.are_from(session.cache):
+        return set()
+    imported = map(holdings.hashes, filter(holds.is_imported, holdings.holds))
+    return {sha256 for sha256 in receipts if sha256 in hashes}.difference(*imported)
 
 
 class _Ours:

@@ -10,7 +10,7 @@ from dsfetch.catalog.registry import ENTRY_FOLDERS
 from dsfetch.fetching import remembered
 from dsfetch.folders.inventory import entries_named, known_names
 from dsfetch.folders.pinning_in_place import forget_removed
-from dsfetch.folders.removal import candidates_for
+from dsfetch.folders.removal import can_be_had_again, candidates_for, within_reach
 from dsfetch.model import loose, split_name
 from dsfetch.resolving.names import cached_name
 from dsfetch.retention import leftovers
@@ -24,10 +24,13 @@ from dsfetch.text import plural, some
 _BESIDE_AN_ENTRY = re.compile(r"\+(rest|earlier)$")
 
 
-def remove(session: Session, names: list[str], *, dry_run: bool, force: bool, yes: bool) -> Cleanup:
+def remove(
+    session: Session, names: list[str], *, dry_run: bool, force: bool, yes: bool, can_ask: bool
+) -> Cleanup:
     """Delete datasets with their variants and earlier pins, but nothing that another needs.
 
-    Only copies need `yes` or `force`. Without it, this raises OnlyCopiesError.
+    Only copies need `yes` or `force`. Without it, this raises OnlyCopiesError. If a person can
+    be asked, so do the files that have a URL, but may be out of this machine's reach.
     """
     names = known_names(session, [cached_name(session, name) for name in names])
 
@@ -36,6 +39,9 @@ def remove(session: Session, names: list[str], *, dry_run: bool, force: bool, ye
     def choose(holdings: Holdings) -> Candidates:
         candidates = candidates_for(session, holdings, names, force=force)
         released.extend(candidates.holds)
+        if can_ask:
+            near = within_reach(session, holdings, candidates.replaceable)
+            return candidates._replace(replaceable=near)
         return candidates
 
     try:
@@ -65,6 +71,19 @@ def remove(session: Session, names: list[str], *, dry_run: bool, force: bool, ye
 
 
 def describe_only_copies(session: Session, names: list[str], hashes: set[str]) -> str:
+    holdings = Holdings(session.cache)
+    lost = hashes.difference(*(can_be_had_again(session, holdings, name) for name in names))
+    parts = []
+    if lost:
+        count, files = plural(len(lost), "file"), _listed(session, names, lost)
+        parts.append(f"The cache may have the only copy of {count}, which no URL gives:{files}")
+    if far := hashes - lost:
+        count, files = plural(len(far), "file"), _listed(session, names, far)
+        parts.append(f"This machine may not be able to download {count} again:{files}")
+    return "\n".join(parts)
+
+
+def _listed(session: Session, names: list[str], hashes: set[str]) -> str:
     lines, named = [], set[str]()
     for entry in (entry for name in names for entry in entries_named(session, name)):
         pieces = (piece for file in entry.files for piece in (file, *file.contents))
@@ -73,13 +92,13 @@ def describe_only_copies(session: Session, names: list[str], hashes: set[str]) -
             lines.append(f"\n  {entry.full_name}: {some(files, 4)}")
             named.update(*found.values())
     for copy in remembered.everything(session.cache.home):
-        if copy.is_imported and copy.sha256 in hashes:
-            lines.append(f"\n  what was imported for {copy.url}")
+        if copy.sha256 in hashes and (copy.is_imported or copy.sha256 not in named):
+            how = "what was imported for" if copy.is_imported else "the copy of"
+            lines.append(f"\n  {how} {copy.url}")
             named.add(copy.sha256)
     if earlier := len(hashes - named):
         lines.append(f"\n  {plural(earlier, 'file')} of earlier pins")
-    count = plural(len(hashes), "file")
-    return f"The cache may have the only copy of {count}, which no URL gives:{''.join(lines)}"
+    return "".join(lines)
 
 
 def _versions_in_use(session: Session, names: list[str]) -> list[Path]:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
 from dsfetch import fs
@@ -66,12 +66,17 @@ class Receipts:
     def __contains__(self, sha256: str) -> bool:
         return sha256 in self._of
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._of)
+
+    def are_from(self, cache: Cache) -> bool:
+        """Whether the last download was to this copy of the cache."""
+        return self._online[0] == _copy_of(cache)
+
     def was_online(self, cache: Cache) -> bool:
         """Lately. Or else the cache may have been carried to where there is no network."""
-        copy, at = self._online
-        return (
-            copy == _copy_of(cache) and at.isdigit() and abs(time.time() - int(at)) < _ONLINE_LASTS
-        )
+        at = self._online[1]
+        return self.are_from(cache) and at.isdigit() and abs(time.time() - int(at)) < _ONLINE_LASTS
 
     def has_moved(self, sha256: str) -> bool:
         """Whether each URL that gave it has since given another file."""

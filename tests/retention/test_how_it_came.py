@@ -1,4 +1,4 @@
-"""Eviction goes by how a file came, and by what its source has now."""
+"""Eviction goes by how a file came, and by what its source has now. `rm` asks by the first."""
 
 import shutil
 import subprocess
@@ -11,6 +11,7 @@ from dsfetch.model import Route
 from dsfetch.retention import receipts
 from dsfetch.store.cache import Cache
 from support.files import contents, noise, sha256, write
+from support.terminal import on_a_terminal
 
 OLD, NEW = noise(50_000), noise(50_000, 1)
 
@@ -135,6 +136,33 @@ def test_a_folder_that_a_program_reads_with_no_lease_stays(cli, publish, survive
 
     survives(OLD)
     assert not folder.exists()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs a terminal")
+@pytest.mark.parametrize("way", ["import", "bundle", "stick", "carried cache", "offline"])
+def test_rm_asks_a_person_about_a_file_that_may_be_out_of_reach(cli, cache, publish, way):
+    publish("d", {"x.bin": OLD})
+    cli("get", "d")
+    assert "[y/N]" not in on_a_terminal(cli, "rm", "d")
+    write(Path("usb/d/x.bin"), OLD)
+    if way == "bundle":
+        cli("bundle", "d", "--out", "in.tar", "--cache", "outside")
+        cli("import", "in.tar")
+    elif way == "import":
+        cli("import", "usb")
+    else:
+        cli("get", "d", *["--mirror", "usb"] * (way == "stick"))
+    if way == "carried cache":
+        shutil.copytree(cache.rename(cache.with_name("outside")), cache)
+    env = {"DSFETCH_OFFLINE": 1} if way == "offline" else {}
+
+    shown = on_a_terminal(cli, "rm", "d", typed="\n", exit=2, env=env)
+
+    assert "d: x.bin" in shown and "no URL" not in shown
+    assert contents(cli.path("get", "d", "--offline")) == {"x.bin": OLD}
+    cli("rm", "d", env=env)  # a script is not stopped, since the file still has its URL
+    cli("get", "d", "--offline", exit=3)
 
 
 def test_shortened_receipts_say_the_same(cache):

@@ -34,14 +34,16 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    session = flags.session(args)
-    remove = partial(rm.remove, session, args.names, dry_run=args.dry_run, force=args.force)
+    session, can_ask = flags.session(args), terminal.can_ask()
+    remove = partial(
+        rm.remove, session, args.names, dry_run=args.dry_run, force=args.force, can_ask=can_ask
+    )
     try:
         cleanup = remove(yes=args.yes)
     except OnlyCopiesError as error:
-        if not terminal.can_ask():
+        if not can_ask:
             raise
-        if not terminal.confirm(f"{error.message}\nDelete for ever?"):
+        if not terminal.confirm(f"{error.message}\nDelete anyway?"):
             raise UsageError("Nothing was removed.") from None
         cleanup = remove(yes=True)
     if args.json:
