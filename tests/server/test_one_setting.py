@@ -208,6 +208,17 @@ def test_with_a_hub_token_what_is_public_is_shared_and_the_rest_goes_directly(cl
     assert "private" in cli("get", "hf://lab/closed", "--cache", "3", exit=3).err
 
 
+@pytest.mark.slow
+def test_a_server_that_only_a_project_names_never_hears_a_private_name(cli, hubs, mirror):
+    hubs.hf["lab/closed"] = Repo({"a": b"a"}, private=True)
+    server = mirror({})
+    write(Path("dsfetch.toml"), f'prefer = ["lab"]\n[mirrors.lab]\nurl = "{server.url}"\n')
+
+    folder = cli.path("get", "hf://lab/closed", env={"HF_TOKEN": TOKEN, "NO_PROXY": "127.0.0.1"})
+
+    assert contents(folder) == {"a": b"a"} and not server.requests
+
+
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["refused", "silent"])
 def test_with_the_server_down_clients_go_on_and_say_so_once(cli, run, hubs, lab, how):
     files = {f"{n}.txt": b"%d" % n for n in range(30)}
