@@ -59,7 +59,7 @@ code. So for the others:
 - `import` takes one only under its own name, such as `resnet18-f37072fd.pth` or
   `resnet18-f37072fd (1).pth`, and not from inside an archive. Import such a file only if you
   trust where it came from.
-- A bundle's copy gets [a name of its own](bundles.md#importing).
+- A bundle's copy is used [only with `--offline`](bundles.md#importing).
 
 ## The main datasets
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dsfetch.catalog.trust import has_pin
 from dsfetch.model import FileSpec, Provenance
 from dsfetch.redaction import without_secrets
 from dsfetch.session import Session
@@ -21,14 +20,17 @@ def is_out_of_reach(error: Exception | None) -> bool:
     return not _OUT_OF_REACH.isdisjoint(causes)
 
 
-def in_a_bundle(session: Session, file: FileSpec) -> str:
-    """With no pin, a bundle's copy of a file is only its word, and has a name of its own."""
-    found = session.pins.at_url(file.urls[0], offline=True) if file.urls else []
-    for entry, copy, _ in () if has_pin(file) else found:
-        if entry.provenance is Provenance.BUNDLE and session.blobs.find(copy.pin):
-            command = f"dsfetch get {entry.full_name} --only {quoted(copy.name)}"
-            return f"A bundle has a copy, which no pin here can check. To use it, run: {command}"
-    return ""
+def way_to_a_copy(session: Session, file: FileSpec) -> str:
+    """For a file with no pin, of which the cache has a copy that was not used."""
+    from dsfetch.fetching.offline_copies import offline_copy
+
+    if not (copy := offline_copy(session, file)):
+        return ""
+    found = f"The cache has a copy of {file.name}, which no pin here can check. To use it,"
+    if not session.settings.offline:
+        return f"{found} add --offline."
+    own_name = copy.source or quoted(without_secrets(file.urls[0]).url)
+    return f"{found} run: dsfetch get {own_name} --offline"
 
 
 def ways_to_unpinned(session: Session, url: str) -> list[str]:

@@ -10,7 +10,7 @@ from dsfetch.access import OPEN, Access
 from dsfetch.catalog.trust import is_shipped
 from dsfetch.error_replies import WrongReplyError
 from dsfetch.errors import DataError, DsfetchError, UnavailableError
-from dsfetch.fetching.advice import in_a_bundle, is_out_of_reach, ways_to_unpinned
+from dsfetch.fetching.advice import is_out_of_reach, way_to_a_copy, ways_to_unpinned
 from dsfetch.fetching.pack_download import get_packs
 from dsfetch.gating import is_known_as_public
 from dsfetch.model import UNREGISTERED, Dataset, Entry, FileSpec, Route
@@ -226,7 +226,7 @@ def _noted(
 
     if isinstance(error, UnavailableError) and Misses(session).of_files(dataset, files):
         error.hint += f"\n{NOTED}"
-    elif dataset.name != UNREGISTERED and (step := in_a_bundle(session, files[0])):
+    elif dataset.name != UNREGISTERED and (step := way_to_a_copy(session, files[0])):
         error.hint = step
     return error
 

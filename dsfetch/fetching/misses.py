@@ -14,6 +14,7 @@ from dsfetch.catalog import trust
 from dsfetch.errors import DsfetchError
 from dsfetch.fetching import remembered, wanted_notes
 from dsfetch.fetching.cache_status import cache_status_of
+from dsfetch.fetching.offline_copies import offline_copy
 from dsfetch.fetching.wanted_lines import Line, parse_line
 from dsfetch.fetching.wanted_notes import MissNote
 from dsfetch.model import UNREGISTERED, Dataset, Entry, FileSpec
@@ -163,7 +164,7 @@ def lines_for(session: Session, entry: Entry, files: Iterable[FileSpec]) -> list
     lines = []
     for file in files:
         pin, urls = file.pin if trust.has_pin(file) else None, _usable_urls(file)
-        if not pin and file.urls and answers_offline(session, file.urls[0]):
+        if offline_copy(session, file):
             continue
         if entry.addresses and (not pin or (not urls and entry.addresses[0].startswith("s3:"))):
             lines.append(Line(entry.addresses[0], pin, file.size, file.name))

@@ -68,7 +68,7 @@ def path_to_inspect(session: Session, given: StrPath) -> Path:
         if registry.labs and not registry.knows(name):
             session.labs.look()
         if registry.knows(name) or registry.on_a_lab(name):
-            dataset = resolve(session, str(given))
+            dataset = resolve(session, str(given), Choice())
             return ensure_folder(session, dataset, dataset.select())
     return local_path(session, given)
 

@@ -9,8 +9,9 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from dsfetch import progress
+from dsfetch.digest import FIRST_DOWNLOAD
 from dsfetch.errors import UnavailableError, UsageError
-from dsfetch.model import NOT_LISTED, Dataset, FileSpec, Provenance, loose
+from dsfetch.model import NOT_LISTED, Dataset, FileSpec, LongList, Provenance, loose
 from dsfetch.resolving.lab_datasets import Purpose, resolve_name
 from dsfetch.session import Session
 from dsfetch.text import is_web, plural, quoted, some
@@ -120,12 +121,23 @@ def resolve(
 ) -> Dataset:
     """The dataset that a name or an address means. A new address takes the network.
 
-    If that is out of reach, the files that are `needed` go on the wanted list.
+    `needed` is for a caller that will use the files here, and not pass them on. If the network is
+    out of reach, those go on the wanted list. Offline, copies stand in for those with no pin.
     """
     dataset = _resolve(session, text, needed, purpose)
     for warning in dataset.entry.left_out:
         progress.warn(warning)
+    if needed is not None and session.settings.offline and _lacks_a_pin(dataset):
+        from dsfetch.fetching.offline_copies import with_offline_copies
+
+        return with_offline_copies(session, dataset)
     return dataset
+
+
+def _lacks_a_pin(dataset: Dataset) -> bool:
+    """A warm call must not read a long list."""
+    is_short = not isinstance(dataset.files, LongList)
+    return is_short and any(FIRST_DOWNLOAD in file.hashes for file in dataset.files)
 
 
 def _resolve(session: Session, text: str, needed: Choice | None, purpose: Purpose) -> Dataset:

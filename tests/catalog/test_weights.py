@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 import tomlkit
 
+import dsfetch
 from conftest import Command
 from dsfetch.catalog import trust
 from dsfetch.operations.importing.recognise import Recogniser
@@ -35,9 +36,9 @@ def register_file(table):
     write(Path(os.environ["DSFETCH_REGISTRY"], "net.toml"), tomlkit.dumps({"files": [table]}))
 
 
-def under_run(dsfetch, url, *flags):
+def under_run(command, url, *flags):
     Path("got").unlink(missing_ok=True)
-    done = dsfetch("run", *flags, "--", sys.executable, "-c", SCRIPT, url)
+    done = command("run", *flags, "--", sys.executable, "-c", SCRIPT, url)
     return Path("got").read_bytes(), done.err
 
 
@@ -207,8 +208,62 @@ def test_bundles_carry_weights_for_offline_use_alone(with_nets, mirror, proxy):
 
     assert under_run(today, URL, "--offline")[0] == DATA
     assert under_run(today, URL.replace(NAME, other), "--offline")[0] == OTHER
-    for name in ("nets:small", "nets:large"):  # what the built-in name means has not changed
-        assert "Also here: nets-" in today("get", name, "--offline", exit=3).err
+    assert contents(today.path("get", "nets:large", "--offline")) == {other: OTHER}
+
+
+@pytest.mark.slow
+def test_a_wanted_list_brings_weights_for_get_but_only_offline(with_nets, mirror, proxy):
+    proxy(host := mirror({NAME: DATA}))
+    assert "wanted list" in with_nets("get", "nets", "--offline", exit=3).err
+    write(Path("want.txt"), with_nets("wanted").out)
+    with_nets("bundle", "--for", "want.txt", "--out", "in.tar", "--cache", "outside")
+    with_nets("import", "in.tar")
+
+    done = with_nets("get", "nets", "--offline")
+
+    assert contents(Path(done.out.strip())) == {NAME: DATA} and "Not verified" in done.err
+    assert not with_nets("wanted").out
+    host.files[NAME] = OTHER  # online, the host is asked all the same
+    with_nets("get", "nets", exit=4)
+
+
+def bundle_of(cli, mirror, data):
+    """Imports a bundle that has `data` for a URL, and returns that URL's host."""
+    host = mirror({"t.csv": data})
+    want = write(Path("want.txt"), host.url + "t.csv")
+    cli("bundle", "--for", want, "--out", "in.tar", "--cache", "outside")
+    cli("import", "in.tar")
+    return host
+
+
+@pytest.mark.slow
+def test_a_bundles_copy_of_a_file_with_no_pin_is_loaded_offline_and_not_passed_on(cli, mirror):
+    host = bundle_of(cli, mirror, b"a\n1\n")
+    register_file(file_table("t.csv", host.url + "t.csv"))
+    host.files["t.csv"] = b"a\n1\n2\n"
+
+    assert len(dsfetch.load("net", offline=True)) == 1
+    cli("inspect", "net", "--offline")
+    cli("bundle", "net", "--out", "on.tar", "--offline", exit=3)
+    assert len(dsfetch.load("net")) == len(dsfetch.load("net", offline=True)) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("check", [{"sha256_start": START}, {"size": 5}])
+def test_a_bundles_copy_that_is_plainly_another_file_is_not_used(cli, mirror, check):
+    host = bundle_of(cli, mirror, b"a\n1\n")
+    register_file(file_table("t.csv", host.url + "t.csv", **check))
+
+    cli("get", "net", "--offline", exit=3)
+
+
+@pytest.mark.slow
+def test_with_no_network_the_error_names_the_flag_that_uses_a_bundles_copy(cli, mirror):
+    host = bundle_of(cli, mirror, b"a\n1\n")
+    register_file(file_table("t.csv", host.url + "t.csv"))
+    host.close()
+
+    assert "add --offline" in cli("get", "net", "--retries", 0, exit=3).err
 
 
 @pytest.mark.slow

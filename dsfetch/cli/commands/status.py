@@ -6,7 +6,7 @@ from dsfetch.arguments import existing_path
 from dsfetch.cli import flags, terminal
 from dsfetch.operations import status
 from dsfetch.resolving.lab_datasets import Purpose
-from dsfetch.resolving.names import cached_name, resolve
+from dsfetch.resolving.names import Choice, cached_name, resolve
 
 EXAMPLES = """\
 dsfetch status photos ./photos    # what has changed since `add`
@@ -23,7 +23,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     session = flags.session(args)
-    dataset = resolve(session, cached_name(session, args.name), purpose=Purpose.SHOW)
+    dataset = resolve(session, cached_name(session, args.name), Choice(), Purpose.SHOW)
     if args.path:
         path = existing_path(args.path)
         changes = status.against_path(dataset, path)

@@ -107,7 +107,7 @@ def _parts_of(session: Session, index: Index, entry: Entry) -> list[Entry]:
     variants = {key: variant for key, variant in entry.variants.items() if key in used}
     progress.note(
         f"No full hash is known for {some([file.name for file in own])}, so the bundle's copy is "
-        f"kept apart, as {name}. `dsfetch run --offline` uses it."
+        f"kept apart, as {name}. With --offline, it stands in for {built_in.name}'s file."
     )
     parts = [entry._replace(name=name, files=tuple(own), variants=variants)]
     carried = {listed.pin for listed in index.files.values()} | index.earlier
