@@ -1,6 +1,7 @@
 """A CSV file gives its true cells, and no two of them as one value; or it is refused."""
 
 import csv
+import errno
 import hashlib
 import io
 import re
@@ -218,6 +219,17 @@ def test_the_cached_table_is_hashed_as_it_is_written():
 
     assert write_arrow(iter([table] * 3), path) == hashlib.sha256(path.read_bytes()).hexdigest()
     assert map_arrow(path) == pa.concat_tables([table] * 3)
+
+
+def test_a_failed_sync_of_a_large_table_is_an_error(monkeypatch):
+    def fail(descriptor):
+        raise OSError(errno.EIO, "lost")
+
+    monkeypatch.setattr("dsfetch.formats.tables.rows._SYNC_BYTES", 1)
+    monkeypatch.setattr("os.fsync", fail)
+
+    with pytest.raises(OSError, match="lost"):
+        write_arrow(iter([pa.table({"n": range(9)})] * 3), Path("t.arrow"))
 
 
 def test_a_damaged_parquet_file_is_called_that():

@@ -20,8 +20,10 @@ _NUMBER_LIKE += r"|^#[A-Z/0]+[!?]$"  # a spreadsheet's #DIV/0! stands where a nu
 _LONG_ID = r"^[-+]?\d{16,}$|^\d{4,}[eE]\d+$"  # as a float, it would lose digits
 _THOUSANDS = r"^[-+]?([1-9]\d{0,2}[.,]\d{3}|\d+)$"
 _WHOLE, _FRACTION = re.compile(r"-?\d+"), re.compile(r"-?\d+\.\d+")
+_WORDS_FOR_VALUES = ("true", "false", "inf", "infinity")
 _SAFE_DIGITS = 15  # numbers of so many digits are all different floats
 _FEW_ROWS = 10_000
+_ANY_PLACES = 1 << 30
 
 
 class Seen(IntFlag):
@@ -54,7 +56,7 @@ class ColumnState(NamedTuple):
 
     seen: Seen = Seen(0)
     # Of 8.2 and 8.20, one has more places than the other, and ends in a zero. 8 has -1 places.
-    fewest_places: int = 1 << 30
+    fewest_places: int = _ANY_PLACES
     most_padded_places: int = -1
     words: frozenset[str] = frozenset()  # for true, for false and, if unusual, for a missing value
     why_text: str = ""  # if it looks like numbers
@@ -81,10 +83,10 @@ class ColumnState(NamedTuple):
     @property
     def may_clash(self) -> bool:
         """False if the spellings alone show that no value is written in two ways."""
-        if self.reading in (Seen.TRUTH, Seen.TEXT):
-            return self.reading == Seen.TRUTH and len(self.words) > len(
-                {*map(str.lower, self.words)}
-            )
+        if self.reading == Seen.TEXT:
+            return False
+        if self.reading == Seen.TRUTH:
+            return len({word.lower() for word in self.words}) < len(self.words)
         is_uneven = self.most_padded_places > self.fewest_places
         return is_uneven or Seen.ODD in self.seen or Seen.EXPONENT | Seen.TINY in self.seen
 
@@ -125,12 +127,7 @@ def _shown_by(cell: str) -> Seen | None:
         return Seen.WHOLE
     if _FRACTION.fullmatch(cell):
         return Seen.POINT if re.match(_THOUSANDS, cell) else Seen.POINT | Seen.SURE
-    is_value = cell.strip() in MISSING or cell.strip().lower() in (
-        "true",
-        "false",
-        "inf",
-        "infinity",
-    )
+    is_value = cell.strip() in MISSING or cell.strip().lower() in _WORDS_FOR_VALUES
     return Seen.TEXT if cell[:1].isalpha() and not is_value else None
 
 
@@ -167,60 +164,95 @@ def _read_as(texts: Any, reading: Seen) -> Any | None:
         values = texts.cast(_TYPES[reading])
     except pa.ArrowInvalid:
         return None
-    has_nan = reading != Seen.WHOLE and compute.any(compute.is_nan(values)).as_py()
+    has_nan = reading != Seen.WHOLE and compute.is_nan(values).true_count
     return None if has_nan else values
+
+
+class _Letters(NamedTuple):
+    """The bytes of some cells, end to end. NumPy searches them much faster than a pattern does."""
+
+    codes: Any
+    starts: Any  # after any minus sign
+    ends: Any
+
+    @classmethod
+    def of(cls, cells: Any) -> _Letters:
+        offsets = np.frombuffer(cells.buffers()[1], np.int32, len(cells) + 1, 4 * cells.offset)
+        codes = np.frombuffer(cells.buffers()[2], np.uint8)[offsets[0] : offsets[-1]]
+        offsets = np.subtract(offsets, offsets[0], dtype=np.intp)
+        starts = offsets[:-1]
+        if codes.min() <= ord("-"):
+            starts = starts + (codes.take(starts) == ord("-"))
+        return cls(codes, starts, offsets[1:])
 
 
 def _spellings(cells: Any, values: Any, reading: Seen, before: ColumnState) -> ColumnState:
     """What the cells of one block show. None of them is null."""
     if reading == Seen.TRUTH:
         return ColumnState(reading, words=frozenset(cells.unique().to_pylist()))
-    offsets = np.frombuffer(cells.buffers()[1], np.int32, len(cells) + 1, 4 * cells.offset)
-    letters = np.frombuffer(cells.buffers()[2], np.uint8)[offsets[0] : offsets[-1]]
-    offsets = offsets.astype(np.intp) - offsets[0]
-    starts, ends = offsets[:-1], offsets[1:]
-    is_negative = letters[starts] == ord("-")
-    starts = starts + is_negative
-    first, sizes, numbers = letters[starts], ends - starts, _as_numpy(values)
-    second = letters[starts[(first == ord("0")) & (sizes > 1)] + 1]
-    is_large = max(-float(numbers.min()), float(numbers.max())) >= 2**53
-    is_odd = first.min() < ord("0")
-    if (
-        ((second >= ord("0")) & (second | 32 != ord("e"))).any()  # 007, or 0x1F
-        or (is_odd and _any_match(cells, r"^\+\d{8,}$"))  # a telephone number
-    ):
+    codes, starts, ends = letters = _Letters.of(cells)
+    first, numbers = codes.take(starts), _as_numpy(values)
+    zeros = np.flatnonzero(first == ord("0"))
+    seconds = starts.take(zeros) + 1
+    after_zero = codes.take(seconds[seconds < ends.take(zeros)])
+    if ((after_zero >= ord("0")) & (after_zero | 32 != ord("e"))).any():  # 007, or 0x1F
         return as_text()
+    is_odd = first.min() < ord("0")
+    if is_odd and _any_match(cells, r"^\+\d{8,}$"):  # a telephone number
+        return as_text()
+    is_large = max(-float(numbers.min()), float(numbers.max())) >= 2**53
     if reading == Seen.WHOLE:
-        is_odd = (is_negative & (numbers == 0)).any()
-        return ColumnState(reading | Seen.LONG * is_large | Seen.ODD * bool(is_odd), -1)
+        # Before a cell with no sign is another's last digit.
+        has_minus_zero = bool((codes[starts.take(zeros) - 1] == ord("-")).any())
+        return ColumnState(reading | Seen.LONG * is_large | Seen.ODD * has_minus_zero, -1)
     if is_large and _any_match(cells, _LONG_ID):
         return as_text(_odd_value(cells, True))
+    known = before.seen & (Seen.SURE | Seen.ODD) | Seen.ODD * bool(is_odd)
+    return _float_spellings(cells, values, letters, reading, known)
 
+
+def _float_spellings(
+    cells: Any, values: Any, letters: _Letters, reading: Seen, seen: Seen
+) -> ColumnState:
+    """`seen` is what is known already, and need not be looked for."""
+    codes, starts, ends = letters
     mark = "," if reading == Seen.COMMA else "."
-    marks = np.flatnonzero(letters == ord(mark))
-    seen = reading if len(marks) else Seen.NO_MARK
-    if Seen.SURE in before.seen or not _all_match(cells, _THOUSANDS):
+    count = int(np.count_nonzero(codes == ord(mark)))
+    seen |= reading if count else Seen.NO_MARK
+    if Seen.SURE not in seen and not _all_match(cells, _THOUSANDS):
         seen |= Seen.SURE
-    if len(marks) == len(cells):
-        places = ends - marks - 1
-    else:
-        at = _as_numpy(arrow("compute").find_substring(cells, mark))
-        places = np.where(at < 0, -1, ends - offsets[:-1] - at - 1)
-    is_plain = np.ones(len(cells), bool)
-    if letters.max() > ord("9"):
-        is_plain[np.searchsorted(ends, np.flatnonzero(letters > ord("9")), "right")] = False
+    places = _places(cells, letters, mark, count)
+    sizes, last, magnitudes = ends - starts, codes.take(ends - 1), np.abs(_as_numpy(values))
+    if codes.max() > ord("9"):
+        is_plain = np.ones(len(cells), bool)
+        is_plain[np.searchsorted(ends, np.flatnonzero(codes > ord("9")), "right")] = False
         others = _where(cells, ~is_plain).unique().to_pylist()
-        is_odd |= any(cell != repr(float(cell.replace(",", "."))) for cell in others)
-        seen |= Seen.EXPONENT
-    if (is_plain & (numbers != 0) & (np.abs(numbers) < 1e-4)).any():
+        is_odd = any(cell != repr(float(cell.replace(",", "."))) for cell in others)
+        seen |= Seen.EXPONENT | Seen.ODD * is_odd
+        cells, values = _where(cells, is_plain), _where(values, is_plain)
+        places, sizes, last, magnitudes = (a[is_plain] for a in (places, sizes, last, magnitudes))
+    if magnitudes[magnitudes < 1e-4].any():
         seen |= Seen.TINY
-    is_long = is_plain & (sizes > _SAFE_DIGITS + (places >= 0))
-    if is_long.any() and not (is_odd or Seen.ODD in before.seen):
-        is_odd = not _where(values, is_long).cast("string").equals(_where(cells, is_long))
-    is_padded = is_plain & (letters[ends - 1] <= ord("0"))
-    fewest = int(np.where(is_plain, places, 1 << 30).min())
-    most_padded = int(np.where(is_padded, places, -1).max())
-    return ColumnState(seen | Seen.ODD * bool(is_odd), fewest, most_padded)
+    if Seen.ODD not in seen and sizes.max(initial=0) > _SAFE_DIGITS:
+        is_long = sizes > _SAFE_DIGITS + (places >= 0)
+        if not _where(values, is_long).cast("string").equals(_where(cells, is_long)):
+            seen |= Seen.ODD
+    padded = places.compress(last <= ord("0"))
+    return ColumnState(seen, int(places.min(initial=_ANY_PLACES)), int(padded.max(initial=-1)))
+
+
+def _places(cells: Any, letters: _Letters, mark: str, count: int) -> Any:
+    """How many letters follow each cell's mark; -1 for none. The cells have `count` marks."""
+    codes, starts, ends = letters
+    if count < len(cells):
+        compute = arrow("compute")
+        at = _as_numpy(compute.find_substring(cells, mark))
+        return np.where(at < 0, -1, _as_numpy(compute.binary_length(cells)) - at - 1)
+    usual = len(cells[0].as_py().partition(mark)[2])  # many programs give each number as many
+    marks = ends - (usual + 1)
+    if not ((marks >= starts).all() and (codes.take(marks) == ord(mark)).all()):
+        marks = np.flatnonzero(codes == ord(mark))
+    return ends - marks - 1
 
 
 def clashes(

@@ -7,17 +7,19 @@ import hashlib
 import io
 import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
+from dsfetch import fs
 from dsfetch.errors import DataError
 from dsfetch.extras import require
 
 T = TypeVar("T")
 Batches = Iterator[Any]  # of pyarrow.Table: at least one, and all with one schema
 PATH_COLUMN = "path"
+_SYNC_BYTES = 32 << 20
 
 
 class ReadAgain(Exception):
@@ -74,7 +76,8 @@ def write_arrow(batches: Batches, path: Path) -> str:
     first = next(batches)
     with (
         open(path, "wb") as file,
-        arrow().ipc.new_stream(out := _Hashed(file), first.schema) as writer,
+        ThreadPoolExecutor(1) as syncer,
+        arrow().ipc.new_stream(out := _Output(file, syncer), first.schema) as writer,
         ThreadPoolExecutor(1) as pool,  # so that the next batch is read meanwhile
     ):
         written = pool.submit(writer.write_table, first)
@@ -82,21 +85,33 @@ def write_arrow(batches: Batches, path: Path) -> str:
             written.result()
             written = pool.submit(writer.write_table, batch)
         written.result()
+    out.wait_for_sync()
     return out.sha256.hexdigest()
 
 
-class _Hashed(io.RawIOBase):
-    """Hashing a large table as it is written saves reading it back."""
+class _Output(io.RawIOBase):
+    """It hashes and syncs a large table as it is written, so that little is left for the end."""
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self.sha256 = file, hashlib.sha256()
+    def __init__(self, file: BinaryIO, syncer: ThreadPoolExecutor) -> None:
+        self._file, self._syncer, self.sha256 = file, syncer, hashlib.sha256()
+        self._sync: Future[None] | None = None
+        self._unsynced = 0
 
     def writable(self) -> bool:
         return True
 
     def write(self, data: Any) -> int:
         self.sha256.update(data)
-        return self._file.write(data)
+        self._unsynced += (size := self._file.write(data))
+        if self._unsynced >= _SYNC_BYTES and (self._sync is None or self._sync.done()):
+            self.wait_for_sync()
+            self._sync, self._unsynced = self._syncer.submit(fs.sync_file, self._file.name), 0
+        return size
+
+    def wait_for_sync(self) -> None:
+        """The system reports a failed write to one sync only, so no error may be dropped."""
+        if self._sync:
+            self._sync.result()
 
 
 def map_arrow(path: Path) -> Any:

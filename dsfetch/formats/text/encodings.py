@@ -54,7 +54,16 @@ def encoding_for(path: Path, stated: str | None) -> str:
 
 
 def _whole_lines(stream: io.BufferedIOBase) -> Iterator[bytes]:
-    return iter(lambda: stream.read(BLOCK) + stream.readline(LONGEST_LINE), b"")
+    def block() -> bytes:
+        if not stream.seekable():
+            return stream.read(BLOCK) + stream.readline(LONGEST_LINE)
+        start = stream.tell()  # adding the two would take longer than reading them
+        stream.seek(start + BLOCK)
+        size = BLOCK + len(stream.readline(LONGEST_LINE))
+        stream.seek(start)
+        return stream.read(size)
+
+    return iter(block, b"")
 
 
 def _is_utf8(block: bytes) -> bool:
