@@ -1,6 +1,7 @@
 """`load` beside torchvision and pandas. The first two need PyTorch and torchvision."""
 
 import os
+import shutil
 import statistics
 import time
 from functools import partial
@@ -57,7 +58,7 @@ def mnist():
 
 
 def photos():
-    """100,000 pinned JPEG files of 160 x 213, in 100 classes"""
+    """100,000 JPEG files of 160 x 213, in 100 classes"""
     from PIL import Image
     from torchvision.datasets import ImageFolder
 
@@ -67,17 +68,20 @@ def photos():
         for n in range(100_000):  # a decoder stops before the number, which makes each differ
             write(Path(f"photos/{n % 100:03}c/{n}.jpg"), files[n % 50] + str(n).encode())
         dsfetch.add("own", "photos")
+        dsfetch.load(shutil.make_archive("photos", "zip", "photos"))
         ours, theirs = dsfetch.load("own", pil=True), ImageFolder("photos")
         works = {
             "ImageFolder, opening": lambda: ImageFolder("photos"),
             "dsfetch, opening": lambda: dsfetch.load("own", pil=True),
             "dsfetch, opening the plain folder": lambda: dsfetch.load("./photos", pil=True),
+            "dsfetch, opening their zip again": lambda: dsfetch.load("photos.zip", pil=True),
             "ImageFolder, 5,000": lambda: sum(theirs[n][1] for n in range(0, 100_000, 20)),
             "dsfetch, 5,000": lambda: sum(ours[n][1] for n in range(0, 100_000, 20)),
         }
-        their_opening, our_opening, plain, their_pass, our_pass = timed(works, 21)
+        their_opening, our_opening, plain, zipped, their_pass, our_pass = timed(works, 21)
     target("ratio for opening", our_opening / their_opening, at_most=1)
     target("ratio for opening the plain folder", plain / their_opening, at_most=1)
+    target("ratio for opening the zip", zipped / their_opening, at_most=1)
     target("ratio for the pass", our_pass / their_pass, at_most=1)
 
 

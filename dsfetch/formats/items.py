@@ -56,16 +56,7 @@ class Items:
                 f"{label} has {len(labels):,} labels for {self.count:,} images.",
                 hint="Give the labels that belong to these images.",
             )
-        if labels.shape[1:] == (1,):
-            labels = labels[:, 0]
-        with np.errstate(invalid="ignore"):
-            whole = labels.astype(np.int64)
-        if labels.ndim > 2 or not np.array_equal(whole, labels):
-            raise DataError(
-                f"{label} does not hold labels.",
-                hint="Labels are whole numbers: one for each image, or one row for each image.",
-            )
-        return replace(self, labels=whole)
+        return replace(self, labels=whole_labels(labels, label))
 
 
 Splits = Mapping[str, Items]
@@ -121,6 +112,19 @@ def check_shape(shape: tuple[int, ...], label: object) -> None:
     """Refuse a shape that NumPy cannot hold, even with no items."""
     if len(shape) > 16 or min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 1 << 56:
         raise DataError(f"{label} is damaged: its header gives an impossible shape.")
+
+
+def whole_labels(labels: Array, source: object) -> Array:
+    if labels.shape[1:] == (1,):
+        labels = labels[:, 0]
+    with np.errstate(invalid="ignore"):
+        whole = labels.astype(np.int64)
+    if labels.ndim > 2 or not np.array_equal(whole, labels):
+        raise DataError(
+            f"{source} does not hold labels.",
+            hint="Labels are whole numbers: one for each image, or one row for each image.",
+        )
+    return whole
 
 
 def compact_labels(labels: Array) -> Array:

@@ -59,6 +59,15 @@ class Prepared(NamedTuple):
         """The name of the tree that has those files, if one does."""
         return ["/".join(self.about["in_cache"].split("/")[:2])] if "in_cache" in self.about else []
 
+    def under(self, root: Path) -> Prepared:
+        """The same, for files that are now in another folder."""
+        about = {key: value for key, value in self.about.items() if key != "in_cache"}
+        return self._replace(about=about | {"folder": str(root)})
+
+    def has_files_in(self, kind: str) -> bool:
+        """Whether its files are in a tree of this kind."""
+        return str(self.about.get("in_cache", "")).startswith(f"{kind}/")
+
     @property
     def notes(self) -> list[notes.Note]:
         return [notes.Note(notes.Code(code), text) for code, text in self.about.get("notes", ())]
@@ -75,46 +84,43 @@ class InPlaceSplit(NamedTuple):
 def open_split(
     session: Session, source: Source, split: str, options: ReadOptions, *, is_damaged: bool = False
 ) -> Prepared | InPlaceSplit:
-    """`is_damaged`: a file of the dataset has proved wrong, so its folder is checked first."""
+    """`is_damaged`: a file that it lists has proved wrong, so their folder is checked first."""
     if not isinstance(source, Dataset):
-        return _of_paths(session, source, split, options)
-    found = _of_dataset(session, source, split, options)
-    if isinstance(found, InPlaceSplit) or not found.about.get("in_cache", "").startswith(
-        "datasets/"
-    ):
+        return _of_paths(session, source, split, options, is_damaged)
+    found = _of_dataset(session, source, split, options, is_damaged)
+    if isinstance(found, InPlaceSplit) or not found.has_files_in("datasets"):
         return found
-    if is_damaged or not _looks_unchanged(found):
-        from dsfetch.folders.building import ensure_folder
+    if "times" in found.about and _looks_unchanged(found) and not is_damaged:
+        return found
+    from dsfetch.folders.building import ensure_folder
 
-        files = source.select([entrys_split(source, split)] if source.read else ())
-        folder = ensure_folder(session, source, files)
-        _, _, *inside = found.about["in_cache"].split("/")
-        about = {key: value for key, value in found.about.items() if key != "in_cache"}
-        return found._replace(about=about | {"folder": str(folder.joinpath(*inside))})
-    return found
+    files = source.select([entrys_split(source, split)] if source.read else ())
+    _, _, *inside = found.about["in_cache"].split("/")
+    return found.under(ensure_folder(session, source, files).joinpath(*inside))
 
 
 def _looks_unchanged(found: Prepared) -> bool:
     """A folder's time changes when a file in it is removed or replaced."""
     times, base = found.about.get("times", {}), os.path.join(found.root or "", "")
     try:
-        return bool(times) and all(os.stat(base + n).st_mtime_ns == t for n, t in times.items())
+        os.stat(base)
+        return all(os.stat(base + name).st_mtime_ns == time for name, time in times.items())
     except OSError:
         return False
 
 
-def _cached(session: Session, tree: Tree | None, part: str) -> Prepared | None:
+def _cached(session: Session, tree: Tree | None, part: str, is_damaged: bool) -> Prepared | None:
     if tree is None:
         return None
     found = Prepared.at(tree.path, part)
     session.lease.add(found.root_tree)
-    # An archive that was unpacked for it may have been evicted. A dataset's folder is made again.
-    is_unpacked = any(name.startswith("arrays/") for name in found.root_tree)
-    return None if is_unpacked and found.root and not found.root.exists() else found
+    # An archive that was unpacked for it may have been evicted. Planning unpacks it again.
+    is_stale = found.has_files_in("arrays") and (is_damaged or not _looks_unchanged(found))
+    return None if is_stale else found
 
 
 def _of_dataset(
-    session: Session, dataset: Dataset, split: str, options: ReadOptions
+    session: Session, dataset: Dataset, split: str, options: ReadOptions, is_damaged: bool
 ) -> Prepared | InPlaceSplit:
     from dsfetch.fetching.holding import hold, hold_if_possible
 
@@ -126,7 +132,8 @@ def _of_dataset(
         where = [str(place.folder)] if place else []  # a list of pictures names it
         key = key_of(READING_RECIPE, pins, dataset.within, split, options, *where)
         name = f"arrays/{dataset.name}-{key}"
-    if found := _cached(session, tree := session.find_tree(name, [ARRAYS_PART]), ARRAYS_PART):
+    tree = session.find_tree(name, [ARRAYS_PART])
+    if found := _cached(session, tree, ARRAYS_PART, is_damaged):
         if dataset.read and tree and tree.root == session.cache.home:
             hold_if_possible(session, dataset)
         return found
@@ -163,29 +170,21 @@ def _place_of(session: Session, dataset: Dataset) -> Place | None:
 
 
 def _of_paths(
-    session: Session, paths: list[Path], split: str, options: ReadOptions
+    session: Session, paths: list[Path], split: str, options: ReadOptions, is_damaged: bool
 ) -> Prepared | InPlaceSplit:
-    from dsfetch.archives.parts import parts_beside
     from dsfetch.reading import gathering
 
     files = gathering.of_paths(paths)
     wholes = [str(path.absolute()) for path in paths]
 
-    def stamp() -> str:
-        parts = (part for name in files.given for part in parts_beside(files.path(name)))
-        own = ["/".join(map(str, files.place(name))) for name in files.names]
-        return key_of(derived.stamp_of([*own, *sorted(parts)]), files.classes_beside)
-
     # The name has no recipe in it, so that what an earlier recipe made is found, and removed.
-    made = derived.OfUsersFiles(
-        session, f"arrays/{LOADED_FILES}-{key_of(1, wholes, split, options)}", stamp
-    )
+    name = f"arrays/{LOADED_FILES}-{key_of(1, wholes, split, options)}"
+    made = derived.OfUsersFiles(session, name, lambda: gathering.stamp_of(files))
     # A folder of pictures is never cached, so it is spared a look at each file.
-    found = (
-        _cached(session, made.find(), made.stamp) if files.given or made.has_any_state() else None
-    )
-    if found and (not found.root or found.root.exists()):
-        return found
+    if files.given or made.has_any_state():
+        found = _cached(session, made.find(), made.stamp, is_damaged)
+        if found and (not found.root or found.root.exists()):
+            return found
     from dsfetch.reading import steps
 
     def keep(fill: Callable[[Path], dict[str, str]]) -> Prepared:
@@ -216,14 +215,16 @@ def _read(
     opened = getattr(data, "opened", None)
     root = getattr(opened, "root", None) or getattr(data, "paths_under", None)
     is_pinned = root and (root == own_folder or root.parent.name == "datasets")
-    records = planned.records if is_pinned else {}
-    if opened is not None and not (root and records):
+    records = planned.records if is_pinned else planned.unpacked.get(root or Path(), {})
+    if opened is not None and not records:
         return InPlaceSplit(split, opened, said)
     from dsfetch.reading import prepared
 
-    return keep(
+    found = keep(
         lambda folder: prepared.write(session, folder, data, records, planned.label, split, said)
     )
+    # One that was kept before may list an archive's files, which are now unpacked elsewhere.
+    return found.under(root) if root and root in planned.unpacked else found
 
 
 def _as_asked(data: SplitData, options: ReadOptions, label: str) -> SplitData:

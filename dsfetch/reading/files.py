@@ -18,6 +18,7 @@ from dsfetch.reading.kinds import Kind, by_kind, is_clutter, without_clutter
 from dsfetch.store.stamps import Record
 from dsfetch.text import plural, some
 
+Records = Mapping[str, Record]  # by each file's name in some folder
 _DEEPEST = 200
 MOST_WAYS = 4
 
@@ -34,7 +35,8 @@ class Files:
     elsewhere: Mapping[str, tuple[Path, str]] = field(default_factory=dict)  # not under `root`
     # For a folder that is one split: the folders in each of the splits beside it.
     classes_beside: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    records: Mapping[str, Record] = field(default_factory=dict)  # of pinned files, by real name
+    records: Records = field(default_factory=dict)  # of pinned files, by real name
+    unpacked: Mapping[Path, Records] = field(default_factory=dict)  # folders made from archives
     fetch: Callable[[Sequence[str]], list[Path]] | None = None  # if they are not all here yet
     is_a_chosen_part: bool = False
 

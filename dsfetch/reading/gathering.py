@@ -9,8 +9,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from dsfetch.archives.parts import parts_beside
+from dsfetch.digest import key_of
 from dsfetch.model import Dataset, FileSpec
-from dsfetch.reading.files import Files, folders_in, names_in
+from dsfetch.reading import derived
+from dsfetch.reading.files import Files, Records, folders_in, names_in
 from dsfetch.reading.kinds import (
     ARCHIVE,
     COMPRESSED,
@@ -22,10 +25,9 @@ from dsfetch.reading.kinds import (
 )
 from dsfetch.reading.splits import is_split_word, split_in
 from dsfetch.session import Session
-from dsfetch.store.stamps import Record
 from dsfetch.text import some
 
-Parts = Mapping[str, Mapping[str, Record]]  # what each pinned file gave
+Parts = Mapping[str, Records]  # what each pinned file gave
 
 
 def of_paths(paths: Sequence[Path]) -> Files:
@@ -54,6 +56,15 @@ def of_paths(paths: Sequence[Path]) -> Files:
         given.add(top)
     title = first.name if len(wholes) == 1 else ""
     return Files(root, list(places), label, title, frozenset(given), places)
+
+
+def stamp_of(files: Files) -> str:
+    """It changes with any file, and with any empty folder that may be a class."""
+    own = {name: "/".join(map(str, files.place(name))) for name in files.names}
+    parts = (part for name in files.given for part in parts_beside(files.path(name)))
+    folders = {os.path.dirname(own[n]) for n in own if "/" in n and n not in files.given}
+    classes = [folders_in(Path(above)) for above in sorted(set(map(os.path.dirname, folders)))]
+    return key_of(derived.stamp_of([*own.values(), *sorted(parts)]), classes, files.classes_beside)
 
 
 def _splits_beside(name: str, others: Iterable[str]) -> list[str]:

@@ -6,7 +6,6 @@ import io
 import json
 import os
 import posixpath
-from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -20,13 +19,12 @@ from dsfetch.formats.file_sets import FileSet
 from dsfetch.formats.tables.rows import Batches, Rows, write_arrow
 from dsfetch.notes import Note
 from dsfetch.session import Session
-from dsfetch.store.stamps import Record
 
 if TYPE_CHECKING:
     from dsfetch.formats.samples import Samples
     from dsfetch.reading.execute import SplitData
+    from dsfetch.reading.files import Records
 
-Records = Mapping[str, Record]
 
 ABOUT, _TABLE = "about.json", "table.arrow"
 
@@ -40,7 +38,7 @@ def write(
     split: str,
     said: list[Note],
 ) -> dict[str, str]:
-    """Returns each file's sha256. `records` are those of the pinned files that `data` lists."""
+    """Returns each file's sha256. `records` are those of the files that `data` lists."""
     with notes.collected() as found:
         hashes, about = _write_data(session, folder, data, records, label)
     about |= {"split": split, "notes": list(dict.fromkeys([*said, *found]))}
@@ -55,14 +53,11 @@ def _write_data(
     session: Session, folder: Path, data: SplitData, records: Records, label: str
 ) -> tuple[dict[str, str], dict[str, Any]]:
     """The hashes that are known already, and what `load` needs to know."""
-    hashes = {}
     about: dict[str, Any] = {"classes": data.classes}
     if isinstance(data, Rows):
-        hashes[_TABLE] = data.feed(partial(_write_table, folder / _TABLE, label))
-        about |= {"kind": "table"} | (
-            _place(session, data.paths_under, records) if data.paths_under else {}
-        )
-        return hashes, about
+        sha256 = data.feed(partial(_write_table, folder / _TABLE, label))
+        place = _place(session, data.paths_under, records) if data.paths_under else {}
+        return {_TABLE: sha256}, about | {"kind": "table"} | place
     from dsfetch.formats.arrays import npy
     from dsfetch.formats.samples import Samples, gather
 
@@ -96,25 +91,21 @@ def _write_list(session: Session, folder: Path, files: FileSet, records: Records
     """With enough to check each file as it is read, so that opening need not look at them all."""
     place = _place(session, files.root, records)
     inside = "/".join(place.get("in_cache", "").split("/")[2:])
-    known = [records[posixpath.join(inside, name)] for name in files.names if records]
+    known = [records[posixpath.join(inside, name)] for name in files.names]
     stamps = [(record.mtime_ns, int(record.sha256[:15], 16)) for record in known]
     np.save(folder / "stamps.npy", np.array(stamps, np.int64).reshape(-1, 2))
     (folder / "names.txt").write_bytes("\0".join(files.names).encode(errors="surrogateescape"))
     if files.labels is not None:
         np.save(folder / "labels.npy", files.labels)
-    holders = sorted({name.rpartition("/")[0] for name in files.names}) if records else []
+    holders = sorted({name.rpartition("/")[0] for name in files.names})
     times = {holder: os.stat(files.root / holder).st_mtime_ns for holder in holders}
-    return {
-        "kind": "files",
-        "classes": files.class_names(),
-        "mode": files.mode,
-        "times": times,
-    } | place
+    about = {"kind": "files", "classes": files.class_names(), "mode": files.mode, "times": times}
+    return about | place
 
 
 def _write_pictures(folder: Path, source: Samples, label: str) -> dict[str, Any]:
     from dsfetch.formats.images.pictures import pillow
-    from dsfetch.formats.items import Items
+    from dsfetch.formats.items import whole_labels
     from dsfetch.formats.samples import label_array
 
     assert source.encoded
@@ -131,8 +122,5 @@ def _write_pictures(folder: Path, source: Samples, label: str) -> dict[str, Any]
             advance(1)
     np.save(folder / "ends.npy", np.array(ends, np.int64))
     if (array := label_array(labels, label)) is not None:
-        whole = (
-            Items(len(labels), (), array.dtype, lambda: iter(())).with_labels(array, label).labels
-        )
-        np.save(folder / "labels.npy", np.asarray(whole))
+        np.save(folder / "labels.npy", whole_labels(array, label))
     return {"kind": "pictures", "mode": "L" if is_grey else "RGB"}

@@ -15,7 +15,7 @@ from dsfetch.formats.options import ReadOptions
 from dsfetch.formats.unclear import UnclearError, Way
 from dsfetch.model import Dataset, is_dataset_name
 from dsfetch.reading import gathering
-from dsfetch.reading.files import MOST_WAYS, Files
+from dsfetch.reading.files import MOST_WAYS, Files, Records
 from dsfetch.reading.kinds import ARCHIVE, Kind, by_kind, without_clutter
 from dsfetch.reading.plan import Plan, Scenes, SplitPlan
 from dsfetch.reading.planning import layouts
@@ -40,6 +40,7 @@ class Planned(NamedTuple):
     title: str = ""  # of the one file or folder that the user named
     is_a_file: bool = False
     records: Mapping[str, Record] = {}  # of the pinned files
+    unpacked: Mapping[Path, Records] = {}  # the folders that were made from archives
 
     def split(self, wanted: str) -> tuple[str, SplitPlan]:
         """A lone split serves where the user has named its own file or folder."""
@@ -88,15 +89,15 @@ def plan(
         is_plain = options == ReadOptions(as_images=options.as_images, size=options.size)
         if is_a_file and is_plain and (known := _known_archive(session, files)):
             return known._replace(title=files.title, is_a_file=True)
-        if not files.fetch and (
-            files.kinds[Kind.ARCHIVE] or files.kinds[Kind.UNKNOWN]
-        ):  # or its parts
+        # An archive's parts have names of no known kind.
+        if not files.fetch and (files.kinds[Kind.ARCHIVE] or files.kinds[Kind.UNKNOWN]):
             from dsfetch.reading import unpacking
 
             files = unpacking.opened(session, owner, files, options.encoding)
     made = layouts.plan(files, options, wanted)
     made = replace(made, notes=[*said, *made.notes])
-    return Planned(made, files.label, files.title if is_named else "", is_a_file, files.records)
+    title = files.title if is_named else ""
+    return Planned(made, files.label, title, is_a_file, files.records, files.unpacked)
 
 
 def check_before_download(dataset: Dataset, names: Sequence[str]) -> None:
@@ -163,7 +164,8 @@ def _as_published(
 def _inside(session: Session, owner: str, archive: Path) -> tuple[Path, list[str]]:
     from dsfetch.reading.unpacking import unpacked
 
-    root, names = unpacked(session, owner, {archive.name: archive})
+    root, records = unpacked(session, owner, {archive.name: archive})
+    names = without_clutter(sorted(records))
     top = names[0].partition("/")[0] if names else ""
     return root / top, [name.partition("/")[2] for name in names]
 
@@ -179,13 +181,8 @@ def _known_archive(session: Session, files: Files) -> Planned | None:
     algorithms = session.pins.algorithms(path.name, size, b"")
     for match in session.pins.matches(digest_file(path, algorithms)):
         for dataset in variants_of(match.entry):
-            if (
-                "splits" in dataset.read
-                and list(dataset.select()) == [match.file]
-                and not match.file.subfolder
-            ):
-                splits = readable_splits(dataset, ())
-                return _as_published(
-                    session, dataset, splits, *_inside(session, LOADED_FILES, path)
-                )
+            is_all = list(dataset.select()) == [match.file] and not match.file.subfolder
+            if is_all and "splits" in dataset.read:
+                root, names = _inside(session, LOADED_FILES, path)
+                return _as_published(session, dataset, readable_splits(dataset, ()), root, names)
     return None

@@ -21,7 +21,7 @@ from dsfetch.archives.unpack import unpack
 from dsfetch.catalog.cache_keys import LOADED_FILES
 from dsfetch.digest import key_of
 from dsfetch.reading import derived
-from dsfetch.reading.files import Files
+from dsfetch.reading.files import Files, Records
 from dsfetch.reading.kinds import ARCHIVE, DATA, Kind, by_kind, without_clutter
 from dsfetch.session import Session
 
@@ -45,13 +45,15 @@ def opened(session: Session, owner: str, files: Files, encoding: str | None) -> 
         if not (archives := {n: p for n, p in archives.items() if n not in passed_over}):
             break
         paths = {name: files.path(parts[0]) for name, parts in archives.items()}
-        root, inner = unpacked(session, owner, paths, encoding)
+        root, records = unpacked(session, owner, paths, encoding)
+        inner = without_clutter(sorted(records))
         gone = {name for parts in archives.values() for name in parts}
         files = replace(
             files,
             names=[*(name for name in files.names if name not in gone), *inner],
             given=files.given - gone,
             elsewhere={**files.elsewhere, **{name: (root, name) for name in inner}},
+            unpacked={**files.unpacked, root: records},
         )
     files.leave_out(passed_over, ", as archives that add no data")
     return replace(files, names=[name for name in files.names if name not in passed_over])
@@ -95,10 +97,11 @@ def _members(archive: Path) -> Iterator[Member]:
 
 def unpacked(
     session: Session, owner: str, archives: Mapping[str, Path], encoding: str | None = None
-) -> tuple[Path, list[str]]:
-    """A folder with each archive under its name, and the names of the files there."""
+) -> tuple[Path, Records]:
+    """A folder with each archive under its name, and the files there."""
     parts = {name: parts_beside(path) for name, path in archives.items()}
     sources = [part for own in parts.values() for part in own]
+    needs_end = owner == LOADED_FILES  # with no pin, only its end mark shows that a tar is whole
 
     def fill(folder: Path) -> dict[str, str]:
         safe, hashes = SafeNames(folder), dict[str, str]()
@@ -107,15 +110,8 @@ def unpacked(
             return safe(f"{archive}/{name}".strip("/"))
 
         for name, own in parts.items():
-            # With no pin, only its end mark shows that a tar is whole.
-            one = partial(
-                unpack,
-                own,
-                posixpath.basename(name),
-                folder,
-                partial(place, name),
-                needs_end=owner == LOADED_FILES,
-            )
+            label, placed = posixpath.basename(name), partial(place, name)
+            one = partial(unpack, own, label, folder, placed, needs_end=needs_end)
             try:
                 hashes |= one()
             except zip_members.UnclearNamesError:  # `encoding` may be meant for a table instead
@@ -130,4 +126,4 @@ def unpacked(
         session, f"arrays/{owner}-{key}", partial(derived.stamp_of, sources)
     )
     tree = made.find() or made.build(access_to(sources), fill)
-    return tree.path, without_clutter(sorted(n for one in tree.manifests() for n in one.files))
+    return tree.path, {name: file for one in tree.manifests() for name, file in one.files.items()}

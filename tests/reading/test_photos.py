@@ -13,6 +13,7 @@ import pytest
 from PIL import Image
 
 import dsfetch
+from dsfetch import fs
 from support.everyday import photo, photos
 from support.files import (
     contents,
@@ -394,6 +395,40 @@ def test_an_archives_name_is_a_class_only_if_the_user_says_so():
     write_all("in", {f"{name}.zip": zip_bytes(photos("a.jpg")) for name in ("cat", "dog")})
 
     assert [data.classes for data in ways_from("./in", "cat.zip")] == [["cat", "dog"], []]
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_an_archives_photos_are_listed_once_and_outlive_damage_to_their_copies(
+    is_nested, cache, monkeypatch
+):
+    def read(data):
+        return [(image.tobytes(), label) for image, label in data]
+
+    archive = zip_bytes(photos(*PETS))
+    write(Path("a.zip"), zip_bytes({"inner.zip": archive}) if is_nested else archive)
+    right = read(dsfetch.load("a.zip"))
+    with monkeypatch.context() as patch:
+        patch.setattr("dsfetch.reading.steps.plan", None)
+        opened = dsfetch.load("a.zip")
+    assert read(opened) == right
+
+    opened.paths[0].chmod(0o644)
+    write(opened.paths[0], photo(9))
+    assert read(opened) == right
+    for folder in (cache / "arrays").glob("*/*.zip"):
+        fs.remove(folder.parent)
+    again = dsfetch.load("a.zip")
+    assert all(path.exists() for path in again.paths)
+    assert read(again) == read(pickle.loads(pickle.dumps(again))) == right
+
+
+def test_a_new_empty_class_renumbers_what_was_cached():
+    write_all("in", {f"{name}/{n}.txt": b"Some words" for name in ("cat", "dog") for n in "ab"})
+    assert dsfetch.load("./in")["label"] == [0, 0, 1, 1]
+
+    Path("in/cow").mkdir()
+
+    assert dsfetch.load("./in")["label"] == [0, 0, 2, 2]
 
 
 def pin_zips(archives, more=()):
