@@ -5,11 +5,13 @@ import socket
 import threading
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 import dsfetch
 from dsfetch.transfer.policy.tuning import Tuning
+from dsfetch.transfer.protocols import pooled
 from dsfetch.transfer.protocols.client import Control, Request
 from dsfetch.transfer.protocols.network.dialer import Dialer
 from dsfetch.transfer.protocols.pooled import PooledClient
@@ -154,3 +156,29 @@ def test_a_handshake_that_hangs_holds_up_no_other(mirror, ca, closing, monkeypat
     urls = [f"https://127.0.0.1:{hole.getsockname()[1]}/data.bin", good.url + "data.bin"]
 
     assert dsfetch.fetch(urls, sha256(DATA), timeout=600).read_bytes() == DATA
+
+
+def test_connections_that_a_busy_moment_has_left_are_closed_a_minute_later(
+    mirror, closing, monkeypatch
+):
+    now = 0
+    monkeypatch.setattr(pooled, "time", SimpleNamespace(monotonic=lambda: now))
+    client = closing(PooledClient(Dialer(Tuning()), 20))
+    busy, steady = mirror({"a": b"a"}), mirror({"a": b"a"})
+
+    def ask(host, at_once):
+        replies = [client.send(Request(host.url + "a", dict), Control()) for _ in range(at_once)]
+        for reply in replies:
+            assert b"".join(reply.read(10)) == b"a"
+            reply.close()
+
+    ask(busy, 5)
+    now = 50
+    ask(busy, 5)
+    assert busy.connections == 5
+    for _ in range(2):
+        now += 50
+        ask(steady, 1)
+    ask(busy, 5)
+
+    assert (busy.connections, steady.connections) == (10, 1)

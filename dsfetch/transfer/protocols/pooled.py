@@ -6,6 +6,9 @@ small file does, and `web.py` has already applied dsfetch's rules for logins and
 
 from __future__ import annotations
 
+import threading
+import time
+import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 from contextvars import ContextVar
@@ -27,6 +30,7 @@ from dsfetch.transfer.replies import Fault, Kind
 from dsfetch.transfer.urls import PORTS
 
 _MOST_ORIGINS = 16  # with idle connections
+_KEPT_SECONDS, _SWEEP_SECONDS = 60, 1  # after a connection's last request began
 _DRAIN_SIZE, _DRAIN_SECONDS = 1 << 16, 1.0
 _NO_RETRIES = urllib3.Retry(False)  # the policy decides that
 
@@ -50,6 +54,7 @@ class _Connection(HTTPConnection):
     response_class = Response
     _wire: Wire
     _user: Control | None = None
+    used_at = 0.0
 
     def __init__(self, *, dialer: Dialer, origin: Origin, **options: Any) -> None:
         super().__init__(**options)
@@ -59,7 +64,7 @@ class _Connection(HTTPConnection):
         """The headers are made only now, once connected, since the best Range changes."""
         exchange = _current.get()
         request, control = exchange.request, exchange.control
-        self._user = control
+        self._user, self.used_at = control, time.monotonic()
         if self.sock is None:
             self._wire = exchange.spare or self._dialer.dial(self._origin, control)
             self.sock, exchange.spare = self._wire.sock, None
@@ -84,13 +89,26 @@ class _Connection(HTTPConnection):
 class _Pool(urllib3.HTTPConnectionPool):
     ConnectionCls = _Connection
 
+    def close_unused(self, since: float) -> None:
+        """A closed one keeps its place, and dials again when it is next taken."""
+        if idle := self.pool:
+            with idle.mutex:
+                for connection in filter(None, idle.queue):
+                    if connection.used_at < since:
+                        connection.close()
+
 
 class PooledClient:
     def __init__(self, dialer: Dialer, most_connections: int) -> None:
         def new_pool(scheme: str, host: str, port: int, **_: Any) -> _Pool:
             origin = Origin(scheme, host, port)
-            return _Pool(host, port, dialer.timeout, most_connections, dialer=dialer, origin=origin)
+            pool = _Pool(host, port, dialer.timeout, most_connections, dialer=dialer, origin=origin)
+            with self._lock:
+                self._made.add(pool)
+            return pool
 
+        self._made, self._lock = weakref.WeakSet[_Pool](), threading.Lock()
+        self._swept_at = time.monotonic()
         adapter = HTTPAdapter(_MOST_ORIGINS, most_connections)
         makers: Any = {scheme: partial(new_pool, scheme) for scheme in PORTS}
         self._pools = adapter.poolmanager
@@ -102,6 +120,7 @@ class PooledClient:
 
     def send(self, request: Request, control: Control, spare: Wire | None = None) -> Reply:
         """`spare` is a new connection to the request's host. It is used or closed."""
+        self._sweep()
         while True:
             token = _current.set(exchange := _Exchange(request, control, spare))
             try:
@@ -126,11 +145,22 @@ class PooledClient:
 
     def close(self) -> None:
         """Close the idle connections. It can be used again."""
-        pools = self._pools.pools
-        idle = list(filter(None, map(pools.get, pools.keys())))
+        pools = self._all_pools()
         self.session.close()
-        for pool in idle:  # urllib3 would leave this to the garbage collector
+        for pool in pools:  # urllib3 would leave this to the garbage collector
             pool.close()
+
+    def _sweep(self) -> None:
+        """Or a server would keep those of its busiest moment for ever, long after a firewall has
+        forgotten them."""
+        if (now := time.monotonic()) >= self._swept_at + _SWEEP_SECONDS:
+            self._swept_at = now
+            for pool in self._all_pools():
+                pool.close_unused(since=now - _KEPT_SECONDS)
+
+    def _all_pools(self) -> list[_Pool]:
+        with self._lock:
+            return list(self._made)
 
     def _open(self, request: Request) -> Any:
         scheme, host, port = _origin_at("/".join(request.url.split("/", 3)[:3]))
