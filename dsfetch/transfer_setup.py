@@ -12,7 +12,7 @@ from dsfetch.catalog.settings import Options
 from dsfetch.errors import UsageError
 from dsfetch.model import FileSpec
 from dsfetch.retention import receipts
-from dsfetch.store.blobs import Blobs
+from dsfetch.store.blobs import Blobs, read_alias
 from dsfetch.store.cache import Cache
 from dsfetch.store.locks import Locks
 from dsfetch.text import parse_duration, parse_size
@@ -28,7 +28,7 @@ _OWN_DESCRIPTORS, _DESCRIPTORS_PER_FILE = 16, 6
 
 class _CacheStore:
     def __init__(self, cache: Cache, blobs: Blobs, make_room: Callable[[int], None]) -> None:
-        self._blobs = blobs
+        self._home, self._blobs = cache.home, blobs
         self.make_room = make_room
         self.try_lock = Locks(cache).try_lock
         self.note_downloads = partial(receipts.note, cache)
@@ -37,6 +37,9 @@ class _CacheStore:
 
     def has(self, file: FileSpec) -> bool:
         return self._blobs.stored(file) is not None
+
+    def first_download_of(self, file: FileSpec) -> str:
+        return read_alias(self._home, file.pin.key)
 
 
 def new_scheduler(

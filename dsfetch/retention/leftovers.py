@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from dsfetch import fs, owner
+from dsfetch.digest import FIRST_DOWNLOAD
 from dsfetch.retention import holds, leases, receipts, tally
 from dsfetch.retention.deletion import delete
 from dsfetch.retention.own_names import is_ours, own_files
@@ -117,6 +118,8 @@ def _delete_records_of_blobs_gone(cache: Cache, stored: set[str]) -> None:
     """A job writes such a record just before its blob, and has leased the blob by then."""
     home = cache.home
     about = {path: read_alias(home, path.name) or "" for path in own_files(home, "aliases")}
+    pinned = _first_downloads_held(home)
+    about = {p: h for p, h in about.items() if not (h in pinned and _is_a_first_download(p.name))}
     about |= {path: path.name[:64] for f in ("names", "gated") for path in own_files(home, f)}
     if not (gone := set(about.values()) - stored):
         return
@@ -125,6 +128,16 @@ def _delete_records_of_blobs_gone(cache: Cache, stored: set[str]) -> None:
         gone -= leases.users_of(cache).keys()
         gone -= {blob.sha256 for blob in Blobs(cache).everything(home)}
         delete(cache, {path: "" for path, sha256 in about.items() if sha256 in gone})
+
+
+def _first_downloads_held(home: Path) -> set[str]:
+    """Only an alias says what such a pin stands for, so it must last as long as the pin's hold."""
+    pins = (pin for hold in holds.everything(home) for pin in hold.pins or ())
+    return holds.hashes_in(home, filter(_is_a_first_download, pins))
+
+
+def _is_a_first_download(key: str) -> bool:
+    return key.startswith(f"{FIRST_DOWNLOAD}-")
 
 
 def _temporary_files(cache: Cache) -> Iterator[Path]:

@@ -8,7 +8,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
@@ -72,6 +72,23 @@ def downloadable_pins(entries: Sequence[Entry], seen: Mapping[str, str] = {}) ->
     }
 
 
+def _may_change_at_its_host(entry: Entry) -> bool:
+    """Whether it pins what its URLs held on one day. Nobody has promised to keep that there."""
+    if not entry.addresses:
+        return entry.provenance is Provenance.PROJECT
+    return not _keeps_old_files(entry.addresses[0])
+
+
+@lru_cache
+def _keeps_old_files(text: str) -> bool:
+    from dsfetch.sources.services import parse_address
+
+    with suppress(DsfetchError):
+        if address := parse_address(text):
+            return address.service.keeps_old_files
+    return False
+
+
 class _SettingsOfHolder(Settings):
     """Only the place that a hold names, and what is shipped. The current folder has no say."""
 
@@ -122,7 +139,7 @@ class Replaceable:
             return "" if is_near else f"{name}: there is no record that a host gave it"
         if (listed or hold.trees) and receipts.has_moved(sha256):
             return f"{name}: its host now gives another file"
-        if listed and listed[0].provenance is Provenance.PROJECT and not listed[0].addresses:
+        if listed and _may_change_at_its_host(listed[0]):
             return "" if self._has_this_file(hold, sha256, listed) else f"{name}: {_NOT_NOW}"
         if self._was_online:
             return ""
@@ -141,7 +158,6 @@ class Replaceable:
         return unregistered(file).entry, file
 
     def _has_this_file(self, hold: Hold, sha256: str, listed: Listed) -> bool:
-        """A project pins what a URL held on one day. Nobody has promised to keep it there."""
         is_small = (listed[1].size or 0) <= SMALL
         if is_small and self._confirmed[hold.path] >= _SMALL_FILES_ASKED:
             return True

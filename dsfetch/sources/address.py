@@ -95,6 +95,7 @@ class Service:
     form: str = ""  # how to write an address, if the service has a scheme to itself
     login: str = NO_LOGIN  # how to give it one
     example: str = ""  # a small public repository, for `mirror test`
+    keeps_old_files: bool = True  # or else a new upload takes the place of the old one
 
 
 class HubRefusalError(DsfetchError):

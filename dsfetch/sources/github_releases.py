@@ -63,4 +63,4 @@ def resolve(address: Address, api: ApiClient) -> Listing:
     )
 
 
-SERVICE = Service("GitHub", parse, spell, resolve, login=LOGIN)
+SERVICE = Service("GitHub", parse, spell, resolve, login=LOGIN, keeps_old_files=False)

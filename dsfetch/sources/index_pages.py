@@ -199,4 +199,5 @@ SERVICE = Service(
     lambda address: address.repository,
     resolve,
     login="Put a login for its host in ~/.netrc.",
+    keeps_old_files=False,
 )

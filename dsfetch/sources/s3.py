@@ -94,4 +94,5 @@ SERVICE = Service(
     resolve,
     login="Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE. For a store that is "
     "not Amazon's, also set AWS_ENDPOINT_URL.",
+    keeps_old_files=False,
 )

@@ -105,9 +105,13 @@ class FileLifecycle:
         if is_unpinned and (found := _wrong_md5(job, digest.size)):
             return partial(self._policy.mismatched, download, found)
         if file.hashes and is_unpinned:
+            job.first_sha256 = self._store.first_download_of(file)
+            if job.first_sha256 not in ("", digest.sha256):
+                return partial(self._policy.mismatched, download, str(digest.pin))
             digest = digest._replace(other_pins=_pins_of_its_version(job, digest.size))
             digest.hashes[FIRST_DOWNLOAD] = file.pin.hex
-            _say_it_is_not_verified(job, digest)
+            if not job.first_sha256:
+                _say_it_is_not_verified(job, digest)
         if file.hashes and not digest.meets(file.pin):
             found = f"{file.pin.algorithm}:{digest.hashes[file.pin.algorithm]}"
             return partial(self._policy.mismatched, download, found)

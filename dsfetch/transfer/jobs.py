@@ -26,6 +26,9 @@ class Store(Protocol):
 
     def has(self, file: FileSpec) -> bool: ...
 
+    def first_download_of(self, file: FileSpec) -> str:
+        """The sha256 that it had then, if that is known. The file itself may be gone."""
+
     def make_room(self, size: int, /) -> None:
         """Raises NoSpaceError if that many bytes more are not allowed."""
 
@@ -110,6 +113,7 @@ class Job:
     # Of the last reply that was used, if the file has no pin or the reply gave it a name.
     headers: Mapping[str, str] = MappingProxyType({})
     url = ""
+    first_sha256 = ""  # if an earlier download has pinned the file
 
     def __init__(
         self, batch: Batch, file: FileSpec, groups: Groups, lock_key: str, what: str

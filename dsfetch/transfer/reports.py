@@ -30,7 +30,9 @@ class DownloadError(UnavailableError):
     url_for_a_browser = ""
 
 
-def failure(download: Download, kept_copy: Path | None, now: float) -> DsfetchError:
+def failure(
+    download: Download, kept_copy: Path | None, first_sha256: str, now: float
+) -> DsfetchError:
     file, retry_budget = download.file, download.retry_budget
     failed = [(source, fault) for source in download.sources if (fault := source.fault)]
     faults = {source.label: _with_pause(fault, source, now) for source, fault in failed}
@@ -42,6 +44,9 @@ def failure(download: Download, kept_copy: Path | None, now: float) -> DsfetchEr
         pin = f"{file.pin}" if file.hashes else "size given"
         start = file.sha256_start
         wanted = f"with a sha256 that starts with {start.hex}" if start else f"as pinned ({pin})"
+        if first_sha256:
+            wanted = f"as its first download pinned it (sha256:{first_sha256})"
+            lines += "\nIf you remove its dataset with `dsfetch rm`, that pin is forgotten."
         kept = f"\nThe last bad copy is kept at {kept_copy}" if kept_copy else ""
         return DataError(f"No mirror has {file.name} {wanted}:{lines}{kept}")
     causes, steps = advice.causes_of(faults), advice.own_steps(faults)

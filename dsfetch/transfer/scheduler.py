@@ -231,7 +231,8 @@ class Scheduler:
                 self._try_contents(job, source)
             case actions.GiveUp(download):
                 if not job.batch.is_cancelled:
-                    job.error = reports.failure(download, job.kept_copy, self._locked.clock.now())
+                    now = self._locked.clock.now()
+                    job.error = reports.failure(download, job.kept_copy, job.first_sha256, now)
                 self.lifecycle.settle(job)
             case actions.Report(_, source, fault):
                 progress.detail(f"{source.label}: {fault.reason}")
