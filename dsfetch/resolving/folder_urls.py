@@ -7,7 +7,9 @@ from typing import TypeVar
 
 from dsfetch.errors import DsfetchError, UnavailableError, UsageError
 from dsfetch.fetching import remembered
-from dsfetch.fetching.urls import listed_at
+from dsfetch.fetching.urls import file_at, is_nameless, listed_at
+from dsfetch.model import unregistered
+from dsfetch.redaction import without_secrets
 from dsfetch.resolving.addresses import BRIEFLY, entries_at
 from dsfetch.session import Session
 from dsfetch.sources import index_pages, s3
@@ -57,6 +59,20 @@ def folder_at(session: Session, url: str) -> str:
     # An object may have a prefix's name, so a known prefix decides only where nothing else can.
     is_offline = session.settings.offline
     return str(prefix) if (entries_at(session, prefix) if is_offline else is_prefix(url)) else ""
+
+
+def no_dataset_at(session: Session, url: str, *, is_needed: bool) -> DsfetchError:
+    """For a URL that is not known to be a folder's. Offline, only its name can rule that out."""
+    from dsfetch.fetching.misses import NOTED, Misses, answers_offline
+
+    shown, for_a_file = without_secrets(url).url, "`dsfetch get URL`. In Python: dsfetch.fetch(URL)"
+    is_unasked = session.settings.offline and is_web(url) and not answers_offline(session, url)
+    if not (is_unasked and is_nameless((file := file_at([url], None)).name)):
+        message = f"{shown} is the URL of a file, and not a dataset."
+        return UsageError(message, hint=f"Use {for_a_file}")
+    is_noted = is_needed and Misses(session).of_files(unregistered(file), [file])
+    hint = f"If it is a file and not a folder, use {for_a_file}" + f"\n{NOTED}" * is_noted
+    return UnavailableError(f"{shown} is not known here, and you are offline.", hint=hint)
 
 
 def _redirected_folder(session: Session, url: str) -> str:

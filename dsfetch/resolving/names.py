@@ -142,15 +142,13 @@ def _lacks_a_pin(dataset: Dataset) -> bool:
 
 def _resolve(session: Session, text: str, needed: Choice | None, purpose: Purpose) -> Dataset:
     if is_plain_url(text):
-        from dsfetch.redaction import without_secrets
-        from dsfetch.resolving.folder_urls import folder_at, known_folder
+        from dsfetch.resolving.folder_urls import folder_at, known_folder, no_dataset_at
         from dsfetch.transfer.share_links import refuse_if_by_hand
 
         refuse_if_by_hand(text)
         if folder := known_folder(session, text) or folder_at(session, text):
             return _resolve(session, folder, needed, purpose)
-        message = f"{without_secrets(text).url} is the URL of a file, and not a dataset."
-        raise UsageError(message, hint="Use `dsfetch get URL`. In Python: dsfetch.fetch(URL)")
+        raise no_dataset_at(session, text, is_needed=needed is not None)
     if (address := address_in(text)) is None:
         try:
             return resolve_name(session, text, purpose)

@@ -20,6 +20,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import dsfetch
 from dsfetch.sources import listing
 from dsfetch.sources.index_html import links_in
 from dsfetch.sources.listing import BadListingError
@@ -346,6 +347,21 @@ def test_a_slow_reply_that_will_end_goes_on():
     assert not given_up_after([1, 1, 110, 1, 1], 1000)
     assert not given_up_after([1] * 90, 6000, timeout=20)
     assert not given_up_after([1] * 5000, 600, timeout=1200)
+
+
+@pytest.mark.slow
+def test_offline_a_folder_with_no_last_slash_goes_on_the_wanted_list(cli, site):
+    url = site.url.removesuffix("/")
+    with pytest.raises(dsfetch.UnavailableError):
+        dsfetch.get(url, offline=True)
+    with pytest.raises(dsfetch.UsageError):
+        dsfetch.get(site.url + "a.txt", offline=True)
+    Path("want.txt").write_text(cli("wanted").out)
+
+    cli("bundle", "--for", "want.txt", "--out", "in.tar", "--cache", "outside")
+    cli("import", "in.tar")
+
+    assert contents(dsfetch.get(url, offline=True)) == FILES and not cli("wanted").out
 
 
 def test_a_folder_among_files_is_named_as_one(cli, site):
