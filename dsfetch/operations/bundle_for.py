@@ -111,10 +111,14 @@ class _Gathering:
         return Gathered(sorted(shares, key=lambda share: not share.is_current), failures)
 
     def _folder_for(self, one: ListedUrl) -> str:
-        """A machine with no network cannot know that a URL lacks its last slash."""
+        """A machine with no network cannot know that a URL is a folder's."""
+        line = one.line
+        if line.pin or line.is_a_file or not one.causes & OF_A_FOLDER:
+            return ""
+        if Line(line.what).address:  # a program asked for its page, or a server's client did
+            return line.what
         with suppress(UsageError):
-            if one.causes & OF_A_FOLDER and not one.line.pin:
-                return folder_at(self._session, one.line.what)
+            return folder_at(self._session, line.what)
         return ""
 
     @contextmanager

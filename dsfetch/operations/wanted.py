@@ -80,9 +80,7 @@ class _Missing:
                 pinned += [] if session.blobs.find(line.pin) else [line]
             elif not line.urls:
                 by_dataset[line.what].append(line)
-            elif (folder := known_folder(session, line.what)) and self._has_all_of(folder):
-                continue
-            elif not answers_offline(session, line.what):
+            elif not (self._has_the_folder_at(line.what) or answers_offline(session, line.what)):
                 self._keep([line])
         unpacked = set() if as_published else set(self._unpacked(pinned))
         self._keep([line for line in pinned if line not in unpacked])
@@ -92,10 +90,11 @@ class _Missing:
             except DsfetchError:  # it is not known here
                 self._keep(own)
 
-    def _has_all_of(self, folder: str) -> bool:
-        with suppress(DsfetchError):
-            files = resolve(self._session, folder).select()
-            return all(self._session.blobs.find(file.pin) for file in files)
+    def _has_the_folder_at(self, url: str) -> bool:
+        if folder := known_folder(self._session, url.removesuffix("/")):
+            with suppress(DsfetchError):
+                files = resolve(self._session, folder).select()
+                return all(self._session.blobs.find(file.pin) for file in files)
         return False
 
     def _keep(self, lines: Sequence[Line]) -> None:

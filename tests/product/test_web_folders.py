@@ -1,4 +1,4 @@
-"""Under `max_size`, a folder on a web server is not trusted to keep its files."""
+"""A folder on a web server, with `max_size` and with an offline server."""
 
 import functools
 import http.server
@@ -77,3 +77,18 @@ def test_a_first_download_still_pins_a_file_after_it_was_dropped(cli, url, step)
     assert sha256(OLD) in refused.err and step in refused.err and not contents(folder)
     cli(*(["rm", url] if step == "rm" else ["get", url, step]))
     assert contents(cli.path("get", url)) == {"x.bin": NEW}
+
+
+def test_an_offline_server_gets_the_folder_that_a_student_asked_for(cli, serve, url):
+    lab = ("--cache", "lab")
+    server = serve("--offline", "--allow-host", url.split("/")[2], *lab)
+    student = ("get", url, "--mirror", server.url, "--no-fallback", "--retries", "0")
+    cli(*student, exit=3)
+    Path("want.txt").write_text(cli("wanted", *lab).out)
+
+    cli("bundle", "--for", "want.txt", "--out", "in.tar", "--cache", "outside")
+    cli("import", "in.tar", *lab)
+
+    assert not cli("wanted", *lab).out
+    restarted = serve("--offline", *lab)
+    assert contents(cli.path(*student[:3], restarted.url, *student[4:])) == {"x.bin": OLD}
