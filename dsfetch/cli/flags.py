@@ -166,7 +166,7 @@ def add_download(parser: argparse.ArgumentParser, *, show_all: bool = False) -> 
     )
 
 
-class Paths(argparse.Action):
+class _Paths(argparse.Action):
     """Stores positional paths. Windows shells leave it to the program to expand `*.tfrecord`."""
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
@@ -175,6 +175,19 @@ class Paths(argparse.Action):
             is_pattern = sys.platform == "win32" and "*" in word and "://" not in word
             paths += (is_pattern and sorted(glob.glob(os.path.expanduser(word)))) or [word]
         setattr(namespace, self.dest, paths)
+
+
+def add_paths(parser: argparse.ArgumentParser, metavar: str, help: str, nargs: str = "+") -> None:
+    parser.add_argument("paths", nargs=nargs, action=_Paths, metavar=metavar, help=help)
+
+
+def add_sources(parser: argparse.ArgumentParser) -> None:
+    add_paths(parser, "SOURCE", "a dataset, an address, a folder, files or URLs")
+
+
+def add_overwrite(parser: argparse.ArgumentParser) -> None:
+    help = "replace output that exists and has other content"
+    parser.add_argument("--force", action="store_true", help=help)
 
 
 def count(text: str) -> int:
@@ -195,8 +208,3 @@ def session(args: argparse.Namespace) -> Session:
 
     args.session = opened = Session(options(args))
     return opened
-
-
-def add_sources(parser: argparse.ArgumentParser) -> None:
-    text = "a dataset, an address, a folder, files or URLs"
-    parser.add_argument("sources", nargs="+", action=Paths, metavar="SOURCE", help=text)

@@ -19,7 +19,7 @@ from dsfetch.version import __version__
 COMMANDS = {
     "get": "download, verify and unpack datasets; print their folders",
     "run": "run a program unchanged; its downloads come from the cache and the mirrors",
-    "import": "add files that you already have; they are recognised by content",
+    "import": "copy a bundle, or files that you already have, into the cache",
     "convert": "write a dataset, or your own files, in another format",
     "list": "list the datasets",
     "info": "show a dataset's licence, files and URLs, or dsfetch's paths",
@@ -27,7 +27,7 @@ COMMANDS = {
     "du": "show how much disk space each dataset takes",
     "rm": "remove datasets from the cache",
     "gc": "remove unfinished and failed downloads from the cache",
-    "add": "record a dataset or your own files, with hashes, in dsfetch.toml",
+    "add": "pin a dataset, URLs or your own files: write their hashes in dsfetch.toml",
     "status": "show what differs between a dataset's pins and a folder",
     "mirror": "list, test, choose and write mirrors",
     "wanted": "list what was asked for here and could not be had, for `bundle --for`",
@@ -80,7 +80,7 @@ def build_parser(commands: Sequence[str]) -> argparse.ArgumentParser:
     """The parser, with only `commands` filled in: the others' modules are not imported."""
     parser = flags.Parser(
         prog="dsfetch",
-        description="Download datasets from any mirror, or import them. Every file is checked.",
+        description="Download datasets from any mirror, or import them. Files are checked by hash.",
         epilog=flags.examples(_EXAMPLES)
         + "\n\n`dsfetch COMMAND --help` shows the options of a command.",
     )

@@ -20,13 +20,7 @@ dsfetch add scans --from SHA256SUMS --base-url https://data.example/scans/"""
 def configure(parser: ArgumentParser) -> None:
     argument = parser.add_argument
     argument("name", metavar="NAME", help="a registered dataset, or your own NAME[@VERSION]")
-    argument(
-        "sources",
-        nargs="*",
-        action=flags.Paths,
-        metavar="URL|PATH",
-        help="your files or folders, or an address",
-    )
+    flags.add_paths(parser, "URL|PATH", "your files or folders, URLs, or an address", nargs="*")
     argument("--from", dest="listing", metavar="FILE", help="a list of URLs, or of checksums")
     argument("--base-url", metavar="URL", help="where the files without a URL can be downloaded")
     argument(
@@ -44,7 +38,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     report = add(
         args.name,
-        args.sources,
+        args.paths,
         listing=args.listing,
         base_url=args.base_url,
         include=args.include,

@@ -36,7 +36,7 @@ def configure(parser: ArgumentParser) -> None:
         help="leave out what this earlier bundle, or its index, has; repeatable",
     )
     add("--volume", metavar="SIZE", help="write parts of at most this size, such as 700M or 4G")
-    add("--force", action="store_true", help="replace FILE if it has other content")
+    flags.add_overwrite(parser)
     flags.add_gated(parser)
     flags.add_download(parser)
 

@@ -23,7 +23,7 @@ def configure(parser: ArgumentParser) -> None:
         metavar="S",
         help="only this split; if the files have just one, its name",
     )
-    add("--force", action="store_true", help="replace files that have other content")
+    flags.add_overwrite(parser)
     add("--size", metavar="HxW", help="resize the images")
     add(
         "--keep-encoded",
@@ -38,7 +38,7 @@ def run(args: Namespace) -> None:
     from dsfetch.operations.convert import convert
 
     written = convert(
-        args.sources,
+        args.paths,
         to=args.to,
         out=args.out,
         split=args.split,

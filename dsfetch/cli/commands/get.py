@@ -43,7 +43,11 @@ def configure(parser: ArgumentParser) -> None:
     add("--dry-run", action="store_true", help="only list the files and their sizes")
     add("--out", metavar="DIR", help="also copy the files here")
     add("--layout", metavar="L", help="arrange DIR for torchvision, keras or paddle")
-    add("--force", action="store_true", help="replace files in DIR that have other content")
+    add(
+        "--force",
+        action="store_true",
+        help="replace files in DIR that differ; remove old ones",
+    )
     add(
         "--sha256",
         metavar="HEX",

@@ -19,13 +19,7 @@ _MOST_NAMED = 12
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "paths",
-        nargs="+",
-        action=flags.Paths,
-        metavar="PATH",
-        help="a file, a folder, an archive or a bundle; - is a bundle on stdin",
-    )
+    flags.add_paths(parser, "PATH", "a file, a folder, an archive or a bundle; - is standard input")
     parser.add_argument("--url", help="this file is that URL, for every script that asks for it")
     flags.add_json(parser)
 

@@ -19,13 +19,7 @@ _MOST_LISTED = 20
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "paths",
-        nargs="+",
-        action=flags.Paths,
-        metavar="PATH",
-        help="a file, folder, URL or dataset",
-    )
+    flags.add_paths(parser, "PATH", "a file, folder, URL or dataset")
     flags.add_json(parser)
     flags.add_reading(parser, only_layout=True)
     flags.add_download(parser)

@@ -20,7 +20,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--out", required=True, type=Path, metavar="FILE.png", help="the picture to write")
     add("--split", metavar="S", help="by default, train")
     add("--count", type=flags.count, default=32, metavar="N", help="how many items (default: 32)")
-    add("--force", action="store_true", help="replace FILE if it has other content")
+    flags.add_overwrite(parser)
     flags.add_reading(parser)
     flags.add_download(parser)
 
@@ -33,7 +33,7 @@ def run(args: Namespace) -> None:
     more = {"out": args.out, "force": args.force or None, "cache": args.cache}
     refuse_writing((session := flags.session(args)).cache, args.out)
     picture, access = preview.draw(
-        session, args.sources, args.split, args.count, flags.reading(args), more
+        session, args.paths, args.split, args.count, flags.reading(args), more
     )
     with output.one_file(args.out, access, force=args.force) as stream:
         stream.write(picture)

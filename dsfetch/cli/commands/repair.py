@@ -13,7 +13,7 @@ EXAMPLES = "dsfetch repair train.tfrecord --out repaired.tfrecord"
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help="a TFRecord or IDX file; it is only read")
     parser.add_argument("--out", required=True, metavar="FILE", help="gzipped if it ends in .gz")
-    parser.add_argument("--force", action="store_true", help="replace FILE if it has other content")
+    flags.add_overwrite(parser)
     flags.add_json(parser)
 
 
