@@ -30,7 +30,7 @@ COMMANDS = {
     "add": "pin a dataset, URLs or your own files: write their hashes in dsfetch.toml",
     "status": "show what differs between a dataset's pins and a folder",
     "mirror": "list, test, choose and write mirrors",
-    "wanted": "list what was asked for here and could not be had, for `bundle --for`",
+    "wanted": "list the files that this machine lacks, for `bundle --for`",
     "bundle": "put datasets in one tar file, for a machine with no network",
     "serve": "share the cache over HTTP, and download what is missing",
     "inspect": "show a file's format and contents, and check it for damage",

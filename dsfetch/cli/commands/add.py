@@ -29,7 +29,7 @@ def configure(parser: ArgumentParser) -> None:
     argument("--replace", action="store_true", help="pin only these files, and drop the others")
     argument("--force", action="store_true", help="replace pins that have changed")
     argument("--gated", action="store_true", help="share it only with --include-gated")
-    argument("--in-place", action="store_true", help="pin the files where they lie, with no copy")
+    argument("--in-place", action="store_true", help="pin the files where they are, with no copy")
     flags.add_patterns(parser)
     flags.add_json(parser)
     flags.add_download(parser)

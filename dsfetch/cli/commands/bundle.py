@@ -62,7 +62,7 @@ def run(args: Namespace) -> None:
     if bundled.failures:
         outcome = "The rest was bundled." if bundled.listing.entries else "No bundle was written."
         raise UnavailableError(
-            "\n".join(["These could not be had:", *bundled.failures]),
+            "\n".join(["Could not get these:", *bundled.failures]),
             hint=f"{outcome} What has arrived is kept for the next run.",
         )
 
