@@ -298,3 +298,15 @@ def test_a_labs_server_gets_it_for_machines_with_no_route(cli, github, repo, lab
     repo.commit({"new": b"new"})
     assert list(contents(cli.path("get", REPO, "--update"))) == ["new"]
     assert not github.tokens_sent_to
+
+
+@pytest.mark.slow
+def test_max_size_drops_a_releases_file_only_while_the_release_has_it(cli, cache, repo):
+    old, no_room = noise(50_000), {"DSFETCH_MAX_SIZE": "20k"}
+    repo.releases["v/1"] = {"x.bin": old}
+    cli("get", f"{PAGE}/releases/latest")
+
+    for data, stays in ((noise(50_000, 1), True), (old, False)):
+        repo.releases["v/1"] = {"x.bin": data}
+        cli("gc", env=no_room)
+        assert any(cache.glob("blobs/*/*")) == stays

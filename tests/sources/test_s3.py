@@ -102,6 +102,18 @@ def test_update_notices_a_change_and_an_upload_in_parts_is_right(cli, store):
 
 
 @pytest.mark.system
+def test_max_size_drops_an_object_only_while_the_bucket_has_it(cli, cache, store):
+    old, no_room = noise(1_100_000), {"DSFETCH_MAX_SIZE": "20k"}
+    store.pipe_file("open/capped/x.bin", old)
+    cli("get", "s3://open/capped/")
+
+    for data, stays in ((noise(1_100_000, 1), True), (old, False)):
+        store.pipe_file("open/capped/x.bin", data)
+        cli("gc", env=no_room)
+        assert any(cache.glob("blobs/*/*")) == stays
+
+
+@pytest.mark.system
 def test_all_pages_are_read(cli, store):
     store.pipe({f"open/many/{number}": b"" for number in range(1005)})
 
