@@ -370,7 +370,7 @@ def test_the_same_command_gets_only_what_it_lacks(mirror, pack):
 
 
 @slow
-def test_weights_with_no_pin_answer_run_and_get_names_their_copy(run, cli, web, trip, wanted):
+def test_weights_with_no_pin_answer_run_and_get(run, cli, web, trip, wanted):
     [file] = shipped_entry("pytorch-fid").files
     web({urlsplit(file.urls[0]).path[1:]: A})
     run(f"show({file.urls[0]!r})", "--offline")
@@ -378,8 +378,7 @@ def test_weights_with_no_pin_answer_run_and_get_names_their_copy(run, cli, web, 
     trip()
 
     assert run(f"show({file.urls[0]!r})", "--offline").out.split() == [sha256(A)]
-    said = cli("get", "pytorch-fid", "--offline", exit=3).err
-    copy = cli.path(*said.rpartition("run: dsfetch ")[2].split(), "--offline")
+    copy = cli.path("get", "pytorch-fid", "--offline")
     assert contents(copy) == {file.name: A} and wanted() == []
 
 
