@@ -52,6 +52,6 @@ def ways_to_unpinned(session: Session, url: str) -> list[str]:
             listed = (f"{one.id} ({one.run_by})" if one.run_by else one.id for one in others)
             step += f"\n  Others: {', '.join(listed)}."
         steps.append(step)
-    start = "Or save" if steps else "Save"
     shown = quoted(without_secrets(url).url)
-    return [*steps, f"{start} it with a browser, then: dsfetch import FILE --url {shown}"]
+    by_hand = f"To go on by hand, save it with a browser, then: dsfetch import FILE --url {shown}"
+    return [*steps, by_hand]

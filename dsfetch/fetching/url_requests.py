@@ -193,7 +193,8 @@ class UrlRequests:
         session = self._session
         routes = [] if session.settings.offline else session.mirrors.with_no_pin(wanted.url)
         if not (routes := [route for route in routes if is_web(route.url)]):
-            raise Fault(Kind.UNREACHABLE, "it may not ask that host", cause=Cause.NO_NETWORK)
+            reason = "it is offline" if session.settings.offline else "it may not ask that host"
+            raise Fault(Kind.UNREACHABLE, reason, cause=Cause.NO_NETWORK)
         for route in routes[:-1]:
             with suppress(Fault):
                 opened = self._open_at(route, wanted, known)

@@ -1,6 +1,9 @@
 """What `rm` and `gc` free."""
 
 import os
+from pathlib import Path
+
+import pytest
 
 import dsfetch
 from support.files import data_files, files_in, noise, write
@@ -17,6 +20,19 @@ def test_rm_frees_a_dataset_but_not_what_another_shares(cli, publish, cache):
     assert len(files_in(cache / "blobs")) == 1
     cli("rm", "two")
     assert not data_files(cache)
+
+
+@pytest.mark.slow
+def test_rm_names_force_only_where_that_would_free_more(cli):
+    path = write(Path("a.bin"), noise(100)).absolute()
+    for project, version in (("ours", "v1"), ("ours", "v2"), ("theirs", "v2")):
+        Path(project).mkdir(exist_ok=True)
+        cli("add", f"d@{version}", path, cwd=project)
+
+    for flags in (["--dry-run"], []):
+        said = cli("rm", "d@v1", *flags, cwd="ours").out
+        assert "Kept" in said and "--force" not in said
+    assert "--force" in cli("rm", "d", cwd="ours").out
 
 
 def test_rm_also_frees_what_earlier_pins_stored(cli, publish, cache):

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 from functools import partial
 
 from dsfetch.cli import flags, terminal
@@ -65,4 +66,7 @@ def run(args: Namespace) -> None:
     if cleanup.is_partly_in_use:
         terminal.show("Run the command again when that job has ended.")
     elif cleanup.kept and not args.force:
-        terminal.show("--force removes it too, unless a dataset of another name needs it.")
+        with suppress(UsageError):  # nothing is left under that name
+            forced = remove(dry_run=True, force=True, yes=True)
+            if len(forced.removed) > (len(cleanup.removed) if args.dry_run else 0):
+                terminal.show("--force removes it too, unless a dataset of another name needs it.")
