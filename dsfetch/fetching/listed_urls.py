@@ -32,6 +32,7 @@ from dsfetch.transfer.share_links import by_hand
 from dsfetch.transfer.urls import direct_link
 
 NO_ENTRY = Entry(UNREGISTERED, (), provenance=Provenance.BUNDLE)
+_OF_A_WRONG_URL = frozenset({Cause.GONE, Cause.FORBIDDEN, Cause.FOLDER})
 
 
 @dataclass
@@ -126,6 +127,8 @@ class UrlDownloads(ABC):
         if job.error:
             one.problem, one.causes = _reason(job), getattr(job.error, "causes", frozenset())
             one.is_wrong = bool(pin) and isinstance(job.error, DataError)
+            if one.causes & _OF_A_WRONG_URL and _may_end_at_a_space(one.line):
+                one.problem = f"{one.problem.rstrip('.')}. Write a space in a URL as %20."
         elif one.file.hashes:
             one.blob = blobs.find(one.file.pin)
         elif job.digest:
@@ -202,6 +205,11 @@ class ListedUrls(UrlDownloads):
     def _hold(self, found: Sequence[ListedUrl]) -> None:
         if found:
             hold_blobs(self._session, [(one.holder, one.blob.sha256) for one in found if one.blob])
+
+
+def _may_end_at_a_space(line: Line) -> bool:
+    """The rest of the URL was then read as a size or a file's name."""
+    return not (line.pin or line.what.endswith("/")) and bool(line.file or line.size is not None)
 
 
 def _reason(job: Job) -> str:

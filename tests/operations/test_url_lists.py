@@ -171,6 +171,16 @@ def test_a_dead_host_and_a_broken_url_are_not_waited_for(cli, mirror, fast_clock
     assert flags_in(error) == ["--exclude", "line:1-30,32,34,36,38,40,42"]
 
 
+@pytest.mark.parametrize("command", [("add", "s", "--from"), ("bundle", "--out", "b.tar", "--for")])
+def test_a_url_that_was_cut_at_a_space_says_so(cli, mirror, command):
+    url = mirror({}).url
+    urls = listed(f"{url}My Data/a.nii", f"{url}scan 2", f"{url}gone.nii")
+
+    lines = [line for line in cli(*command, urls, exit=3).err.splitlines() if url in line]
+
+    assert ["as %20" in line for line in lines] == [True, True, False]
+
+
 @pytest.mark.slow
 def test_a_host_that_goes_away_for_a_while_is_waited_for(cli, mirror, fast_clock):
     def fail_later(handler):
