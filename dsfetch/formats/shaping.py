@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from dsfetch.errors import UsageError
+from dsfetch.formats.file_sets import FileSet
 from dsfetch.formats.items import Array, Items
 from dsfetch.formats.options import ReadOptions
 from dsfetch.formats.samples import Sample, Samples
@@ -56,7 +57,10 @@ def shaped(source: Items | Samples, options: ReadOptions, label: object) -> Item
     shown = source._replace(read=read, classes=() if drops_labels else source.classes)
     if drops_labels and (encoded := source.encoded):
         shown = shown._replace(encoded=lambda: ((data, None) for data, _ in encoded()))
-    return shown._replace(encoded=None, opened=None) if is_changed else shown
+    if is_changed:
+        return shown._replace(encoded=None, opened=None)
+    # A set of files was planned with no labels. A database would still give its own.
+    return shown if isinstance(source.opened, FileSet) else shown._replace(opened=None)
 
 
 def of_one_depth(source: Samples, label: object) -> Samples:

@@ -46,11 +46,8 @@ def execute(plan: SplitPlan) -> SplitData:
         case Parquet(shards):
             from dsfetch.formats.tables import parquet
 
-            if any(shards.values()):
-                return parquet.with_constants(
-                    [(parquet.rows([p]), dict(c)) for p, c in shards.items()]
-                )
-            return parquet.rows(list(shards))
+            has_constants = any(shards.values())
+            return parquet.with_constants(shards) if has_constants else parquet.rows(list(shards))
         case ImageRecords(shards):
             return _joined([shard.open() for shard in shards])
         case AsPublished(source, label):

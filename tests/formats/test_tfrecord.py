@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dsfetch
-from support.files import flip_bit, idx_bytes, noise, pixels, write
+from support.files import encoded, flip_bit, idx_bytes, noise, pixels, write
 
 
 def peer():
@@ -127,3 +127,15 @@ def test_no_feature_is_dropped_unsaid(caplog):
     writer.close()
 
     assert dsfetch.load("a.tfrecord")[0][1] == 2 and "camera" in caplog.text
+
+
+@pytest.mark.parametrize("to", ["parquet", "tfrecord"])
+@pytest.mark.parametrize("label", [1.75, [1.0, 0.5]], ids=["one", "several"])
+def test_a_label_with_a_fraction_is_not_cut_to_a_class(to, label):
+    writer = peer().TFRecordWriter("a.tfrecord")
+    writer.write({"image": (encoded(pixels(2, 2), "PNG"), "byte"), "label": (label, "float")})
+    writer.close()
+
+    with pytest.raises(dsfetch.DataError, match=r"record 1: the label .* is not a class"):
+        dsfetch.convert("a.tfrecord", to=to, out="out", keep_encoded=True)
+    assert dsfetch.convert("a.tfrecord", to=to, out="out", keep_encoded=True, label="none")

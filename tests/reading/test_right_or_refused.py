@@ -7,11 +7,14 @@ from pathlib import Path
 
 import lmdb
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
 import dsfetch
 from dsfetch.formats.protobuf import message_class
+from dsfetch.formats.tables.parquet import hub_metadata
 from support.everyday import photos
 from support.files import (
     MINI,
@@ -624,3 +627,35 @@ def test_pictures_of_the_classes_beside_the_splits_are_no_test_pictures():
     write_all("in", pictures("Train/0/a Train/1/b Test/00001 Meta/1") | tables)
 
     assert labelled("./in", "test") == {"00001": 0}
+
+
+def test_a_database_gives_no_labels_if_none_are_wanted():
+    np.savez("a.npz", x=pixels(2, 4, 4), y=[3, 4])
+    [database] = dsfetch.convert("a.npz", to="lmdb", out="out")
+
+    assert [label for _, label in dsfetch.load(database, label="none")] == [-1, -1]
+
+
+@pytest.mark.parametrize(
+    ("labels", "is_named"), [([0, 1, 2], True), ([-1, 0, 2], True), ([-1, 0, 1], False)]
+)
+def test_a_list_of_classes_names_only_labels_that_count_from_zero(labels, is_named):
+    np.savez("a.npz", x=pixels(3, 4, 4), y=labels, classes=(classes := ["bad", "fair", "good"]))
+
+    assert dsfetch.load("a.npz").classes == (classes if is_named else [])
+
+
+def test_parquet_shards_must_number_their_classes_alike():
+    def save(year, classes):
+        Path(f"in/year={year}").mkdir(parents=True)
+        table = pa.table({"text": ["a"], "label": [1]}, metadata=hub_metadata(classes, {}))
+        pq.write_table(table, path := Path(f"in/year={year}/{year}.parquet"))
+        return path
+
+    first, _ = save(2020, ("no", "yes")), save(2021, ("no", "yes"))
+    assert dsfetch.load("./in").classes == ["no", "yes"]
+
+    other = save(2022, ("yes", "no"))
+    for source in ("./in", [first, other]):
+        with pytest.raises(dsfetch.DataError, match="number their classes differently"):
+            dsfetch.load(source)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -43,29 +43,29 @@ def rows(paths: list[Path], columns: list[str] | None = None) -> Rows:
                         f"{path} is damaged: it has {count:,} of its {facts.num_rows:,} rows."
                     )
 
-    return Rows(batches, () if columns else stated_classes(schema_of(paths[:1]), "label"))
+    return Rows(batches, () if columns else stated_classes(_own_schema(paths[0])).get("label", ()))
 
 
-def with_constants(parts: list[tuple[Rows, dict[str, str]]]) -> Rows:
-    """The rows of each part, with further columns that have one value there."""
-    keys = list({key: None for _, values in parts for key in values})
-    is_whole = {key: all(_WHOLE.fullmatch(own.get(key, "")) for _, own in parts) for key in keys}
+def with_constants(shards: Mapping[Path, Mapping[str, str]]) -> Rows:
+    """The rows of the shards, with further columns that have one value in each."""
+    parts, classes = shards.values(), stated_classes(schema_of(list(shards)))
+    keys = list({key: None for own in parts for key in own})
+    is_whole = {key: all(_WHOLE.fullmatch(own.get(key, "")) for own in parts) for key in keys}
 
     def batches() -> Batches:
         pa, schema = arrow(), None
-        for part, values in parts:
-            for table in part.batches():
+        for path, values in shards.items():
+            for table in rows([path]).batches():
                 for key in (key for key in keys if key not in table.column_names):
-                    column = pa.repeat(pa.scalar(values.get(key), pa.string()), table.num_rows)
-                    table = table.append_column(
-                        key, column.cast("int64") if is_whole[key] else column
-                    )
+                    texts = pa.repeat(pa.scalar(values.get(key), pa.string()), table.num_rows)
+                    column = texts.cast("int64") if is_whole[key] else texts
+                    table = table.append_column(key, column)
                 if table.schema != (schema := schema or table.schema):
                     message = f"The part {values} has other columns than the first."
                     raise DataError(message, hint="Give the folder of one part.")
                 yield table
 
-    return Rows(batches)
+    return Rows(batches, classes.get("label", ()))
 
 
 def hub_metadata(classes: tuple[str, ...], features: dict[str, Any]) -> dict[str, str]:
@@ -73,32 +73,37 @@ def hub_metadata(classes: tuple[str, ...], features: dict[str, Any]) -> dict[str
     return {"huggingface": json.dumps({"info": {"features": features | label}})}
 
 
-def stated_classes(schema: Any, label: str | None) -> tuple[str, ...]:
-    """Hugging Face's `datasets` keeps them in the metadata."""
-    with suppress(LookupError, TypeError, ValueError, RecursionError):
+def stated_classes(schema: Any) -> dict[str | None, tuple[str, ...]]:
+    """By column. Hugging Face's `datasets` keeps them in the metadata."""
+    with suppress(LookupError, TypeError, ValueError, AttributeError, RecursionError):
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        return tuple(map(str, features[label]["names"]))
-    return ()
+        lists = {key: one.get("names") for key, one in features.items() if isinstance(one, dict)}
+        return {key: tuple(map(str, names)) for key, names in lists.items() if names}
+    return {}
 
 
 def schema_of(paths: list[Path]) -> Any:
-    pa, schema = arrow(), None
-    for path in paths:
-        with _opened(path) as file:
-            own = file.schema_arrow
-            if len(set(own.names)) < len(own.names):
-                raise DataError(f"{path} has two columns with one name.", hint="Rename one.")
+    """One that all the shards fit."""
+    schema = _own_schema(paths[0])
+    classes = stated_classes(schema)
+    for path in paths[1:]:
+        own, both = _own_schema(path), f"{path} and {paths[0]}"
+        if any(classes.get(key, names) != names for key, names in stated_classes(own).items()):
+            raise DataError(f"{both} number their classes differently.", hint="Give one of them.")
         try:
-            if schema is not None and set(own.names) != set(schema.names):
+            if set(own.names) != set(schema.names):
                 raise ValueError
-            schema = (
-                own
-                if schema is None
-                else pa.unify_schemas([schema, own], promote_options="permissive")
-            )
-        except (ValueError, pa.ArrowException) as exc:
-            message = f"{path} and {paths[0]} have different columns."
-            raise DataError(message, hint="Give one of them.") from exc
+            schema = arrow().unify_schemas([schema, own], promote_options="permissive")
+        except (ValueError, arrow().ArrowException) as exc:
+            raise DataError(f"{both} have different columns.", hint="Give one of them.") from exc
+    return schema
+
+
+def _own_schema(path: Path) -> Any:
+    with _opened(path) as file:
+        schema = file.schema_arrow
+        if len(set(schema.names)) < len(schema.names):
+            raise DataError(f"{path} has two columns with one name.", hint="Rename one.")
     return schema
 
 

@@ -38,9 +38,13 @@ class ExampleFile(NamedTuple):
         for number, record in enumerate(read_tfrecord(self.path), 1):
             where = f"{self.path}: record {number:,}"
             try:
-                yield _image(record, self), _label(record, self.label), where
+                image, label = _image(record, self), _label(record, self.label)
             except NOT_IMAGES as exc:
                 raise DataError(f"{where} is not like the first records.", hint=READ_THEM) from exc
+            if isinstance(label, np.floating | np.ndarray) and (label != label.round()).any():
+                hint = f"Choose another feature with --label, or none. {READ_THEM}"
+                raise DataError(f"{where}: the label {label!s:.60} is not a class.", hint=hint)
+            yield image, label, where
 
     def _decoded(self) -> Iterator[Sample]:
         decoder = pictures.Decoder()

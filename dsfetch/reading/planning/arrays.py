@@ -88,23 +88,30 @@ def plan(
     if unused := [str(one) for one in texts if one not in arrays and one not in lists[:1]]:
         notes.add(notes.Code.LEFT_OUT_COLUMNS, f"Left out these arrays of text: {some(unused)}.")
     values = {split: _values(mate) for split, (_, mate) in pairs.items() if mate}
-    classes = tuple(_values(lists[0]).tolist()) if lists else ()
-    if names := {
-        name for own in values.values() if own.dtype.kind == "U" for name in own.ravel().tolist()
-    }:
-        numbers, own_classes = numbering(names)
-        if not names.issubset(classes):
-            classes = own_classes
-        numbers = {name: at for at, name in enumerate(classes)} or numbers
-        values = {s: np.array([numbers[str(v)] for v in own.ravel()]) for s, own in values.items()}
-    elif any(own.size and own.max() >= len(classes) for own in values.values()):
-        classes = ()  # the labels do not count from 0, so the list may be off by one
-    return {
-        split: ArrayPair(
-            _images(one, formats[one.file], options), values.get(split), classes, str(mate)
-        )
-        for split, (one, mate) in pairs.items()
-    }
+    values, classes = _numbered(values, tuple(_values(lists[0]).tolist()) if lists else ())
+    found = {}
+    for split, (one, mate) in pairs.items():
+        images = _images(one, formats[one.file], options)
+        found[split] = ArrayPair(images, values.get(split), classes, str(mate))
+    return found
+
+
+def _numbered(
+    labels: dict[str, Array], classes: tuple[str, ...]
+) -> tuple[dict[str, Array], tuple[str, ...]]:
+    """Each split's labels as numbers, and the classes. `classes` are those that a file lists."""
+    texts = (own.ravel().tolist() for own in labels.values() if own.dtype.kind == "U")
+    if not (names := set[str]().union(*texts)):
+        ends = [end for own in labels.values() if own.size for end in (own.min(), own.max())]
+        low, high = min(ends, default=0), max(ends, default=0)
+        # Where the labels do not count from 0, the list may be off by one.
+        is_shifted = high >= len(classes) or (low < 0 <= high < len(classes) - 1)
+        return labels, () if is_shifted else classes
+    if names.issubset(classes):
+        numbers = {name: at for at, name in enumerate(classes)}
+    else:
+        numbers, classes = numbering(names)
+    return {s: np.array([numbers[str(v)] for v in own.flat]) for s, own in labels.items()}, classes
 
 
 def _values(array: _Named) -> Array:

@@ -224,7 +224,7 @@ def images_in_parquet(
     elif not (label := next(iter(claims), None)) and schema.names[1:] and not options.as_images:
         return None
     _leave_out(paths[0], [name for name in schema.names if name not in (image, label)], options)
-    numbers, classes = None, parquet.stated_classes(schema, label)
+    numbers, classes = None, parquet.stated_classes(schema).get(label, ())
     if label and str(schema.field(label).type).startswith(("string", "large_string", "dictionary")):
         labelled = (path for path in (*paths, *peers()) if label in parquet.schema_of([path]).names)
         tables = (table for path in labelled for table in parquet.rows([path], [label]).batches())
