@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given, seed, settings
+from hypothesis import assume
 from hypothesis import strategies as st
 
 import dsfetch
@@ -19,6 +19,7 @@ from dsfetch.formats.tables import delimited
 from dsfetch.formats.tables.dialect import sniff
 from dsfetch.formats.tables.rows import map_arrow, write_arrow
 from dsfetch.formats.unclear import UnclearError
+from support.examples import few_and_many, given_few_and_many
 from support.files import write
 
 
@@ -205,9 +206,10 @@ def test_empty_rows_and_stray_quotes_do_not_slow_the_other_rows(blocks, monkeypa
     assert "left out 1 empty row" in caplog.text
 
 
-def test_each_column_of_a_wide_table_gets_its_own_type():
+@pytest.mark.parametrize("width", few_and_many(70, 700))
+def test_each_column_of_a_wide_table_gets_its_own_type(width):
     kinds = [[1, 2], [1, 2.5], [1.25, 2], ["a", "1"], ["1", "a"], [1, None], ["1.50", "1.5"]]
-    right = {f"c{n}": kinds[n % len(kinds)] for n in range(700)}
+    right = {f"c{n}": kinds[n % len(kinds)] for n in range(width)}
     csv.writer(out := io.StringIO()).writerows([right, *zip(*right.values(), strict=True)])
 
     assert read(out.getvalue()) == right
@@ -269,6 +271,8 @@ def saved_tables(draw):
     rows = draw(st.lists(st.tuples(texts, numbers), min_size=2, max_size=8))
     rows = [[str(100 + 7 * n), *row] for n, row in enumerate(rows)]
     names = [["id", "text", "value"]] * draw(st.booleans())
+    # With no header, another separator that is in every row is as likely as the true one.
+    assume(names or not any(all(mark in row[1] for row in rows) for mark in ";|"))
     lines = names + rows
     for extra in draw(st.lists(st.sampled_from([[], ["", "", ""], *names]), max_size=2)):
         lines.insert(draw(st.integers(2, len(lines))), extra)
@@ -289,6 +293,10 @@ def readings(path, **options):
     except UnclearError as exc:
         assert exc.ways
         return [table for way in exc.ways for table in readings(path, **options, **way.keywords)]
+    except dsfetch.DataError:
+        if "encoding" not in options:
+            raise
+        return []  # in a wrong encoding, a separator may be half of a letter
 
 
 def is_true(values, cells):
@@ -305,9 +313,7 @@ def is_true(values, cells):
 
 
 @pytest.mark.quick_cases(1)
-@seed(0)
-@settings(max_examples=60)
-@given(saved=saved_tables())
+@given_few_and_many(5, saved=saved_tables())
 def test_any_saved_table_gives_its_true_cells_or_ways_to_them(blocks, saved):
     rows, data = saved
     columns = list(zip(*rows, strict=True))

@@ -55,6 +55,17 @@ def test_a_tie_is_refused_with_a_line_in_each_encoding(encoding, words):
     assert [dsfetch.load(path, **way.keywords)["word"] for way in ways].count(words.split()) == 1
 
 
+@pytest.mark.parametrize("words", ["Łódź", "Łódź Śląsk żółty", "Łódź Kraków"])
+def test_words_with_many_accents_are_not_misread(words):
+    path = saved(right := words.split() * 10, "cp1250")
+
+    try:
+        tables = [dsfetch.load(path)]
+    except UnclearError as refusal:
+        tables = [dsfetch.load(path, **way.keywords) for way in refusal.ways]
+    assert right in [table["word"] for table in tables]
+
+
 def test_encodings_that_give_the_same_text_are_no_tie():
     data = "Käse, Müsli und Soße".encode("cp1252")
 

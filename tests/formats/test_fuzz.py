@@ -213,6 +213,7 @@ def test_a_text_pickle_from_python_2_may_hold_any_bytes(tmp_path):
     assert safe_pickle.load_dict(path) == {"data": "\xff\0"}
 
 
+@pytest.mark.slow
 def test_a_huge_item_and_a_huge_prototxt_are_refused_by_their_limits(tmp_path):
     with open(
         write(tmp_path / "a.idx", b"\0\0\x08\3" + struct.pack(">3I", 1, 3 << 15, 1 << 15)), "r+b"

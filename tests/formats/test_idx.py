@@ -3,11 +3,11 @@ import gzip
 import lzma
 
 import pytest
-from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 import dsfetch
+from support.examples import given_few_and_many
 from support.files import idx_bytes, pixels, write
 
 PACKERS = [
@@ -20,7 +20,9 @@ PACKERS = [
 TYPES = st.sampled_from(["u1", "i1", "i2", "i4", "f4", "f8"])
 
 
-@given(array=arrays(TYPES, array_shapes(max_dims=4, min_side=0)), pack=st.sampled_from(PACKERS))
+@given_few_and_many(
+    15, array=arrays(TYPES, array_shapes(max_dims=4, min_side=0)), pack=st.sampled_from(PACKERS)
+)
 def test_every_type_and_shape_reads_back_plain_or_compressed(tmp_path, array, pack):
     read = dsfetch.read_idx(write(tmp_path / "any", pack(idx_bytes(array))))
 

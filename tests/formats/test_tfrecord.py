@@ -5,10 +5,10 @@ import zlib
 
 import numpy as np
 import pytest
-from hypothesis import given
 from hypothesis import strategies as st
 
 import dsfetch
+from support.examples import few_and_many, given_few_and_many
 from support.files import encoded, flip_bit, idx_bytes, noise, pixels, write
 
 
@@ -40,7 +40,7 @@ PAYLOADS = st.lists(
 )
 
 
-@given(payloads=PAYLOADS, data=st.data())
+@given_few_and_many(10, payloads=PAYLOADS, data=st.data())
 def test_after_any_flipped_byte_exactly_the_other_records_are_kept(tmp_path, payloads, data):
     whole = bytearray(b"".join(map(frame, payloads)))
     at = data.draw(st.integers(0, len(whole) - 1))
@@ -51,15 +51,17 @@ def test_after_any_flipped_byte_exactly_the_other_records_are_kept(tmp_path, pay
     assert not dsfetch.inspect("in.tfrecord")["ok"]
 
 
-def test_after_a_cut_at_any_byte_exactly_the_earlier_records_are_kept(tmp_path):
+@pytest.mark.parametrize("step", few_and_many(7, 1))
+def test_after_a_cut_at_any_byte_exactly_the_earlier_records_are_kept(tmp_path, step):
     payloads = [b"first", b"", bytes(30), noise(20)]
     whole = b"".join(map(frame, payloads))
     ends = list(itertools.accumulate(len(payload) + 16 for payload in payloads))
 
-    for size in range(len(whole) + 1):
+    for size in range(0, len(whole) + 1, step):
         assert repaired(tmp_path, whole[:size]) == payloads[: sum(end <= size for end in ends)]
 
 
+@pytest.mark.quick_cases(3)
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, zlib.compress])
 @pytest.mark.parametrize(
     "filler", [b"", bytes(200_000), noise(200_000)], ids=["gone", "zeros", "noise"]

@@ -137,7 +137,7 @@ DISTURBANCES += ["a copy", "one more level", "a level for each"]
 
 
 @given_few_and_many(
-    60,
+    20,
     classes=st.sampled_from(CLASSES),
     more=st.lists(st.tuples(st.integers(0, 2), st.sampled_from(["train", "test"])), max_size=6),
     layout=st.sampled_from(sorted(LAYOUTS)),
