@@ -72,9 +72,8 @@ def _by_content(path: Path, raw: bytes) -> FormatName:
     with suppress(DataError):
         if framing.compression_of(path):
             with framing.open_records(path) as stream:
-                if framing.is_header(head_of(stream)) or (
-                    is_named_tfrecord and not head_of(stream)
-                ):
+                head = head_of(stream)
+                if framing.is_header(head) or (is_named_tfrecord and not head):
                     return "tfrecord"
         with open_content(path) as stream:
             if found := _content(path, head_of(stream), stream.peek()):
@@ -103,14 +102,13 @@ def not_a_source(path: Path, name: FormatName | None) -> DataError:
     if name in ("text", "csv", "json"):
         message = f"It is not clear from its name whether {path} is data."
         return DataError(message, hint="Give that file by itself.")
-    hints = {
-        "mat": "Its axes have no fixed order. Read it with scipy.io, and save it with numpy.savez.",
-        **dict.fromkeys(
-            ("tar", "zip", "7z", "rar"), "Unpack it, or give its name the usual suffix."
-        ),
-        **dict.fromkeys(("png", "jpeg", "webp", "gif", "bmp", "tiff"), "Give its folder."),
-    }
-    hint = hints.get(name, "`dsfetch inspect` shows what it is.")
+    hint = "`dsfetch inspect` shows what it is."
+    if name == "mat":
+        hint = "Its axes have no fixed order. Read it with scipy.io, and save it with numpy.savez."
+    elif name in ("tar", "zip", "7z", "rar"):
+        hint = "Unpack it, or give its name the usual suffix."
+    elif name in ("png", "jpeg", "webp", "gif", "bmp", "tiff"):
+        hint = "Give its folder."
     return DataError(f"{path} ({name}) is not a source of labelled images, or of rows.", hint=hint)
 
 

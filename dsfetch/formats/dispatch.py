@@ -19,11 +19,7 @@ from dsfetch.formats.items import Splits
 from dsfetch.formats.lmdb import datums
 from dsfetch.formats.lmdb import write as lmdb_write
 from dsfetch.formats.samples import Facts, Samples
-from dsfetch.formats.tables import (
-    parquet,
-    parquet_images,
-    pixel_rows,
-)
+from dsfetch.formats.tables import parquet, parquet_images, pixel_rows
 from dsfetch.formats.tfrecord import examples, framing
 from dsfetch.formats.tfrecord import images as tfrecord_images
 from dsfetch.text import nearest
@@ -56,7 +52,7 @@ WRITERS: dict[str, Output] = {
 
 class Format(NamedTuple):
     inspect: Callable[[Path], Facts]
-    repair: Callable[[Path, IO[bytes], str], Facts] | None = None  # takes the output and its name
+    repair: Callable[[Path, IO[bytes]], Facts] | None = None  # takes the output too
 
 
 # Tables and folders are not here. They are checked by reading them as `load` does.

@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 
 from dsfetch.archives.compression import head_of, open_content
 from dsfetch.errors import DataError
-from dsfetch.formats import foreign
 from dsfetch.text import encoding_of, looks_like_html
 
 _SHEET = "Save the sheet as CSV, or read it with pandas.read_excel."
@@ -89,11 +88,8 @@ def identify(path: Path) -> Foreign | None:
     if path.is_dir():
         if (path / "CURRENT").is_file() and any(path.glob("MANIFEST-*")):
             return _LEVELDB
-        return (
-            _ZARR
-            if any((path / n).is_file() for n in (".zarray", ".zgroup", "zarr.json"))
-            else None
-        )
+        is_zarr = any((path / name).is_file() for name in (".zarray", ".zgroup", "zarr.json"))
+        return _ZARR if is_zarr else None
     try:
         with open_content(path) as stream:
             head = head_of(stream)
@@ -144,7 +140,7 @@ def is_text(head: bytes, *, is_named_so: bool = False) -> bool:
 
 def unknown(path: Path) -> DataError:
     """The error for a path of no known format."""
-    if other := foreign.identify(path):
+    if other := identify(path):
         return other.error(path)
     if path.is_dir():
         return DataError(

@@ -88,9 +88,8 @@ def label_array(labels: list[Any], source: object) -> Array | None:
 
 def _common_shape(shape: tuple[int, ...], other: tuple[int, ...], label: str) -> tuple[int, ...]:
     """Grey images among colour ones become RGB."""
-    if (*min(shape, other, key=len), 3) != (longer := max(other, shape, key=len)) or len(
-        longer
-    ) != 3:
+    shorter, longer = sorted((shape, other), key=len)
+    if len(shorter) != 2 or longer != (*shorter, 3):
         raise MixedSizesError(
             f"{label} has the shape {other}, but those before it have {shape}.",
             hint="Only images of one size fit in one array. Resize them with --size HxW.",

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from dsfetch.errors import UsageError
-from dsfetch.formats.file_sets import FileSet
+from dsfetch.formats.images.sequence import ImageSequence
 from dsfetch.formats.items import Array, Items
 from dsfetch.formats.options import ReadOptions
 from dsfetch.formats.samples import Sample, Samples
@@ -60,7 +60,7 @@ def shaped(source: Items | Samples, options: ReadOptions, label: object) -> Item
     if is_changed:
         return shown._replace(encoded=None, opened=None)
     # A set of files was planned with no labels. A database would still give its own.
-    return shown if isinstance(source.opened, FileSet) else shown._replace(opened=None)
+    return shown._replace(opened=None) if isinstance(source.opened, ImageSequence) else shown
 
 
 def of_one_depth(source: Samples, label: object) -> Samples:
@@ -72,9 +72,8 @@ def of_one_depth(source: Samples, label: object) -> Samples:
             depths.add(image.dtype.name)
             if len(depths) > 1:
                 ways = [Way(f"For {name}", {"dtype": name}) for name in sorted(depths)]
-                raise UnclearError(
-                    f"{label} mixes pictures of {' and '.join(sorted(depths))}.", ways
-                )
+                message = f"{label} mixes pictures of {' and '.join(sorted(depths))}."
+                raise UnclearError(message, ways)
             yield image, found
 
     return source._replace(read=read)
@@ -93,9 +92,8 @@ def _mapped(items: Items, options: ReadOptions, label: object) -> Items:
 def _changed(image: Array, options: ReadOptions, label: object, is_picture: bool = False) -> Array:
     if options.shape and image.shape != options.shape:
         check_size(options.shape, image.size, label)
-        if sum(side > 1 for side in image.shape) > 1 and sorted(image.shape) == sorted(
-            options.shape
-        ):
+        has_sides = sum(side > 1 for side in image.shape) > 1
+        if has_sides and sorted(image.shape) == sorted(options.shape):
             if is_planes(image.shape):
                 raise as_planes(image.shape, label)
             hint = "--shape says how they are stored, and does not move axes. Leave it out."
@@ -122,12 +120,9 @@ def _as_type(image: Array, dtype: np.dtype[np.generic], label: object, is_pictur
     if np.array_equal(*((np.isinf(cast), np.isinf(image)) if dtype.kind == "f" else (cast, image))):
         return cast
     low, high = image.min(), image.max()
-    is_scaled = image.dtype.kind == "f" and low >= 0 and high <= 1
-    scale = "on a scale from 0 to 1" if is_scaled else f"from {low} to {high}"
-    raise UnclearError(
-        f"{label} has values {scale}, which {dtype} cannot hold.",
-        [Way("To keep them", {"dtype": image.dtype.name})],
-        hint="--dtype does not scale. For 0 to 255, multiply them by 255 and round them first."
-        if is_scaled
-        else "",
-    )
+    scale, hint = f"from {low} to {high}", ""
+    if image.dtype.kind == "f" and low >= 0 and high <= 1:
+        scale = "on a scale from 0 to 1"
+        hint = "--dtype does not scale. For 0 to 255, multiply them by 255 and round them first."
+    way = Way("To keep them", {"dtype": image.dtype.name})
+    raise UnclearError(f"{label} has values {scale}, which {dtype} cannot hold.", [way], hint=hint)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
+from gzip import GzipFile
 from pathlib import Path
 from typing import Any, get_args
 
@@ -38,11 +40,11 @@ def repair(path: StrPath, *, out: StrPath, force: bool = False) -> dict[str, Any
             hint="Only TFRecord and IDX files can.",
         )
     with output.one_file(target, access_to([source]), force=force) as stream:
-        report = copy_intact(source, stream, target.name)
-        if (
-            not report["records"]
-            and detect(source) == "unknown"
-            and source.stat().st_size > 1 << 16
-        ):
+        is_packed = target.name.endswith(".gz")
+        packer: Any = GzipFile("", "wb", 6, stream, mtime=0) if is_packed else nullcontext(stream)
+        with packer as content:
+            report = copy_intact(source, content)
+        is_large = source.stat().st_size > 1 << 16
+        if not report["records"] and is_large and detect(source) == "unknown":
             raise foreign.unknown(source)
     return {"path": str(target), "format": name, **report}

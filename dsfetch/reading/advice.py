@@ -30,10 +30,8 @@ def ways_on(spell: Spelling, source: Source, keywords: Mapping[str, Any]) -> Ite
             if way.paths and not os.path.isdir(way.paths[0]):
                 own.pop("split", None)  # a file is its own split
             sources = way.paths or ([source.label] if isinstance(source, Dataset) else source)
-            lines += [
-                f"{way.purpose}:",
-                f"  {spell(list(map(_typed, sources)), own | dict(way.keywords))}",
-            ]
+            call = spell(list(map(_typed, sources)), own | dict(way.keywords))
+            lines.append(f"{way.purpose}:\n  {call}")
         error.hint = "\n".join(filter(None, [*lines, error.advice]))
         raise
 
@@ -68,8 +66,5 @@ def _typed(source: Path | str) -> str:
 def _plain(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    return (
-        getattr(value, "__name__", str(value))
-        if isinstance(value, type) or hasattr(value, "kind")
-        else value
-    )
+    is_a_type = isinstance(value, type) or hasattr(value, "kind")  # as NumPy's dtypes have
+    return getattr(value, "__name__", str(value)) if is_a_type else value

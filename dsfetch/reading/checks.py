@@ -39,36 +39,33 @@ def of_table(session: Session, path: Path, format: FormatName, options: ReadOpti
         except (DataError, UsageError) as exc:  # no damage: some published corpora mix encodings
             facts["warnings"] = [f"{exc.message} {exc.hint}"]
         return facts
+    is_parquet = format == "parquet"
     try:
-        facts = (
-            parquet.rows([path]).feed(table_facts) if format == "parquet" else inspect_stream(path)
-        )
+        facts = parquet.rows([path]).feed(table_facts) if is_parquet else inspect_stream(path)
         data = _read(path, options)
         if isinstance(data, Rows):
-            facts |= {} if format == "parquet" else data.feed(table_facts)
-            with (
-                suppress(DataError, UsageError),
-                notes.collected(),
-            ):  # `convert` may take it as images
-                images = _read(path, options._replace(as_images=True))
-                if isinstance(images, Samples) and any(
-                    x.ndim > 1 for x, _ in itertools.islice(images.read(), 1)
-                ):
-                    facts = sample_facts(images.read()) | facts
-            return facts
+            facts |= {} if is_parquet else data.feed(table_facts)
+            return _facts_as_images(path, options) | facts
     except json_rows.NotRowsError:
         return inspect_stream(path)
     except LocalError as exc:
-        return inspect_stream(path) | {
-            "warnings": [f"Its rows were not checked. {exc.message} {exc.hint}"]
-        }
+        warning = f"Its rows were not checked. {exc.message} {exc.hint}"
+        return inspect_stream(path) | {"warnings": [warning]}
     assert isinstance(data, Samples)
     facts |= sample_facts(data.read())
-    return (
-        facts
-        | {"rows": facts["records"]}
-        | ({"classes": list(data.classes)} if format == "parquet" else {})
-    )
+    facts["rows"] = facts["records"]
+    return facts | ({"classes": list(data.classes)} if is_parquet else {})
+
+
+def _facts_as_images(path: Path, options: ReadOptions) -> Facts:
+    """`convert` may take a table as images."""
+    with suppress(DataError, UsageError), notes.collected():
+        images = _read(path, options._replace(as_images=True))
+        if not isinstance(images, Samples):
+            return {}
+        if any(image.ndim > 1 for image, _ in itertools.islice(images.read(), 1)):
+            return sample_facts(images.read())
+    return {}
 
 
 def _read(path: Path, options: ReadOptions) -> object:
@@ -110,9 +107,8 @@ def of_pictures(
     rest = FileSet(files.root, [name for name in names if files.root / name not in placed])
     for split, own in [*sets.items(), ("", rest)]:
         try:
-            found[split] = sample_facts(file_sets.pictures(own).read()) | {
-                "classes": list(own.classes)
-            }
+            facts = sample_facts(file_sets.pictures(own).read())
+            found[split] = facts | {"classes": list(own.classes)}
         except DataError as exc:
             damage += problems_in(exc)
     found.pop("", None)

@@ -68,12 +68,9 @@ class Files:
         paths = [self.path(name) if name in known else self.folder(name) for name in names]
         starts = tuple(f"{name}/" for name in names)
         # Pinned archives share one folder, in which only their names kept their files apart.
-        others = (
-            n
-            for n in self.elsewhere
-            if self.records and n not in names and not n.startswith(starts)
-        )
-        if any(not set(Path(*self.elsewhere[name]).parents).isdisjoint(paths) for name in others):
+        others = (n for n in self.elsewhere if n not in names and not n.startswith(starts))
+        folders = (folder for name in others for folder in Path(*self.place(name)).parents)
+        if self.records and not set(paths).isdisjoint(folders):
             return Way(f"{purpose}, add the archives again with --no-unpack, and load that.")
         return Way(purpose, paths=paths)
 
@@ -90,10 +87,8 @@ class Files:
 
     def leave_out(self, names: Iterable[str], why: str = "") -> None:
         if found := sorted(names):
-            count = plural(len(found), "file")
-            notes.add(
-                Code.LEFT_OUT_FILES, f"Left out {count} of {self.label}{why}: {some(found, 4)}."
-            )
+            text = f"Left out {plural(len(found), 'file')} of {self.label}{why}: {some(found, 4)}."
+            notes.add(Code.LEFT_OUT_FILES, text)
 
 
 def names_in(folder: Path) -> list[str]:

@@ -68,9 +68,7 @@ def stamp_of(files: Files) -> str:
 
 
 def _splits_beside(name: str, others: Iterable[str]) -> list[str]:
-    return (
-        [other for other in others if other != name and split_in(other)] if split_in(name) else []
-    )
+    return [other for other in others if split_in(name) and other != name and split_in(other)]
 
 
 def pinned(session: Session, dataset: Dataset, files: Sequence[FileSpec]) -> tuple[Path, Parts]:
@@ -120,9 +118,8 @@ def of_dataset(session: Session, dataset: Dataset, specs: Mapping[str, FileSpec]
 
         return replace(files, fetch=fetch)
     # Hidden files too, since one may keep an empty class.
-    folder, parts = pinned(
-        session, dataset, [*{f.name: f for f in (*dataset.select(), *specs.values())}.values()]
-    )
+    needed = {file.name: file for file in (*dataset.select(), *specs.values())}
+    folder, parts = pinned(session, dataset, list(needed.values()))
     places: dict[str, tuple[Path, str]] = {}
     for name, file in specs.items():
         own = {_name_of_content(name, file, real): real for real in parts.get(file.name, ())}

@@ -36,88 +36,27 @@ class Kind(Enum):
     UNKNOWN = auto()
 
 
-_SUFFIXES = {
+_SUFFIXES: dict[Kind, Collection[str]] = {
     Kind.PICTURE: PICTURE_SUFFIXES,
     Kind.SOUND: SOUND_SUFFIXES,
     Kind.TABLE: [suffix for tier in TABLE_SUFFIXES for suffix in tier],
-    Kind.RECORDS: [
-        ".npy",
-        ".npz",
-        ".mdb",
-        ".pkl",
-        ".pickle",
-        ".ctf",
-        ".idx",
-        ".tfrecord",
-        ".tfrecords",
-        ".record",
-    ],
-    Kind.FOREIGN: [
-        ".h5",
-        ".hdf5",
-        ".nc",
-        ".mat",
-        ".arrow",
-        ".feather",
-        ".xls",
-        ".xlsx",
-        ".ods",
-        ".xml",
-        ".yaml",
-        ".yml",
-        ".cls",
-        ".arff",
-        ".db",
-        ".sqlite",
-        ".pt",
-        ".pth",
-        ".ckpt",
-        ".safetensors",
-        ".gguf",
-        ".onnx",
-        ".mp4",
-        ".avi",
-        ".mov",
-        ".mkv",
-        ".dcm",
-        ".nii",
-        ".heic",
-        ".avif",
-    ],
-    Kind.SIDE: [
-        ".py",
-        ".ipynb",
-        ".sh",
-        ".bat",
-        ".m",
-        ".r",
-        ".lua",
-        ".js",
-        ".c",
-        ".cpp",
-        ".h",
-        ".java",
-        ".pdf",
-        ".doc",
-        ".docx",
-        ".ppt",
-        ".pptx",
-        ".html",
-        ".htm",
-        ".css",
-        ".tex",
-        ".bib",
-        ".rst",
-        ".url",
-        ".toml",
-        ".cfg",
-        ".ini",
-        ".log",
-        ".md5",
-        ".sha256",
-        ".names",
-        ".svg",
-    ],
+    Kind.RECORDS: (
+        *(".npy", ".npz", ".idx", ".pkl", ".pickle"),
+        *(".mdb", ".ctf", ".tfrecord", ".tfrecords", ".record"),
+    ),
+    Kind.FOREIGN: (
+        *(".h5", ".hdf5", ".nc", ".mat", ".dcm", ".nii"),  # arrays
+        *(".arrow", ".feather", ".xls", ".xlsx", ".ods", ".arff", ".db", ".sqlite"),  # tables
+        *(".xml", ".yaml", ".yml", ".cls"),  # annotations
+        *(".pt", ".pth", ".ckpt", ".safetensors", ".gguf", ".onnx"),  # models
+        *(".mp4", ".avi", ".mov", ".mkv", ".heic", ".avif"),
+    ),
+    Kind.SIDE: (
+        *(".py", ".ipynb", ".sh", ".bat", ".m", ".r", ".lua", ".js", ".c", ".cpp", ".h", ".java"),
+        *(".pdf", ".doc", ".docx", ".ppt", ".pptx", ".html", ".htm", ".css", ".svg"),
+        *(".tex", ".bib", ".rst", ".names", ".url"),
+        *(".toml", ".cfg", ".ini", ".log", ".md5", ".sha256"),
+    ),
 }
 _KINDS = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes}
 _MEDIA = (Kind.PICTURE, Kind.SOUND)
@@ -134,21 +73,7 @@ _CLUTTER = (
 )
 _IN_CLUTTER = re.compile(rf"(^|/)(\.|~\$|({'|'.join(map(re.escape, _CLUTTER))})(/|$))|:Zone\.Id")
 # Each such name has one of these. There are few, since each takes a pass over all the names.
-_SIGNS_OF_CLUTTER = (
-    "/.",
-    "@",
-    "#",
-    "$",
-    ":",
-    "+",
-    "\r",
-    "__",
-    " V",
-    "db",
-    ".ini",
-    "dsfetch",
-    "-order",
-)
+_SIGNS_OF_CLUTTER = (*"@#$:+\r", "/.", "__", " V", "db", ".ini", "dsfetch", "-order")
 _ABOUT = re.compile(
     r"(?i)(readme|licen[cs]e|citation|copying|changelog|notice|sha\d+sums|md5sums)"
     r"([._ -][^.]*)?(\.(txt|rst|html|pdf|cff|bib))?|.*readme(.*\.(txt|1st)|[._ v\d-]*)"

@@ -111,11 +111,10 @@ class PhotoSplit(ImageSequence):
 
     @cached_property
     def paths(self) -> list[Path] | None:
-        store = self._store
         self._lease.keep_until_exit()
-        return (
-            [store.root / name for name in store.names] if isinstance(store, PictureFiles) else None
-        )
+        if isinstance(store := self._store, PictureFiles):
+            return [store.root / name for name in store.names]
+        return None
 
     def __len__(self) -> int:
         return len(self._store)
@@ -135,6 +134,6 @@ class PhotoSplit(ImageSequence):
                 raise
         if self.labels is None:  # a DataLoader cannot batch None
             return image, -1
-        return image, self.labels.item(index) if self.labels.ndim == 1 else self.labels[
-            index
-        ].copy()
+        if self.labels.ndim == 1:
+            return image, self.labels.item(index)
+        return image, self.labels[index].copy()

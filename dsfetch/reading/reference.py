@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -73,9 +72,8 @@ def open_loaded(
     notes.say(found.notes)
     name = source.label if isinstance(source, Dataset) else [path.absolute() for path in source]
     given = {key: value for key, value in options._asdict().items() if value is not None}
-    return _transformed(
-        _loaded(found, Reference(name, split, given, session.cache.home)), transforms
-    )
+    reference = Reference(name, split, given, session.cache.home)
+    return _transformed(_loaded(found, reference), transforms)
 
 
 def _get_scenes(
@@ -136,27 +134,24 @@ def _loaded(found: Prepared | InPlaceSplit, reference: Reference) -> Any:
     folder, about = found.folder, found.about
     reference = reference._replace(folder=folder, stamp=found.stamp)
     name, split, classes = reference.name, about["split"], about["classes"]
+    has_labels = (folder / "labels.npy").exists()
     loaded: Any
     if about["kind"] == "table":
         from dsfetch.reading.table_split import TableSplit
 
         loaded = TableSplit(folder, name, split, classes, found.root)
     elif about["kind"] == "arrays":
-        loaded = Split(folder, name, split, classes, (folder / "labels.npy").exists())
+        loaded = Split(folder, name, split, classes, has_labels)
     else:
-        from dsfetch.reading import photo_split
+        from dsfetch.reading.photo_split import PhotoSplit, PictureFiles, PicturePack
 
-        store: photo_split.PictureFiles | photo_split.PicturePack
+        store: PictureFiles | PicturePack
         if found.root:
-            store = photo_split.PictureFiles.listed_in(
-                folder, found.root, lambda: _restored(reference)
-            )
+            store = PictureFiles.listed_in(folder, found.root, lambda: _restored(reference))
         else:
-            store = photo_split.PicturePack(folder, name)
-        labels = None
-        with suppress(FileNotFoundError):
-            labels = np.load(folder / "labels.npy")
-        loaded = photo_split.PhotoSplit(store, name, split, labels, classes, about["mode"])
+            store = PicturePack(folder, name)
+        labels = np.load(folder / "labels.npy") if has_labels else None
+        loaded = PhotoSplit(store, name, split, labels, classes, about["mode"])
     loaded._reopen, loaded._reference = reopen, reference
     return loaded
 

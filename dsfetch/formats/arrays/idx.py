@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import gzip
 import io
 import math
 import struct
 from collections.abc import Iterator
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -90,15 +89,11 @@ def _read_body(stream: io.BufferedReader, header: Header, label: object) -> Iter
         )
 
 
-def arrays(path: Path) -> dict[str, Items]:
-    return {path.name: open_array(path)}
-
-
 def inspect(path: Path) -> Facts:
     return array_facts(open_array(path))
 
 
-def repair(path: Path, out: IO[bytes], name: str) -> Facts:
+def repair(path: Path, out: IO[bytes]) -> Facts:
     """Keep the whole items of a cut-off file. IDX has no checksum to find other damage by."""
     size = 0
     with open_content(path) as stream:
@@ -108,23 +103,20 @@ def repair(path: Path, out: IO[bytes], name: str) -> Facts:
                 size += len(chunk)
     count, item_size = header.shape[0], math.prod(header.shape[1:]) * header.dtype.itemsize
     kept = min(count, (size - header.size) // item_size) if item_size else count
-    packed: Any = (
-        gzip.GzipFile("", "wb", 6, out, mtime=0) if name.endswith(".gz") else nullcontext(out)
-    )
-    with open_content(path) as stream, packed as target:
-        target.write(_header_bytes(header.dtype, (kept, *header.shape[1:])))
+    with open_content(path) as stream:
+        out.write(_header_bytes(header.dtype, (kept, *header.shape[1:])))
         stream.read(header.size)
-        target.writelines(fs.take(stream, kept * item_size))
-    lost = [{"problem": f"the last {count - kept:,} of {count:,} items"}] * (kept < count)
+        out.writelines(fs.take(stream, kept * item_size))
+    lost = [{"problem": f"the last {count - kept:,} of {count:,} items"}] if kept < count else []
     return {"records": kept, "lost": lost}
 
 
 def write_idx(splits: Splits, folder: Path, name: str) -> None:
     for split, items in splits.items():
-        labels = (
-            {} if items.labels is None else {"labels": from_array(compact_labels(items.labels))}
-        )
-        for kind, array in ({"images": items} | labels).items():
+        arrays = {"images": items}
+        if items.labels is not None:
+            arrays["labels"] = from_array(compact_labels(items.labels))
+        for kind, array in arrays.items():
             stored = array.dtype.newbyteorder(">")
             if stored not in map(np.dtype, _TYPES.values()):
                 raise UsageError(f"IDX cannot hold {array.dtype} {kind}.", hint="Use --to npy.")

@@ -8,6 +8,7 @@ import warnings
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -45,28 +46,21 @@ def open_arrays(path: Path) -> dict[str, Items]:
     """The arrays of numbers or of text in an .npz, by name, in the archive's order."""
     from dsfetch.archives import zip_members
 
-    def opener(name: str) -> Callable[[], AbstractContextManager[io.BufferedReader]]:
-        @contextmanager
-        def open_member() -> Iterator[io.BufferedReader]:
-            for member in zip_members.members([path], path):
-                if member.name == name:
-                    yield member.open()
-                    return
-
-        return open_member
+    @contextmanager
+    def open_member(name: str) -> Iterator[io.BufferedReader]:
+        for member in zip_members.members([path], path):
+            if member.name == name:
+                yield member.open()
+                return
 
     names = [member.name for member in zip_members.members([path], path) if member.kind == "file"]
     found = {}
     for name in names:
         try:
-            found[name.removesuffix(".npy")] = _open(opener(name), f"{path}:{name}")
+            found[name.removesuffix(".npy")] = _open(partial(open_member, name), f"{path}:{name}")
         except _NotPlainError:
             notes.add(notes.Code.LEFT_OUT_COLUMNS, f"Left out {name} of {path}: it holds objects.")
     return found
-
-
-def arrays(path: Path) -> dict[str, Items]:
-    return {path.name: open_array(path)}
 
 
 def inspect_npy(path: Path) -> Facts:

@@ -61,10 +61,10 @@ def inspect(path: Path) -> Facts:
     except (ValueError, TypeError, AttributeError, LookupError) as exc:
         cause = exc if isinstance(exc, ValueError) else "a field has the wrong kind of value"
         raise DataError(f"{path}: in {name}, {cause}.", hint="Caffe would refuse it too.") from exc
-    facts = {"name": str(last(net, "name", "")), "inputs": inputs, "layers": layers}
-    return facts | (
-        {} if layers else {"warnings": ["it has no layers; it may be a solver or a label map"]}
-    )
+    facts: Facts = {"name": str(last(net, "name", "")), "inputs": inputs, "layers": layers}
+    if not layers:
+        facts["warnings"] = ["it has no layers; it may be a solver or a label map"]
+    return facts
 
 
 def _inputs(net: Fields) -> dict[str, Shape]:
@@ -83,9 +83,8 @@ def _modern(layer: Fields) -> Fields:
         layer, is_old = layer | oldest | {block: [inline] for block in blocks}, True
     kind = last(layer, "type", "")
     if is_old or isinstance(kind, int) or kind.isupper():
-        kind = _OLD_NAMES.get(
-            kind if isinstance(kind, int) else kind.lower().replace("_", ""), kind
-        )
+        key = kind if isinstance(kind, int) else kind.lower().replace("_", "")
+        kind = _OLD_NAMES.get(key, kind)
     return layer | {"type": [str(kind)]}
 
 

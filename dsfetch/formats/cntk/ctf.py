@@ -20,6 +20,7 @@ Values = Array | dict[int, float]  # one sample: dense, or sparse
 Sequence = dict[str, list[Values]]
 _COMMENT = re.compile(r"\|#(?:[^|]+|\|#)*")
 _MOST_PADDED = 1 << 25
+_STOPS = "CNTK would stop there"
 
 
 def read_cntk(path: StrPath) -> Iterator[dict[str, Array | list[dict[int, float]]]]:
@@ -88,14 +89,10 @@ class SequenceReader:
     def _lines(self) -> Iterator[tuple[int | None, dict[str, Values]]]:
         for self.line, text in enumerate(read_lines(self.path), 1):  # noqa: B020
             if not text.strip():
-                self.warnings.setdefault(
-                    "blank", f"line {self.line} is blank; CNTK would stop there"
-                )
+                self.warnings.setdefault("blank", f"line {self.line} is blank; {_STOPS}")
                 continue
             if not text.endswith("\n"):
-                self.warnings["end"] = (
-                    f"line {self.line} has no final newline; CNTK would stop there"
-                )
+                self.warnings["end"] = f"line {self.line} has no final newline; {_STOPS}"
             start, *items = _COMMENT.sub("", text).split("|")
             try:
                 if not re.fullmatch(r"[0-9]{0,18}", start.strip()) or "|" not in text:

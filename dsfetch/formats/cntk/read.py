@@ -11,13 +11,7 @@ import numpy as np
 
 from dsfetch.formats.cntk import ctf
 from dsfetch.formats.problems import Problems
-from dsfetch.formats.samples import (
-    Facts,
-    Sample,
-    Samples,
-    label_counts,
-    narrowed,
-)
+from dsfetch.formats.samples import Facts, Sample, Samples, label_counts, narrowed
 from dsfetch.formats.shaping import from_planes
 from dsfetch.formats.text.encodings import bad_line
 

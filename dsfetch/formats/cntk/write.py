@@ -27,11 +27,10 @@ def write_text(splits: Splits, folder: Path, name: str) -> None:
     def prefixes(labels: Array | None, count: int) -> Sequence[bytes]:
         if labels is None:
             return [b"|features"] * count
-        if labels.ndim == 1 and labels.dtype.kind == "i":
+        if _are_classes(labels):
             return [one_hot(label) for label in labels.tolist()]
-        return [
-            b"|labels %s |features" % _numbers(row) for row in labels.reshape(count, -1).tolist()
-        ]
+        rows = labels.reshape(count, -1).tolist()
+        return [b"|labels %s |features" % _numbers(row) for row in rows]
 
     for split, items in splits.items():
         _write(items, folder / f"{_stem(split, items)}_cntk_text.txt", prefixes)
@@ -68,6 +67,10 @@ def _write(
             write_rows(out, prefixes(labels, len(rows)), rows, b" ")
 
 
+def _are_classes(labels: Array) -> bool:
+    return labels.ndim == 1 and labels.dtype.kind == "i"
+
+
 def _numbers(values: Sequence[float]) -> bytes:
     return " ".join(str(value).removesuffix(".0") for value in values).encode()
 
@@ -81,13 +84,9 @@ def _stem(split: str, items: Items) -> str:
 def _class_count(splits: Splits) -> int:
     count = 2  # a lone `1` would read back as the label 1
     for items in splits.values():
-        if (
-            items.labels is not None
-            and items.labels.ndim == 1
-            and items.count
-            and items.labels.dtype.kind == "i"
-        ):
-            low, high = items.labels.min(), items.labels.max()
+        labels = items.labels
+        if labels is not None and labels.size and _are_classes(labels):
+            low, high = labels.min(), labels.max()
             if low < 0 or high >= _MOST_CLASSES:
                 raise UsageError(
                     f"Labels from {low} to {high} cannot be written one-hot.",

@@ -61,21 +61,22 @@ def read_squad(source: Published) -> Rows:
         try:
             for article in json_rows.load_document(path)["data"]:
                 for paragraph in article["paragraphs"]:
-                    for asked in paragraph["qas"]:
-                        keys = ("text", "answer_start")
-                        yield {
-                            "id": asked["id"],
-                            "title": article.get("title", ""),
-                            "context": paragraph["context"],
-                            "question": asked["question"],
-                            "answers": {
-                                key: [one[key] for one in asked["answers"]] for key in keys
-                            },
-                        } | {key: asked[key] for key in asked.keys() & {"is_impossible"}}
+                    yield from (_question(article, paragraph, one) for one in paragraph["qas"])
         except (LookupError, TypeError, AttributeError) as exc:
             raise DataError(f"{path} is not laid out as SQuAD is ({exc!r}).") from exc
 
     return json_rows.from_objects(questions, path)
+
+
+def _question(article: Any, paragraph: Any, asked: Any) -> dict[str, Any]:
+    answers = {key: [one[key] for one in asked["answers"]] for key in ("text", "answer_start")}
+    return {
+        "id": asked["id"],
+        "title": article.get("title", ""),
+        "context": paragraph["context"],
+        "question": asked["question"],
+        "answers": answers,
+    } | {key: asked[key] for key in asked.keys() & {"is_impossible"}}
 
 
 def _paths(source: Published) -> list[Path]:
@@ -115,9 +116,8 @@ def _arranged(source: Published, table: Any) -> Any:
     """`text` and `label` take the place of the columns that they are made from."""
     pa, compute = arrow(), arrow("compute")
     texts, label = source.texts("text"), source.keys.get("label")
-    if absent := {*texts, *source.texts("select"), *filter(None, [label])} - set(
-        table.column_names
-    ):
+    needed = {*texts, *source.texts("select"), *filter(None, [label])}
+    if absent := needed.difference(table.column_names):
         message = f"{source.root}: the table has no column {min(absent)!r}."
         raise DataError(message, hint=CHECK_ENTRY)
     kept = source.texts("select") or [n for n in table.column_names if n not in (*texts, label)]

@@ -45,9 +45,7 @@ def kind_of(head: bytes) -> PictureKind | None:
         return "png"
     if head.startswith((b"GIF87a", b"GIF89a")):
         return "gif"
-    if head.startswith((b"II*\0\x08\0\0\0", b"MM\0*\0")) or (
-        head[:4] == b"II*\0" and not head[7:8].strip(b"\0")
-    ):
+    if head.startswith(b"MM\0*\0") or (head[:4] == b"II*\0" and not head[7:8].strip(b"\0")):
         return "tiff"
     if head[:2] == b"BM" and head[6:10] == bytes(4) and head[15:18] == bytes(3):
         return "bmp"

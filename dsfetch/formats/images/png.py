@@ -44,10 +44,8 @@ def check_writable(items: Items, split: str, format: str, dtypes: tuple[type, ..
 
 def write_png(splits: Splits, folder: Path, name: str) -> None:
     # Padded, so that readers which sort the folders' names get the same labels.
-    most = max(
-        (int(i.labels.max()) for i in splits.values() if i.labels is not None and i.count),
-        default=0,
-    )
+    labels = (items.labels for items in splits.values() if items.count)
+    most = max((int(own.max()) for own in labels if own is not None), default=0)
     for split, items in splits.items():
         check_writable(items, split, "png", (items.dtype.type,) if is_picture(items) else ())
         digits = max(5, len(str(items.count)))

@@ -79,9 +79,7 @@ class LmdbImages(ImageSequence):
         )
         names = path.parent.parent / "labels.txt"
         has_names = path.parent.name.endswith("_db") and names.is_file()
-        self.classes = (
-            [line.strip() for line in read_lines(names) if line.strip()] if has_names else []
-        )
+        self.classes = list(filter(None, map(str.strip, read_lines(names)))) if has_names else []
 
     def __len__(self) -> int:
         return len(self._places) if self._has_texts else self._database.count
@@ -201,9 +199,8 @@ def first_record(path: Path) -> FirstRecord:
     with suppress(DataError):  # reading it gives the cause
         stored, _ = _unwrapped(value, None, "")
         is_encoded = isinstance(stored, bytes)
-        return FirstRecord(
-            key, is_encoded, not is_encoded and len(stored) == 3, value[:1] == b"\x0a"
-        )
+        is_raw_colour = not is_encoded and len(stored) == 3
+        return FirstRecord(key, is_encoded, is_raw_colour, has_boxes=value[:1] == b"\x0a")
     return FirstRecord(key)
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import csv
 import functools
 import io
-import itertools
 import os
 import re
 from collections import defaultdict, deque
@@ -31,6 +30,7 @@ from dsfetch.text import plural, some
 _WORKERS = min(4, os.cpu_count() or 1)
 _BYTES_A_COLUMN = 1000  # each column of each block costs time, so a wide table has larger blocks
 _SELDOM_QUOTED = ("\t", "|")
+_REWRITTEN = Dialect("", ",")
 _OPEN_CELL = rb'"[^"]*+(?:""[^"]*+)*+'
 
 
@@ -135,9 +135,8 @@ def _notes_on_types(split: _Split) -> Iterator[Note]:
                 ways[f"{word!r} as a missing value"].append(name)
     start = f"{split.label}: these columns are"
     if texts:
-        yield Note(
-            Code.KEPT_AS_TEXT, f"{start} not plain numbers, and are kept as text: {some(texts)}."
-        )
+        text = f"{start} not plain numbers, and are kept as text: {some(texts)}."
+        yield Note(Code.KEPT_AS_TEXT, text)
     for how, names in ways.items():
         yield Note(Code.NUMBERS, f"{start} read with {how}: {some(names)}.")
 
@@ -187,59 +186,51 @@ class _Split:
                 raise ReadAgain from None
 
     def _read(self, path: Path, dialect: Dialect, as_text: bool) -> Iterator[list[Any]]:
-        parser = _Parser(
-            dialect,
-            self.may_be_short and path not in self._tried_unquoted,
-            may_span_lines=path not in self._may_be_unquoted,
-        )
-        pending: deque[Future[_Cells]] = deque()
         left_out, at_end, has_header = 0, 0, False
-        with ThreadPoolExecutor(_WORKERS) as pool:
-            for number, data in enumerate(itertools.chain(parser.blocks(path), [b""])):
-                if data:
-                    pending.append(pool.submit(parser.parse, data, [] if as_text else self.states))
-                # The first block shows most of the types, which saves the others work.
-                while len(pending) > (_WORKERS if data and number else 0):
-                    cells = pending.popleft().result()
-                    left_out, has_header = (
-                        left_out + cells.empty_rows,
-                        has_header or cells.has_header,
-                    )
-                    if not len(cells.columns[0]):
-                        at_end += cells.empty_rows
-                        continue
-                    at_end = cells.empty_at_end
-                    self.states = list(
-                        map(ColumnState.merged, self.states, cells.states or self.states)
-                    )
-                    yield cells.columns
+        for cells in self._parsed(path, dialect, as_text):
+            left_out += cells.empty_rows
+            has_header |= cells.has_header
+            if not len(cells.columns[0]):
+                at_end += cells.empty_rows
+                continue
+            at_end = cells.empty_at_end
+            if not as_text:
+                self.states = list(map(ColumnState.merged, self.states, cells.states))
+            yield cells.columns
         if count := left_out - at_end:  # those at the end are only what a spreadsheet leaves
-            self.notes += [
-                Note(Code.LEFT_OUT_LINES, f"{path}: left out {plural(count, 'empty row')}.")
-            ]
+            text = f"{path}: left out {plural(count, 'empty row')}."
+            self.notes.append(Note(Code.LEFT_OUT_LINES, text))
         if has_header:
-            self.notes += [
-                Note(Code.LEFT_OUT_LINES, f"{path}: left out the header, which comes again.")
-            ]
+            text = f"{path}: left out the header, which comes again."
+            self.notes.append(Note(Code.LEFT_OUT_LINES, text))
         if path in self._tried_unquoted:
             text = f"{path} does not quote its cells, so its quotes are kept as text."
-            self.notes += [Note(Code.KEPT_AS_TEXT, text)]
+            self.notes.append(Note(Code.KEPT_AS_TEXT, text))
+
+    def _parsed(self, path: Path, dialect: Dialect, as_text: bool) -> Iterator[_Cells]:
+        may_be_short = self.may_be_short and path not in self._tried_unquoted
+        parser = _Parser(dialect, may_be_short, may_span_lines=path not in self._may_be_unquoted)
+        pending: deque[Future[_Cells]] = deque()
+        with ThreadPoolExecutor(_WORKERS) as pool:
+            for number, data in enumerate(parser.blocks(path)):
+                pending.append(pool.submit(parser.parse, data, [] if as_text else self.states))
+                # The first block shows most of the types, which saves the others work.
+                if number == 0 or len(pending) > _WORKERS:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
 
 
 class _Parser:
     """pyarrow reads a block if it can. Otherwise `csv` first writes that block again."""
 
     def __init__(self, dialect: Dialect, may_be_short: bool, *, may_span_lines: bool) -> None:
-        self._saved, self._may_be_short, self._may_span_lines = (
-            dialect,
-            may_be_short,
-            may_span_lines,
-        )
-        self._width = len(dialect.names)
+        self._saved, self._width = dialect, len(dialect.names)
+        self._may_be_short, self._may_span_lines = may_be_short, may_span_lines
         self._keys = list(map(str, range(self._width + dialect.spare)))
         separator = dialect.separator
         self._is_foreign = dialect.is_padded or separator == SPACE or len(separator.encode()) > 1
-        self._dialect = Dialect("", ",") if self._is_foreign else dialect._replace(skip=0)
+        self._dialect = _REWRITTEN if self._is_foreign else dialect._replace(skip=0)
 
     def blocks(self, path: Path) -> Iterator[bytes]:
         """Whole rows."""
@@ -250,7 +241,8 @@ class _Parser:
         for data in blocks_of(path, self._saved.encoding):
             if skip:
                 *skipped, data = data.split(b"\n", skip)
-                data, skip = data * (len(skipped) == skip), skip - len(skipped)
+                skip -= len(skipped)
+                data = b"" if skip else data
             if len(data := rest + data) >= self._width * _BYTES_A_COLUMN and data.endswith(b"\n"):
                 cut = self._end_of_rows(data)
                 if len(data) - cut > LONGEST_LINE:
@@ -293,37 +285,30 @@ class _Parser:
         """With no `states`, the columns stay text."""
         compute = arrow("compute")
         try:
-            table = self._table(data)
+            table = self._table(data, self._dialect)
         except arrow().ArrowInvalid:
             found = split_lines(io.StringIO(data.decode()), self._dialect, strict=True)
             data = b"".join(self._rewritten(found))
-            table = self._table(data, Dialect("", ","))
+            table = self._table(data, _REWRITTEN)
         if any(column.null_count < len(column) for column in table.columns[self._width :]):
             raise _MoreColumns
         columns = [_whole(column) for column in table.columns[: self._width]]
         has_line_end = (compute.any(compute.match_substring(c, "\n")).as_py() for c in columns)
         if not self._may_span_lines and b'"' in data and any(has_line_end):
             raise _Irregular("a cell has a line end")
-        count, empty_rows, at_end, has_header = table.num_rows, 0, 0, False
+        has_header = False
         if self._width == 1:  # its missing value is "", and pyarrow has left out the blank lines
-            if b"\n\n" in data or data.startswith(b"\n"):
-                empty_rows = re.sub(rb'"[^"]*"', b"", data).count(b"\n") - count
-                at_end = len(data) - len(data.rstrip(b"\n")) - 1
+            empty_rows, at_end = _count_blank_lines(data, table.num_rows)
         else:
-            if all(column.null_count for column in columns):
-                is_filled = functools.reduce(compute.or_, map(compute.is_valid, columns))
-                if empty_rows := is_filled.false_count:
-                    filled = compute.indices_nonzero(is_filled)
-                    at_end = count - 1 - filled[-1].as_py() if len(filled) else count
-                    columns = [column.filter(is_filled) for column in columns]
+            columns, empty_rows, at_end = _without_empty_rows(columns)
             if has_header := (is_header := _is_header(columns, self._saved.names)) is not None:
                 columns = [column.filter(compute.invert(is_header)) for column in columns]
         if states:
             columns, states = map(list, zip(*typed(columns, states), strict=True))
         return _Cells(columns, states, empty_rows, at_end, has_header)
 
-    def _table(self, data: bytes, dialect: Dialect | None = None) -> Any:
-        pa, pa_csv, dialect = arrow(), arrow("csv"), dialect or self._dialect
+    def _table(self, data: bytes, dialect: Dialect) -> Any:
+        pa, pa_csv = arrow(), arrow("csv")
         return pa_csv.read_csv(
             pa.BufferReader(data or b"\n"),
             pa_csv.ReadOptions(
@@ -364,6 +349,27 @@ class _Parser:
 
 def _whole(column: Any) -> Any:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def _count_blank_lines(data: bytes, row_count: int) -> tuple[int, int]:
+    """All of them, and those at the end."""
+    if b"\n\n" not in data and not data.startswith(b"\n"):
+        return 0, 0
+    line_count = re.sub(rb'"[^"]*"', b"", data).count(b"\n")
+    return line_count - row_count, len(data) - len(data.rstrip(b"\n")) - 1
+
+
+def _without_empty_rows(columns: list[Any]) -> tuple[list[Any], int, int]:
+    """With how many there were, and how many of those were at the end."""
+    if not all(column.null_count for column in columns):
+        return columns, 0, 0
+    compute = arrow("compute")
+    is_filled = functools.reduce(compute.or_, map(compute.is_valid, columns))
+    if not is_filled.false_count:
+        return columns, 0, 0
+    filled = compute.indices_nonzero(is_filled)
+    at_end = len(is_filled) - (filled[-1].as_py() + 1 if len(filled) else 0)
+    return [column.filter(is_filled) for column in columns], is_filled.false_count, at_end
 
 
 def _is_header(columns: list[Any], names: tuple[str, ...]) -> Any:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import csv
 import io
-import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
+from itertools import islice, pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dsfetch.errors import DataError
 from dsfetch.formats.options import NO_SEPARATOR, ReadOptions
@@ -21,7 +21,7 @@ from dsfetch.formats.tables.header import (
     is_like_names,
     is_number,
 )
-from dsfetch.formats.text.encodings import LONGEST_LINE, encoding_for, next_line, open_text
+from dsfetch.formats.text.encodings import LONGEST_LINE, encoding_for, lines_of
 from dsfetch.formats.unclear import UnclearError, Way
 from dsfetch.notes import Code, Note
 from dsfetch.text import plural, some
@@ -65,21 +65,18 @@ class Sniffed(NamedTuple):
 
 def sniff(path: Path, options: ReadOptions) -> Sniffed:
     encoding = encoding_for(path, options.encoding)
-    with open_text(path, encoding) as text:
-        lines, size = list[str](), 0
-        while len(lines) < _SAMPLE_LINES and (size < _SAMPLE_SIZE or len(lines) < 3):
-            if not (line := next_line(text, path)):
-                break
-            lines.append(line)
-            size += len(line)
+    lines, size = [], 0
+    for line in islice(lines_of(path, encoding), _SAMPLE_LINES):
+        lines.append(line)
+        if (size := size + len(line)) >= _SAMPLE_SIZE and len(lines) >= 3:
+            break
     stated = re.fullmatch(r'"?sep=(.)"?\s*', lines[0]) if lines else None  # Excel's
     lines[:1] = ["\n"] if stated else lines[:1]
     is_named_csv = bool(re.search(r"(?i)\.[ct]sv\b", path.name))
     separator = options.separator or (stated[1] if stated else _separator(lines, is_named_csv))
     if separator == "," and not (options.separator or stated):
         separator = _comma_or_none(path, lines)
-    dialect = Dialect(encoding, separator)
-    dialect = dialect._replace(is_padded=_is_padded(lines, separator))
+    dialect = Dialect(encoding, separator, is_padded=_is_padded(lines, separator))
     rows = _sample(lines, dialect)
     if not rows:
         raise DataError(f"{path} has no rows.", hint="Check that it is the file you meant.")
@@ -87,21 +84,18 @@ def sniff(path: Path, options: ReadOptions) -> Sniffed:
 
 
 def rows_of(path: Path, dialect: Dialect, *, with_empty: bool = False) -> Iterator[Row]:
-    with open_text(path, dialect.encoding) as text:
-        lines = iter(lambda: next_line(text, path), "")
-        for _ in range(dialect.skip):
-            next(lines, "")
-        number = dialect.skip
-        try:
-            for row in split_lines(lines, dialect, strict=True):
+    number = dialect.skip
+    try:
+        with closing(lines_of(path, dialect.encoding)) as lines:
+            for row in split_lines(islice(lines, dialect.skip, None), dialect, strict=True):
                 number = row.line
                 if row.cells or with_empty:
                     yield row
-        except csv.Error as exc:
-            raise QuoteError(
-                f"{path}: after line {number}, a quote is not closed, or text follows it.",
-                hint='Correct that row. Inside quotes, a quote is written twice: "".',
-            ) from exc
+    except csv.Error as exc:
+        raise QuoteError(
+            f"{path}: after line {number}, a quote is not closed, or text follows it.",
+            hint='Correct that row. Inside quotes, a quote is written twice: "".',
+        ) from exc
 
 
 def split_lines(lines: Iterable[str], dialect: Dialect, strict: bool) -> Iterator[Row]:
@@ -112,16 +106,18 @@ def split_lines(lines: Iterable[str], dialect: Dialect, strict: bool) -> Iterato
     elif len(separator) > 1 or not dialect.is_quoted:
         numbered = enumerate((line.removesuffix("\n").split(separator) for line in lines), 1)
     else:
-        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
-        reader = csv.reader(
-            lines, delimiter=separator, skipinitialspace=dialect.is_padded, strict=strict
-        )
+        reader = _reader(lines, separator, skipinitialspace=dialect.is_padded, strict=strict)
         numbered = ((reader.line_num, row) for row in reader)
     for number, row in numbered:
         width = len(row)
         while row and not row[-1].strip(" \t\x1a"):
             row.pop()
         yield Row(number + dialect.skip, row, width)
+
+
+def _reader(lines: Iterable[str], separator: str, **options: Any) -> Any:
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+    return csv.reader(lines, delimiter=separator, **options)
 
 
 def _spaced_cells(line: str, is_quoted: bool) -> list[str]:
@@ -148,13 +144,8 @@ def _separator(lines: list[str], is_named_csv: bool) -> str:
     filled = [line for line in text.split("\n") if line.strip()]
     scores = {}
     for mark in (mark for mark in _SEPARATORS if mark in text):
-        single = text.replace(mark, NO_SEPARATOR) if len(mark) > 1 else text
-        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
-        reader = csv.reader(
-            io.StringIO(single),
-            delimiter=mark if len(mark) == 1 else NO_SEPARATOR,
-            skipinitialspace=True,
-        )
+        letter = mark if len(mark) == 1 else NO_SEPARATOR
+        reader = _reader(io.StringIO(text.replace(mark, letter)), letter, skipinitialspace=True)
         widths = [len(row) for row in reader if len(row) > 1 or "".join(row).strip()]
         common = Counter(width for width in widths if width > 1).most_common(1)
         if common and (widths[0] > 1 or 2 * common[0][1] > len(widths)):
@@ -187,13 +178,10 @@ def _comma_or_none(path: Path, lines: list[str]) -> str:
     if not has_name and wholes == sorted(wholes) and pairs[0][0] in ("0", "1"):  # numbered rows
         return ","
     shown = next(cell for cell in cells if "," in cell)
-    raise UnclearError(
-        f"{path} has lines such as {shown!r}, which may be one number or two.",
-        [
-            Way("If the comma is a decimal mark", {"separator": ";"}),
-            *[Way("If it separates two columns", {"separator": ","})] * all(fractions),
-        ],
-    )
+    ways = [Way("If the comma is a decimal mark", {"separator": ";"})]
+    if all(fractions):
+        ways.append(Way("If it separates two columns", {"separator": ","}))
+    raise UnclearError(f"{path} has lines such as {shown!r}, which may be one number or two.", ways)
 
 
 def _is_spaced(lines: list[str], is_named_csv: bool) -> bool:
@@ -284,7 +272,7 @@ def _is_in_groups(sample: list[Row]) -> bool:
     """As CoNLL's sentences are. A blank line after every row means nothing."""
     gaps = sum(
         row.line - above.line > 1 + sum(cell.count("\n") for cell in row.cells)
-        for above, row in itertools.pairwise(sample)
+        for above, row in pairwise(sample)
     )
     return 2 < gaps < len(sample) // 2
 

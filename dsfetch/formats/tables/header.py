@@ -55,9 +55,7 @@ def first_row(rows: Sequence[list[str]]) -> FirstRow:
             repeats += 2 * sum(map(is_number, column)) < len(column)
         elif is_numeric and not is_missing:
             words += amounts == len(column)
-            is_word = (
-                not re.search(r"\d", cell) or len(cell.split()) > 3
-            )  # not a code, as A/5 21171
+            is_word = not re.search(r"\d", cell) or len(cell.split()) > 3  # A/5 21171 is a code
             weak_words += amounts < len(column) and is_word
             has_corner |= at == 0 and bool(words or weak_words)
     has_name = any(map(_USUAL_NAME.fullmatch, top))

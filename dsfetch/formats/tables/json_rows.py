@@ -18,7 +18,7 @@ from dsfetch.formats.problems import Problems
 from dsfetch.formats.tables import json_types
 from dsfetch.formats.tables.json_types import Converter, Shape
 from dsfetch.formats.tables.rows import Batches, ReadAgain, Rows, arrow
-from dsfetch.formats.text.encodings import BLOCK, bad_line, blocks_of, next_line, open_text
+from dsfetch.formats.text.encodings import BLOCK, bad_line, blocks_of, lines_of, open_text
 from dsfetch.text import some
 
 _LARGEST_DOCUMENT = 256 << 20
@@ -45,11 +45,10 @@ def from_objects(objects: Callable[[], Iterable[Any]], path: Path) -> Rows:
 
 
 def load_document(path: Path, encoding: str = "utf-8-sig") -> Any:
+    most = _LARGEST_DOCUMENT // BLOCK
     with open_text(path, encoding) as text:
-        pieces = list(
-            itertools.islice(iter(lambda: text.read(BLOCK), ""), _LARGEST_DOCUMENT // BLOCK + 1)
-        )
-    if len(pieces) > _LARGEST_DOCUMENT // BLOCK:
+        pieces = list(itertools.islice(iter(lambda: text.read(BLOCK), ""), most + 1))
+    if len(pieces) > most:
         message = f"{path} is over 256 MiB, which is the limit for one JSON value."
         raise DataError(message, hint="Save it as JSON Lines, with an object on each line.")
     try:
@@ -63,9 +62,7 @@ def _blocks(path: Path, encoding: str) -> Iterator[bytes]:
         start = text.read(1 << 12).lstrip()
     is_named = bool(re.search(r"(?i)\.(jsonl|ndjson)", path.name))
     if not start.startswith("["):
-        with open_text(path, encoding) as text:
-            lines = filter(str.strip, iter(lambda: next_line(text, path), ""))
-            first = list(itertools.islice(lines, 2))
+        first = list(itertools.islice(filter(str.strip, lines_of(path, encoding)), 2))
         has_objects = any(re.fullmatch(r"\{.*\}", line.strip(), re.S) for line in first)
         if has_objects and (is_named or first[1:]):
             yield from blocks_of(path, encoding)
@@ -79,9 +76,7 @@ def _objects_in(document: Any, path: Path) -> list[Any]:
 
     if is_rows(document):
         return list(document)
-    keys = (
-        [k for k, value in document.items() if is_rows(value)] if isinstance(document, dict) else []
-    )
+    keys = [key for key in document if is_rows(document[key])] if isinstance(document, dict) else []
     if len(keys) != 1:
         raise NotRowsError(f"{path} is JSON, but not one list of objects.", hint="Use json.load.")
     if others := [key for key in document if key not in keys]:

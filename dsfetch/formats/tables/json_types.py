@@ -177,17 +177,11 @@ class Converter:
 
     def notes(self, label: Path) -> Iterator[Note]:
         if keys := list(self._is_string):
-            why = "no other type holds all their values"
-            yield Note(
-                Code.KEPT_AS_TEXT,
-                f"{label}: these keys are kept as text, since {why}: {some(keys)}.",
-            )
-        if self._quoted:
-            why = 'to tell "1" from 1'
-            yield Note(
-                Code.KEPT_AS_TEXT,
-                f"{label}: strings keep their quotes, {why}, under: {some(sorted(self._quoted))}.",
-            )
+            text = "these keys are kept as text, since no other type holds all their values"
+            yield Note(Code.KEPT_AS_TEXT, f"{label}: {text}: {some(keys)}.")
+        if keys := sorted(self._quoted):
+            text = 'strings keep their quotes, to tell "1" from 1, under'
+            yield Note(Code.KEPT_AS_TEXT, f"{label}: {text}: {some(keys)}.")
         if self._rest:
             text = f"{label} has many keys that few rows have. They are in {self._rest!r}, as JSON."
             yield Note(Code.KEPT_AS_TEXT, text)

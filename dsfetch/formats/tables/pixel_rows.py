@@ -59,9 +59,8 @@ class NumberRows(NamedTuple):
         text = " ".join(row)
         if self.dialect.separator != "," and "," in text:
             if unclear := re.search(r"(?<![\d,])[1-9]\d{0,2},\d{3}(?!\d)", text):
-                raise ValueError(
-                    f"{unclear[0]} may be a decimal or thousands; write it with no comma"
-                )
+                cause = f"{unclear[0]} may be a decimal or thousands; write it with no comma"
+                raise ValueError(cause)
             text = text.replace(",", ".")
         values = parse_numbers(text)
         if len(values) != len(row) or not all(map(str.strip, row)):

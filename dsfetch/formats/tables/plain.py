@@ -47,9 +47,8 @@ def vectors(path: Path) -> Rows:
                     except UnicodeError:
                         unreadable += 1
                     except ValueError as exc:
-                        raise bad_line(
-                            path, number, f"it is not a word and {width} numbers"
-                        ) from exc
+                        cause = f"it is not a word and {width} numbers"
+                        raise bad_line(path, number, cause) from exc
                 flat = pa.array(np.array(values, np.float32).ravel())
                 column = pa.FixedSizeListArray.from_arrays(flat, width)
                 yield pa.table({"word": pa.array(words, pa.string()), "vector": column})

@@ -5,8 +5,9 @@ from __future__ import annotations
 import codecs
 import io
 import itertools
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from dsfetch import notes
@@ -33,6 +34,12 @@ _CODE_PAGES = {
     "cp1257": "Baltic",
     "cp874": "Thai",
 }
+_LATIN = ("cp1252", "cp1250", "cp1254", "cp1257")
+_CYRILLIC = r"[\u0400-\u04ff]"
+# A sign such as £ or ³ beside a Latin letter, or letters of one alphabet inside the other's.
+_ODD_WORD = re.compile(
+    rf"(?i)[a-zà-ÿ][£¥¯³¹¿]|[£¥¯³¹][a-zà-ÿ]|[a-z]{_CYRILLIC}+[a-z]|{_CYRILLIC}[a-z]+{_CYRILLIC}"
+)
 _LONGEST = 16 << 20
 
 
@@ -72,8 +79,20 @@ def _is_utf8(block: bytes) -> bool:
     return 4 * (len(text) - len(block.decode(errors="ignore"))) < others
 
 
+def _fitting(sample: bytes) -> list[str]:
+    """The library counts many accents against a word. So it may prefer £ódŸ to the true Łódź."""
+    found = {sample.decode(name): name for name in encodings_of(sample, list(_CODE_PAGES))}
+    odd_words = max((len(_ODD_WORD.findall(text)) for text in found), default=0)
+    if 10 * odd_words > sample.count(b"\n"):  # a few may be slips of typing
+        for name in _LATIN:
+            with suppress(UnicodeError):
+                if len(_ODD_WORD.findall(text := sample.decode(name))) < odd_words:
+                    found.setdefault(text, name)
+    return list(found.values())
+
+
 def _code_page(path: Path, lines: list[bytes]) -> str:
-    best = encodings_of(b"\n".join(lines), list(_CODE_PAGES))
+    best = _fitting(b"\n".join(lines))
     if not best:
         way = Way("To read each byte as a letter", {"encoding": "latin-1"})
         message = f"{path} is not text in UTF-8, UTF-16 or a common Windows code page."
@@ -121,7 +140,13 @@ def _first_bad_line(path: Path, encoding: str) -> int:
     return number + block.partition(mark)[0].count("\n")
 
 
-def next_line(text: io.TextIOWrapper, path: Path) -> str:
+def lines_of(path: Path, encoding: str) -> Generator[str, None, None]:
+    with open_text(path, encoding) as text:
+        while line := _next_line(text, path):
+            yield line
+
+
+def _next_line(text: io.TextIOWrapper, path: Path) -> str:
     if len(line := text.readline(LONGEST_LINE)) == LONGEST_LINE:
         raise _too_long(path)
     return line
@@ -132,7 +157,7 @@ def blocks_of(path: Path, encoding: str) -> Iterator[bytes]:
     with open_text(path, encoding) as text:
         if encoding != "utf-8-sig" or b"\n" not in text.buffer.peek():  # type: ignore[attr-defined]
             while block := text.read(BLOCK):
-                yield (block if block.endswith("\n") else block + next_line(text, path)).encode()
+                yield (block if block.endswith("\n") else block + _next_line(text, path)).encode()
             return
         # Decoding and encoding again would take a large part of reading a table.
         for number, data in enumerate(_whole_lines(text.buffer)):  # type: ignore[arg-type]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gzip
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,10 +12,7 @@ import numpy as np
 
 from dsfetch.errors import DataError, local_errors
 from dsfetch.formats import protobuf
-from dsfetch.formats.samples import (
-    Facts,
-    label_counts,
-)
+from dsfetch.formats.samples import Facts, label_counts
 from dsfetch.formats.tfrecord import framing, recovery
 from dsfetch.fs import StrPath
 from dsfetch.text import quoted
@@ -119,12 +115,8 @@ def inspect(path: Path) -> Facts:
     return facts | {"damage": [item._asdict() for item in damage]}
 
 
-def repair(path: Path, out: IO[bytes], name: str) -> Facts:
+def repair(path: Path, out: IO[bytes]) -> Facts:
     damage: list[recovery.LostRange] = []
     records = sum(1 for _ in recovery.scan(path, damage))
-    if name.endswith(".gz"):
-        with gzip.GzipFile("", "wb", 6, out, mtime=0) as packed:
-            recovery.copy_intact(path, damage, packed)  # type: ignore[arg-type]
-    else:
-        recovery.copy_intact(path, damage, out)
+    recovery.copy_intact(path, damage, out)
     return {"records": records, "lost": [item._asdict() for item in damage]}

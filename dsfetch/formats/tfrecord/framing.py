@@ -44,14 +44,8 @@ def is_header(head: bytes) -> bool:
 
 def frame(payload: bytes) -> bytes:
     crc = native_crc().value
-    length = len(payload).to_bytes(8, "little")
-    parts = (
-        length,
-        struct.pack("<I", mask(crc(length))),
-        payload,
-        struct.pack("<I", mask(crc(payload))),
-    )
-    return b"".join(parts)
+    length, footer = len(payload).to_bytes(8, "little"), struct.pack("<I", mask(crc(payload)))
+    return b"".join([HEADER.pack(len(payload), mask(crc(length))), payload, footer])
 
 
 def compression_of(path: Path) -> str:
@@ -71,11 +65,10 @@ def open_records(path: Path) -> Iterator[io.BufferedReader]:
     codec = compression_of(path)
     with open(path, "rb", buffering=1 << 16) as stream:
         assert isinstance(stream, io.BufferedReader)
-        yield (
-            compression.buffered(compression.inflate_exactly(stream, codec, path))
-            if codec
-            else stream
-        )
+        if codec:
+            yield compression.buffered(compression.inflate_exactly(stream, codec, path))
+        else:
+            yield stream
 
 
 class Reader:
@@ -108,9 +101,8 @@ class Reader:
             footer = read(4)
             if len(footer) < 4:
                 return
-            if ((value >> 15 | value << 17) + 0xA282EAD8) & 0xFFFFFFFF != int.from_bytes(
-                footer, "little"
-            ):
+            masked = ((value >> 15 | value << 17) + 0xA282EAD8) & 0xFFFFFFFF  # `mask`, with no call
+            if masked != int.from_bytes(footer, "little"):
                 self.problem = "corrupted record"
                 return
             self.offset += length + OVERHEAD
@@ -122,7 +114,8 @@ class Reader:
         chunks, value = [], 0
         for chunk in fs.take(self._stream, length):
             value = extend(value, chunk)
-            chunks += [chunk] * keep
+            if keep:
+                chunks.append(chunk)
         return b"".join(chunks) if keep else None, value
 
 

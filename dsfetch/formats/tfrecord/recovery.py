@@ -46,9 +46,8 @@ def scan(path: Path, damage: list[LostRange]) -> Iterator[bytes | None]:
             try:
                 yield from reader.records(CHUNK)
             except DataError as exc:
-                damage.append(
-                    LostRange(reader.offset, None, exc.message.removeprefix(f"{path} is ")[:-1])
-                )
+                problem = exc.message.removeprefix(f"{path} is ").removesuffix(".")
+                damage.append(LostRange(reader.offset, None, problem))
                 return
             if not reader.problem:
                 return

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -23,14 +24,10 @@ from dsfetch.reading.planning.shapes import check_not_planes
 from dsfetch.reading.splits import split_in
 from dsfetch.text import some
 
-OPENERS = {
-    "idx": idx.arrays,
-    "npy": npy.arrays,
-    "npz": npy.open_arrays,
-    "pickle": safe_pickle.arrays,
-}
+FORMATS = ("idx", "npy", "npz", "pickle")
 _OF_LABELS = re.compile(r"label|target|(?<![a-z])y(?![a-z])")
 _OF_CLASSES = re.compile(r"(?i)class|categor|label_?names|target_?names")
+_SPLIT_IN_KEY = re.compile(r"(?i)[_.-]?(train|test|val\w*)[_.-]?")
 _CIFAR_ROW = 3 * 32 * 32
 
 
@@ -75,18 +72,14 @@ def plan(
     arrays = [
         _Named(name, key, items)
         for name, format in formats.items()
-        for key, items in OPENERS[format](files.path(name)).items()
+        for key, items in _arrays_in(files.path(name), format).items()
     ]
     texts = [one for one in arrays if one.is_text]
     lists = [one for one in texts if _OF_CLASSES.search(one.key) and not one.items.shape]
-    arrays = [
-        one
-        for one in arrays
-        if not one.is_text or (_OF_LABELS.search(one.key) and one not in lists)
-    ]
-    pairs = _paired(files, arrays, options.label)
-    if unused := [str(one) for one in texts if one not in arrays and one not in lists[:1]]:
-        notes.add(notes.Code.LEFT_OUT_COLUMNS, f"Left out these arrays of text: {some(unused)}.")
+    unused = [one for one in texts if one in lists or not _OF_LABELS.search(one.key)]
+    pairs = _paired(files, [one for one in arrays if one not in unused], options.label)
+    if left_out := [str(one) for one in unused if one not in lists[:1]]:
+        notes.add(notes.Code.LEFT_OUT_COLUMNS, f"Left out these arrays of text: {some(left_out)}.")
     values = {split: _values(mate) for split, (_, mate) in pairs.items() if mate}
     values, classes = _numbered(values, tuple(_values(lists[0]).tolist()) if lists else ())
     found = {}
@@ -114,6 +107,12 @@ def _numbered(
     return {s: np.array([numbers[str(v)] for v in own.flat]) for s, own in labels.items()}, classes
 
 
+def _arrays_in(path: Path, format: FormatName) -> dict[str, Items]:
+    if format in ("idx", "npy"):
+        return {path.name: (idx if format == "idx" else npy).open_array(path)}
+    return npy.open_arrays(path) if format == "npz" else safe_pickle.arrays(path)
+
+
 def _values(array: _Named) -> Array:
     values = array.items.whole()
     return np.char.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values
@@ -136,11 +135,7 @@ def _paired(
     images = [array for array in arrays if not array.is_labels]
     labels = every = [array for array in arrays if array.is_labels]
     # The same key serves each split, as y_train and y_test do.
-    choices = list(
-        dict.fromkeys(
-            re.sub(r"(?i)[_.-]?(train|test|val\w*)[_.-]?", "", a.key) or a.key for a in every
-        )
-    )
+    choices = list(dict.fromkeys(_SPLIT_IN_KEY.sub("", one.key) or one.key for one in every))
     if stated and images:
         by_place = {"first": labels[:1], "last": labels[-1:], "none": []}
         by_name = [a for a in labels if a.key == stated] or [a for a in labels if stated in str(a)]
@@ -153,22 +148,7 @@ def _paired(
             mates = [mate for mate in mates or labels if mate.items.count == found.items.count]
         split = found.split or (mates[0].split if mates else "") or "train"
         if split in pairs:
-            rivals = [pairs[split][0], found]
-            own = [
-                [one.file, *(m.file for m in every if m.items.count == one.items.count)][:2]
-                for one in rivals
-            ]
-            ways = [
-                files.only(f"For {names[0]}", *dict.fromkeys(names))
-                for names in own
-                if own[0] != own[1]
-            ]
-            hint = (
-                "" if ways else "Save each array of images, with its labels, in a file of its own."
-            )
-            raise files.unclear(
-                f"two arrays of images both give {split}", map(str, rivals), *ways, hint=hint
-            )
+            raise _both_give(files, split, [pairs[split][0], found], every)
         if len(mates) > 1:
             doubt = f"it is not clear which labels belong to {found}"
             raise files.unclear(doubt, map(str, mates), *ways_to_label(choices))
@@ -178,3 +158,16 @@ def _paired(
         doubt = "no images go with these arrays"
         raise files.unclear(doubt, map(str, labels or arrays), hint="Give the file of images too.")
     return pairs
+
+
+def _both_give(files: Files, split: str, rivals: list[_Named], labels: list[_Named]) -> Exception:
+    def with_its_labels(images: _Named) -> list[str]:
+        mates = [one.file for one in labels if one.items.count == images.items.count]
+        return list(dict.fromkeys([images.file, *mates[:1]]))
+
+    doubt, names = f"two arrays of images both give {split}", map(str, rivals)
+    one, other = map(with_its_labels, rivals)
+    if one == other:
+        hint = "Save each array of images, with its labels, in a file of its own."
+        return files.unclear(doubt, names, hint=hint)
+    return files.unclear(doubt, names, *(files.only(f"For {own[0]}", *own) for own in (one, other)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from dsfetch.archives.compression import open_content
 from dsfetch.errors import DataError
@@ -77,14 +78,12 @@ def _records_among(
     are_pickles = set(records.values()) == {"pickle"}
     if not records or files.given.issuperset(records):
         return records
-    if not are_split and (
-        any(map(split_in, rivals)) or (are_pickles and (rivals or tables_are_split))
-    ):
+    if are_split:
+        if not any(re.search("(?i)label", name) or split_in(name) for name in rivals):
+            return records
+    elif any(map(split_in, rivals)) or (are_pickles and (rivals or tables_are_split)):
         return {}
-    rivals = rivals or [name for name in texts if split_in(name) and not are_split]
-    if not rivals or (
-        are_split and not any(re.search("(?i)label", n) or split_in(n) for n in rivals)
-    ):
+    elif not (rivals := rivals or list(filter(split_in, texts))):
         return records
     ways = files.only("For the records", *list(records)[:20]), *files.each_alone(rivals)
     raise files.unclear("it holds both records and tables", [min(records), *rivals], *ways)
@@ -104,11 +103,15 @@ def _packed_copies(files: Files, names: Sequence[str]) -> set[str]:
     known = set(names)
     twins = {name: plain for name in names if name != (plain := COMPRESSED.sub("", name)) in known}
     for name, plain in twins.items():
-        with open_content(files.path(name)) as packed, open(files.path(plain), "rb") as other:
-            while (chunk := packed.read(1 << 20)) == other.read(1 << 20):
-                if not chunk:
-                    break
-            else:
-                both = [plain, name]
-                raise files.unclear("two files of one name differ", both, *files.each_alone(both))
+        if not _has_content(files.path(name), files.path(plain)):
+            both = [plain, name]
+            raise files.unclear("two files of one name differ", both, *files.each_alone(both))
     return set(twins)
+
+
+def _has_content(packed: Path, plain: Path) -> bool:
+    with open_content(packed) as one, open(plain, "rb") as other:
+        while (chunk := one.read(1 << 20)) == other.read(1 << 20):
+            if not chunk:
+                return True
+    return False

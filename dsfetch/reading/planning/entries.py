@@ -58,13 +58,10 @@ def known_by_name(files: Files, names: Sequence[str]) -> tuple[dict[str, AsPubli
     found: dict[frozenset[str], dict[str, AsPublished]] = {}
     for entry in filter(None, map(shipped_entry, _KNOWN_BY_NAME)):
         for dataset in variants_of(entry):
-            matches = {
-                s: _matches(files, names, keys_of(dataset, s)) for s in dataset.read["splits"]
-            }
+            splits = dataset.read["splits"]
+            matches = {s: _matches(files, names, keys_of(dataset, s)) for s in splits}
             matches = {split: own for split, own in matches.items() if own["images"]}
-            used = frozenset(
-                name for own in matches.values() for some in own.values() for name in some
-            )
+            used = frozenset(n for own in matches.values() for n in own["images"] + own["labels"])
             if used and used not in found:
                 found[used] = {s: _of_files(files, dataset, s, own) for s, own in matches.items()}
     if len(found) > 1:
@@ -76,12 +73,9 @@ def known_by_name(files: Files, names: Sequence[str]) -> tuple[dict[str, AsPubli
 def _matches(files: Files, names: Sequence[str], keys: Mapping[str, Any]) -> dict[str, list[str]]:
     def is_it(name: str, wanted: str) -> bool:
         base = posixpath.basename(wanted)
-        # CIFAR-100's files are called train and test, so only their folder tells them.
-        ending = wanted if is_split_word(base) else COMPRESSED.sub("", base)
-        whole = (
-            files.path(name).as_posix() if is_split_word(base) else f"/{COMPRESSED.sub('', name)}"
-        )
-        return whole.endswith(f"/{ending}")
+        if is_split_word(base):  # CIFAR-100's files are train and test, so their folder tells them
+            return files.path(name).as_posix().endswith(f"/{wanted}")
+        return COMPRESSED.sub("", posixpath.basename(name)) == COMPRESSED.sub("", base)
 
     found = {}
     for key in ("images", "labels"):

@@ -20,13 +20,13 @@ from dsfetch.reading.files import Files, folders_in
 from dsfetch.reading.kinds import is_clutter, stem_of
 from dsfetch.reading.planning import structure
 from dsfetch.reading.planning.label_columns import PLACES
-from dsfetch.reading.planning.structure import AS_CLASSES, NO_LABELS
+from dsfetch.reading.planning.structure import AS_CLASSES, NO_LABELS, Groups
 from dsfetch.reading.splits import plain_split_in
 from dsfetch.text import some
 
-Groups = list[tuple[str, list[str]]]  # files in order, under their class; empty for none
 # Loaders that need a folder for each class get unlabelled files in one of these.
 _NO_CLASS = re.compile(r"(?i)unknown|unlabell?ed|none|all|dummy")
+_AS_DIFFERENT = AS_CLASSES._replace(purpose="If they are different classes")
 
 
 def file_sets(
@@ -55,9 +55,9 @@ def file_sets(
     has_labels = any(one for own in groups.values() for one, _ in own)
     unused = sorted(set(others).difference(used))
     if unused and label is None:
-        way = (
-            Way("To read it without them", {"label": stated}) if stated else Way("Move them away.")
-        )
+        way = Way("Move them away.")
+        if stated:
+            way = Way("To read it without them", {"label": stated})
         placed = [name for folders in splits.values() for name in structure.files_in(folders)]
         side_files.check_explained(files, unused, used, placed, groups, way if has_labels else None)
     files.leave_out(unused, ", as not items and not a table that names them")
@@ -100,9 +100,8 @@ def _numbered(
         if not keys.isdisjoint(map(_key, beside)):
             own[f"../{split}"] = set(beside)
     for split, names in own.items():
-        is_alone = len(names) == 1 and not any(
-            names & own[other] for other in own if other != split
-        )
+        others = (own[other] for other in own if other != split)
+        is_alone = len(names) == 1 and all(map(names.isdisjoint, others))
         if is_alone and len(own) > 1 and _NO_CLASS.fullmatch(min(names)):
             splits[split], own[split] = [("", names) for _, names in splits[split]], set()
     spelling = _one_spelling(files, own, more, label)
@@ -143,34 +142,33 @@ def _one_spelling(
     # The letters a and A are two classes; Cat and cat hardly are.
     if label is None and any(len(name) > 1 and not name.isdecimal() for name in alike):
         hint = "If they are one class, give them one name."
-        way = AS_CLASSES._replace(purpose="If they are different classes")
-        raise files.unclear(
-            "some classes differ only in spelling", map(repr, alike), way, hint=hint
-        )
+        doubt = "some classes differ only in spelling"
+        raise files.unclear(doubt, map(repr, alike), _AS_DIFFERENT, hint=hint)
     kept_apart, first = set(map(_key, alike)), dict[str, str]()
     spelling = {}
     for names in [*composed, {name: name for name in sorted(more)}]:
         for name, plain in names.items():
-            spelling[name] = (
-                plain if _key(name) in kept_apart else first.setdefault(_key(name), plain)
-            )
-    usual = {spelling[name] for name in own[order[0]]}
-    for split in order[1:] if usual else ():
-        new = sorted({spelling[name] for name in own[split]} - usual)
-        plurals = {_key(name).removesuffix("s") for name in usual}
-        is_other_kind = {name.isdecimal() for name in new}.isdisjoint(n.isdecimal() for n in usual)
-        if (
-            label is None
-            and new
-            and (is_other_kind or any(_key(n).removesuffix("s") in plurals for n in new))
-        ):
-            doubt = f"{split} may have other names for the classes of {order[0]}"
-            way = AS_CLASSES._replace(purpose="If they are different classes")
-            raise files.unclear(doubt, new, way, hint="If not, give them the same names.")
-        if new and not split.startswith("../"):
-            text = f"{files.label}: {split} has classes that {order[0]} has not: {some(new)}."
-            notes.add(Code.LABELS, text)
+            key = _key(name)
+            spelling[name] = plain if key in kept_apart else first.setdefault(key, plain)
+    _check_new_classes(files, {split: {spelling[n] for n in own[split]} for split in order}, label)
     return spelling
+
+
+def _check_new_classes(files: Files, own: Mapping[str, set[str]], label: str | None) -> None:
+    """A class that the first split has not may be another name for one that it has."""
+    (first, usual), *others = own.items()
+    singulars = {_key(name).removesuffix("s") for name in usual}
+    for split, names in others if usual else ():
+        if not (new := sorted(names - usual)):
+            continue
+        is_other_kind = {name.isdecimal() for name in new}.isdisjoint(n.isdecimal() for n in usual)
+        is_plural = any(_key(name).removesuffix("s") in singulars for name in new)
+        if label is None and (is_other_kind or is_plural):
+            doubt = f"{split} may have other names for the classes of {first}"
+            raise files.unclear(doubt, new, _AS_DIFFERENT, hint="If not, give them the same names.")
+        if not split.startswith("../"):
+            text = f"{files.label}: {split} has classes that {first} has not: {some(new)}."
+            notes.add(Code.LABELS, text)
 
 
 def _placed(files: Files, names: list[str]) -> tuple[Path, list[str]]:

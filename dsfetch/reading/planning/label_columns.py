@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
+from dsfetch.formats.file_sets import whole_number
 from dsfetch.formats.unclear import UnclearError, Way
 from dsfetch.text import nearest, some
 
 PLACES = ("first", "last", "none")  # the values of --label that name no column
+FOR_ROWS = "For its rows, use --to parquet or dsfetch.load, with no --label or --shape."
 _USUAL = re.compile(
     r"(labels?|class|classes|target|category|digit|y|标签|类别)([ _]?(id|name|index|idx))?"
 )
+_OF_CLASSES = re.compile(r"(labels?|class|digit)[ _]?\d*")
 _LIKELY = re.compile(r"label|class|categor|target")
 # Where a table has no other column, these are its labels too.
 _OF_A_SUBJECT = re.compile(
@@ -23,6 +26,16 @@ _MOST_WAYS = 6
 
 def is_label_name(name: str) -> bool:
     return bool(_USUAL.fullmatch(name.lower()))
+
+
+def are_amounts(column: str, cells: Collection[str]) -> bool:
+    """Classes are whole numbers from 0, with few gaps between them."""
+    numbers = {whole_number(cell.removesuffix(",0")) for cell in cells}
+    whole = [number for number in numbers if number is not None]
+    if len(whole) < len(numbers):
+        return True
+    is_sparse = min(whole, default=0) < 0 or max(whole, default=0) > 2 * len(whole) + 20
+    return is_sparse and not _OF_CLASSES.fullmatch(column.lower())
 
 
 def named_as_labels(names: Sequence[str], *, is_sole_source: bool = True) -> list[str]:

@@ -10,7 +10,6 @@ from functools import cache
 from typing import NamedTuple
 
 from dsfetch import notes
-from dsfetch.errors import DataError, UsageError
 from dsfetch.formats.options import ReadOptions
 from dsfetch.formats.tables.header import MISSING, is_number
 from dsfetch.formats.text.encodings import bad_line
@@ -28,7 +27,7 @@ from dsfetch.reading.planning.label_columns import (
     ways_to_label,
 )
 from dsfetch.reading.planning.listings import Finder, Listing
-from dsfetch.reading.planning.structure import AS_CLASSES, NO_LABELS, Folders
+from dsfetch.reading.planning.structure import AS_CLASSES, NO_LABELS, Folders, Groups
 from dsfetch.reading.splits import (
     OF_SPLITS,
     is_split_word,
@@ -39,7 +38,6 @@ from dsfetch.reading.splits import (
 )
 from dsfetch.text import some
 
-Groups = list[tuple[str, list[str]]]  # files in order, under their class; empty for none
 _NO_LABEL = frozenset(MISSING) - {"NA", "None"}
 _PROSE = re.compile(r"(?i)text|caption|sentence|transcri|prompt|description")
 _NOT_A_CLASS = re.compile(r"-?\d*[.,]\d*[1-9]\d*|\[.*\]|\{.*\}|\([-\d.,\s]+\)", re.DOTALL)
@@ -71,9 +69,8 @@ def listings_among(
 
     @cache
     def finder(folder: str, split: str) -> Finder:
-        near = everything[
-            bisect_left(everything, f"{folder}/") : bisect_left(everything, f"{folder}0")
-        ]
+        start, stop = (bisect_left(everything, folder + end) for end in "/0")  # 0 follows /
+        near = everything[start:stop]
         scope = near if folder and near else everything
         return Finder(sorted(set(scope).intersection(by_split[split])) if split else scope, folders)
 
@@ -135,7 +132,8 @@ def grouped(
                 unlisted.append(name)
                 continue
             one = classes.get(name) or labels.get(name, "")
-            unlabelled += [name] * (by_table and not one)
+            if by_table and not one:
+                unlabelled.append(name)
             for place in _places(files, name, split, places.get(name, set()), tables, label):
                 groups[place].append((one, [name]))
     files.leave_out(unlisted, " that no table lists")
@@ -193,7 +191,8 @@ def _tables(
                 labels = _classes_in(listing, column, is_stated=label is not None)
             elif listing.has_header:
                 labels = _one_hot(listing, columns)
-            unexplained += [listing] * (labels is None)
+            if labels is None:
+                unexplained.append(listing)
         tables.append(_table(listing, [names.get(one, one) for one in labels or ()], column, label))
     if unexplained and not any(table.labels for table in tables):
         listing = max(unexplained, key=lambda one: len(free[one.name]))
@@ -233,15 +232,14 @@ def _agreement(
     for column in [*claims, *columns]:
         rows = zip(listing.columns[column], listing.files, strict=True)
         pairs = {(value, classes[name]) for value, name in rows if name and name in classes}
-        if len(pairs) == len(dict(pairs)) == len({folder for _, folder in pairs}):
-            # Two numberings of the same classes are no names for each other.
-            if not all(
-                is_number(a) and is_number(b) and a.strip("0") != b.strip("0") for a, b in pairs
-            ):
-                if len(set(dict(pairs)) & set(classes.values())) == sum(a == b for a, b in pairs):
-                    return dict(pairs) if column in claims else {}
-            elif column in claims:
-                return dict(pairs)
+        if not len(pairs) == len(names := dict(pairs)) == len({folder for _, folder in pairs}):
+            continue
+        # Two numberings of the same classes are no names for each other.
+        if all(is_number(a) and is_number(b) and a.strip("0") != b.strip("0") for a, b in pairs):
+            if column in claims:
+                return names
+        elif len(names.keys() & classes.values()) == sum(a == b for a, b in pairs):
+            return names if column in claims else {}
     if claims:
         doubt = "its folders and a table give different classes"
         raise files.unclear(doubt, [listing.name], AS_CLASSES, *ways_to_label(claims)[:-1])
@@ -307,9 +305,8 @@ def _classes_in(listing: Listing, column: str, *, is_stated: bool = False) -> li
         if own[1:] and (len(tags) < len(parts) or all(t in parts or t.isdecimal() for t in own))
     ]
     if sets and not is_stated:
-        message = (
-            f"{listing.path} may give a file several labels: {some(list(map(repr, sets)), 3)}."
-        )
+        shown = some(list(map(repr, sets)), 3)
+        message = f"{listing.path} may give a file several labels: {shown}."
         raise UnclearError(message, [Way("If each is one class", {"label": column}), NO_LABELS])
     return labels
 
@@ -344,10 +341,9 @@ def _splits_in(listing: Listing, column: str) -> list[str]:
 def _table(
     listing: Listing, labels: list[str], of_labels: str | None, stated: str | None
 ) -> _Table:
-    column = _split_column(listing)
-    places = (
-        _splits_in(listing, column) if column else [_split_of(listing.name)] * len(listing.files)
-    )
+    places = [_split_of(listing.name)] * len(listing.files)
+    if column := _split_column(listing):
+        places = _splits_in(listing, column)
     table = _Table(listing, {}, {}, set(labels) - {""}, of_labels)
     for at, name in enumerate(listing.files):
         if name is None:
@@ -361,6 +357,6 @@ def _table(
     return table
 
 
-def _twice(listing: Listing, row: int, cause: str) -> UsageError | DataError:
+def _twice(listing: Listing, row: int, cause: str) -> UnclearError:
     message = f"{listing.path}: line {listing.lines[row]} {cause.format(listing.files[row])}."
     return UnclearError(message, [NO_LABELS], hint="Or correct that line.")

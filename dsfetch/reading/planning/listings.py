@@ -16,7 +16,7 @@ from dsfetch.errors import DataError
 from dsfetch.formats.options import NO_SEPARATOR, ReadOptions
 from dsfetch.formats.tables.dialect import SPACE, rows_of, sniff
 from dsfetch.formats.tables.header import column_names, is_number
-from dsfetch.formats.text.encodings import bad_line, encoding_for, next_line, open_text
+from dsfetch.formats.text.encodings import bad_line, encoding_for, lines_of
 from dsfetch.notes import Code, Note
 from dsfetch.reading.kinds import ARCHIVE, suffix_of
 from dsfetch.reading.planning.label_columns import is_label_name
@@ -117,15 +117,10 @@ def read(name: str, path: Path, finder: Finder, options: ReadOptions) -> Listing
             files.append(matches[0] if matches else None)
             lines.append(line)
             kept.append(cells)
-    if absent := [
-        f"{row[column]!r} (line {n})" for f, n, row in zip(files, lines, kept, strict=True) if not f
-    ]:
-        count = plural(len(absent), "row")
-        said.append(
-            Note(
-                Code.LEFT_OUT_LINES, f"Left out {count} of {path}, with no file: {some(absent, 3)}."
-            )
-        )
+    absent = [f"{kept[at][column]!r} (line {lines[at]})" for at, one in enumerate(files) if not one]
+    if absent:
+        text = f"Left out {plural(len(absent), 'row')} of {path}, with no file: {some(absent, 3)}."
+        said.append(Note(Code.LEFT_OUT_LINES, text))
     is_index = has_header and first[0] in ("", "Unnamed: 0")
     free = (at for at in range(is_index, width) if at != column)
     columns = {header[at]: [cells[at] for cells in kept] for at in free}
@@ -149,11 +144,8 @@ def _column_of_files(finder: Finder, rows: _Rows) -> list[int]:
         if re.fullmatch("(file_?)?path", name) and not hits and _FILE_NAME.fullmatch(cells[-1]):
             return []  # it is about other files, whatever its numbers match
         # Row numbers and labels may match files that are numbered.
-        if (
-            hits
-            and (is_sure or 2 * len(hits) >= len(rows) - 1)
-            and (is_text or not is_label_name(name))
-        ):
+        is_enough = is_sure or 2 * len(hits) >= len(rows) - 1
+        if hits and is_enough and (is_text or not is_label_name(name)):
             scores[at] = (is_text, bool(rank), len(hits), rank, bool(name))
     if not (best := [at for at, score in scores.items() if score == max(scores.values())]):
         return []
@@ -165,9 +157,7 @@ def _readings(path: Path, options: ReadOptions) -> Iterator[_Rows]:
     if suffix_of(path.name) == ".jsonl":
         objects = list(_objects(path, encoding_for(path, options.encoding)))
         keys = list({key: None for _, row in objects for key in row})
-        cells = [
-            (n, ["" if row.get(k) is None else str(row[k]) for k in keys]) for n, row in objects
-        ]
+        cells = [(n, [_cell(row.get(key)) for key in keys]) for n, row in objects]
         yield [(0, keys), *cells]
         return
     sniffed = sniff(path, options._replace(header=False))
@@ -176,9 +166,8 @@ def _readings(path: Path, options: ReadOptions) -> Iterator[_Rows]:
         found = rows_of(path, sniffed.dialect)
         yield [(row.line, [cell.strip() for cell in row.cells]) for row in found]
         return
-    with open_text(path, sniffed.dialect.encoding) as text:
-        numbered = enumerate(iter(lambda: next_line(text, path), ""), 1)
-        lines = [(n, line.strip()) for n, line in numbered if line.strip() and line[0] != "#"]
+    numbered = enumerate(lines_of(path, sniffed.dialect.encoding), 1)
+    lines = [(n, line.strip()) for n, line in numbered if line.strip() and line[0] != "#"]
     yield [(number, [line.strip('"')]) for number, line in lines]
     spaced = [(number, line.split()) for number, line in lines]
     if len({len(row) for _, row in spaced}) == 1 and sum(map(str.isalpha, spaced[-1][1])) < 4:
@@ -188,10 +177,13 @@ def _readings(path: Path, options: ReadOptions) -> Iterator[_Rows]:
 
 
 def _objects(path: Path, encoding: str) -> Iterator[tuple[int, dict[str, object]]]:
-    with open_text(path, encoding) as text:
-        for number, line in enumerate(iter(lambda: next_line(text, path), ""), 1):
-            try:
-                if line.strip():
-                    yield number, dict(json.loads(line).items())
-            except (ValueError, AttributeError, RecursionError) as exc:
-                raise bad_line(path, number, "it is not a JSON object") from exc
+    for number, line in enumerate(lines_of(path, encoding), 1):
+        try:
+            if line.strip():
+                yield number, dict(json.loads(line).items())
+        except (ValueError, AttributeError, RecursionError) as exc:
+            raise bad_line(path, number, "it is not a JSON object") from exc
+
+
+def _cell(value: object) -> str:
+    return "" if value is None else str(value)

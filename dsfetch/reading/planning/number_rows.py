@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from dsfetch import notes
 from dsfetch.errors import UsageError
-from dsfetch.formats.file_sets import whole_number
 from dsfetch.formats.options import ReadOptions
 from dsfetch.formats.shaping import check_size
 from dsfetch.formats.tables.dialect import SPACE, Sniffed, rows_of
@@ -20,7 +19,13 @@ from dsfetch.formats.text.encodings import bad_line
 from dsfetch.formats.unclear import UnclearError, Way
 from dsfetch.notes import Code
 from dsfetch.reading.plan import ImageRecords
-from dsfetch.reading.planning.label_columns import stated_label, unclear_label, ways_to_label
+from dsfetch.reading.planning.label_columns import (
+    FOR_ROWS,
+    are_amounts,
+    stated_label,
+    unclear_label,
+    ways_to_label,
+)
 from dsfetch.reading.planning.shapes import (
     assumed_square,
     check_not_planes,
@@ -30,7 +35,6 @@ from dsfetch.reading.planning.shapes import (
 from dsfetch.text import some
 
 _LABEL = re.compile(r"(labels?|class|target|digit|y)[ _]?\d*")
-_CLASS = re.compile(r"(labels?|class|digit)[ _]?\d*")
 _PIXEL = re.compile(
     r"(pixel|pix|px|p)[ _.]?\d{1,9}(_\d{1,9})?|\d{1,9}(x\d{1,9}){1,2}|r\d{1,9}c\d{1,9}"
 )
@@ -46,11 +50,10 @@ def plan(
     """None if it is a table, and nobody has asked for anything else."""
     with notes.collected() as said:
         found = [_columns(path, sniffed, options) for path, sniffed in own.items()]
-    if not all(parts := [part for part in found if part]) or len(parts) < len(found):
+    if len(parts := [part for part in found if part]) < len(found):
         return None
-    notes.say(
-        note for note in [*next(iter(own.values())).notes, *said] if note.code is not Code.NO_HEADER
-    )
+    said = [*next(iter(own.values())).notes, *said]
+    notes.say(note for note in said if note.code is not Code.NO_HEADER)
     first = parts[0]
     is_of_words = not all(is_number(own[first.path].rows[0][at]) for at in first.labels)
     if len(first.labels) == 1 and (len(first.shape) == 1 or is_of_words):
@@ -80,16 +83,6 @@ def _with_classes(parts: list[NumberRows], others: list[NumberRows]) -> list[Num
     return [part._replace(has_targets=are_amounts(name, cells)) for part in parts]
 
 
-def are_amounts(column: str, cells: Collection[str]) -> bool:
-    """Classes are whole numbers from 0, with few gaps between them."""
-    numbers = {whole_number(cell.removesuffix(",0")) for cell in cells}
-    whole = [number for number in numbers if number is not None]
-    if len(whole) < len(numbers):
-        return True
-    is_sparse = min(whole, default=0) < 0 or max(whole, default=0) > 2 * len(whole) + 20
-    return is_sparse and not _CLASS.fullmatch(column.lower())
-
-
 def _columns(path: Path, sniffed: Sniffed, options: ReadOptions) -> NumberRows | None:
     given = [name or f"column{at}" for at, name in enumerate(sniffed.dialect.names, 1)]
     names = [name.lstrip("#").strip().lower() for name in sniffed.dialect.names]
@@ -99,13 +92,7 @@ def _columns(path: Path, sniffed: Sniffed, options: ReadOptions) -> NumberRows |
     labels = [at for at, name in enumerate(names) if _LABEL.fullmatch(name)]
     if options.label is not None and (stated := stated_label(given, options.label, path)):
         labels = [given.index(stated)]
-    # Where the header numbers the pixels, that gives their order, and other columns are notes.
-    places = {
-        at: tuple(map(int, re.findall(r"\d+", name)))
-        for at, name in enumerate(names)
-        if _PIXEL.fullmatch(name) and at not in labels
-    }
-    places = places if 2 * len(places) > len(names) - len(labels) else {}
+    places = _pixel_places(names, labels)
     others = [at for at in range(len(names)) if at not in places and at not in labels]
     others = [at for at in others if not (any(names) and _ROW_NUMBER.fullmatch(names[at]))]
     words = [at for at in others if not is_number(row[at])]
@@ -113,16 +100,18 @@ def _columns(path: Path, sniffed: Sniffed, options: ReadOptions) -> NumberRows |
     if is_asked and is_a_class and not labels and options.label is None:
         labels, others = words, [at for at in others if at not in words]  # as Iris has
     pixels = sorted(places, key=places.__getitem__) or others
-    if not pixels or not all(is_number(row[at]) for at in pixels):
-        if is_asked and pixels:
-            _refuse_text(path, {given[at]: row[at] for at in pixels if not is_number(row[at])})
+    texts = {given[at]: row[at] for at in pixels if not is_number(row[at])}
+    if texts and is_asked:
+        raise _not_numbers(path, texts)
+    if texts or not pixels:
         return None
     is_legacy = sniffed.dialect.separator == SPACE
     named_shape = is_legacy and shape_in_name(path, len(pixels) - (not labels))
     is_nameless = all(_NAMELESS.fullmatch(names[at]) for at in others)
-    are_bytes = _are_bytes(sniffed, pixels)
     is_bare = all(not names[at] or names[at].isdecimal() for at in others)
-    is_like_pixels = len(pixels) >= _SMALLEST and bool(places or (is_bare and are_bytes))
+    is_like_pixels = len(pixels) >= _SMALLEST and (
+        places or (is_bare and _are_bytes(sniffed, pixels))
+    )
     if not (is_asked or named_shape or is_like_pixels):
         return None
     if not labels and options.label is None:
@@ -130,20 +119,15 @@ def _columns(path: Path, sniffed: Sniffed, options: ReadOptions) -> NumberRows |
             raise unclear_label([given[at] for at in others], path)
         if places:
             labels, others = others, []
+        elif named_shape:
+            labels, pixels = others[:1], others[1:]
+        elif (end := _end_with_labels(path, sniffed, others, is_nameless, options)) is not None:
+            labels, pixels = end, [at for at in others if at not in end]
+        elif is_asked:
+            message = f"{path} is a table, not images, and no column is named as labels."
+            raise UnclearError(message, ways_to_label([given[others[-1]], given[others[0]]]))
         else:
-            found = (
-                others[:1]
-                if named_shape
-                else _end_with_labels(path, sniffed, others, is_nameless, options)
-            )
-            if found is None:
-                if is_asked:
-                    message = f"{path} is a table, not images, and no column is named as labels."
-                    raise UnclearError(
-                        message, ways_to_label([given[others[-1]], given[others[0]]])
-                    )
-                return None
-            labels, pixels = found, [at for at in others if at not in found]
+            return None
         if not labels:
             notes.add(Code.NO_LABELS, f"{path} has no labels. If it has, give --label COLUMN.")
         elif places:
@@ -161,16 +145,24 @@ def _columns(path: Path, sniffed: Sniffed, options: ReadOptions) -> NumberRows |
     return NumberRows(path, sniffed.dialect, labels, pixels, shape)
 
 
-def _refuse_text(path: Path, cells: Mapping[str, str]) -> None:
-    hint = "For its rows, use --to parquet or dsfetch.load, with no --label or --shape."
+def _pixel_places(names: list[str], labels: list[int]) -> dict[int, tuple[int, ...]]:
+    """Where the header numbers the pixels, that gives their order, and other columns are notes."""
+    places = {
+        at: tuple(map(int, re.findall(r"\d+", name)))
+        for at, name in enumerate(names)
+        if _PIXEL.fullmatch(name) and at not in labels
+    }
+    return places if 2 * len(places) > len(names) - len(labels) else {}
+
+
+def _not_numbers(path: Path, cells: Mapping[str, str]) -> UsageError:
     for name, cell in cells.items():
-        if len(parts := cell.strip("[] ").replace(",", " ").split()) > 3 and all(
-            map(is_number, parts)
-        ):
+        parts = cell.strip("[] ").replace(",", " ").split()
+        if len(parts) > 3 and all(map(is_number, parts)):
             message = f"{path} has all {len(parts):,} values of an image in one cell, in {name!r}."
-            raise UsageError(message, hint=f"{hint} Then split that column's text.")
+            return UsageError(message, hint=f"{FOR_ROWS} Then split that column's text.")
     message = f"{path} is a table, not images. Text or gaps are in the columns {some(list(cells))}."
-    raise UsageError(message, hint=hint)
+    return UsageError(message, hint=FOR_ROWS)
 
 
 def _are_bytes(sniffed: Sniffed, pixels: list[int]) -> bool:
@@ -206,17 +198,15 @@ def _end_with_labels(
             ends[0][row.cells[columns[0]]] += 1
             ends[1][row.cells[columns[-1]]] += 1
     first, last = map(_count_classes, ends)
-    if last and (not first or 2 * last <= first):
-        place = "last" if size or is_large else ""
-    else:
-        is_too_short_to_tell = not last and (len(ends[0]) == 1 or ends[0].total() < 20)
-        place = (
-            "first" if is_too_short_to_tell or (first and (not last or 2 * first <= last)) else ""
-        )
-    if not place and not (size or is_large):
+    is_too_short_to_tell = not last and (len(ends[0]) == 1 or ends[0].total() < 20)
+    if is_too_short_to_tell or (first and (not last or 2 * first <= last)):
+        place = "first"
+    elif not (size or is_large):
         return None
-    if not place:
-        ways = [*ways_to_label(["first", "last"]), *[_AS_A_TABLE] * (not options.as_images)]
+    elif last and (not first or 2 * last <= first):
+        place = "last"
+    else:
+        ways = ways_to_label(["first", "last"]) + ([] if options.as_images else [_AS_A_TABLE])
         raise UnclearError(f"It is not clear which end of the rows of {path} has the labels.", ways)
     notes.add(Code.LABELS, f"{path} does not name its labels. It is read with --label {place}.")
     return [columns[0 if place == "first" else -1]]

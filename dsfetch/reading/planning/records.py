@@ -50,37 +50,35 @@ _RECORDS_SEEN, _LINES_SEEN = 20, 200
 def plan(
     files: Files, formats: Mapping[str, FormatName], options: ReadOptions
 ) -> dict[str, ImageRecords]:
-    of_arrays = {name: format for name, format in formats.items() if format in arrays.OPENERS}
+    of_arrays = {name: format for name, format in formats.items() if format in arrays.FORMATS}
     pairs = arrays.plan(files, of_arrays, options) if of_arrays else {}
     found = {split: ImageRecords([pair]) for split, pair in pairs.items()}
     groups = _by_split(files, [name for name in formats if name not in of_arrays], formats)
     for split, names in groups.items():
-        firsts = {
-            formats[name]: name
-            for name in reversed([*names, *(of_arrays if split in found else ())])
-        }
+        all_names = [*names, *of_arrays] if split in found else names
+        firsts = {formats[name]: name for name in reversed(all_names)}
         if len(firsts) > 1:
             rivals = sorted(firsts.values())
             raise files.unclear(f"{split} is in several formats", rivals, *files.each_alone(rivals))
         shards.check_whole(files, split, names)
-        described = (
-            _shard(files.path(name), formats[name], options, list(groups)) for name in names
-        )
-        found[split] = ImageRecords(list(described))
-    if len(found) == 1:  # only a plain word in its own name renames a source's only split
-        own = [
-            name.split("/")[-2:][0] if name.endswith(".mdb") else name.rpartition("/")[2]
-            for name in formats
-        ]
-        own += [files.title] if list(formats) == ["data.mdb"] else []
-        is_by_key = bool(pairs) and not any(map(shards.split_of, formats))
-        name = (
-            next(iter(found))
-            if is_by_key
-            else next(filter(None, map(plain_split_in, own)), "train")
-        )
-        return {name: next(iter(found.values()))}
+        described = [_shard(files.path(n), formats[n], options, list(groups)) for n in names]
+        found[split] = ImageRecords(described)
+    is_named_by_key = pairs and not any(map(shards.split_of, formats))  # as x_test names it
+    if len(found) == 1 and not is_named_by_key:
+        return {_only_split(files, list(formats)): next(iter(found.values()))}
     return found
+
+
+def _only_split(files: Files, names: list[str]) -> str:
+    """Only a plain word in its own name renames a source's only split."""
+    own = [_database_name(n) if n.endswith(".mdb") else n.rpartition("/")[2] for n in names]
+    own += [files.title] if names == ["data.mdb"] else []
+    return next(filter(None, map(plain_split_in, own)), "train")
+
+
+def _database_name(name: str) -> str:
+    """That of its folder, if it is in one."""
+    return name.split("/")[-2:][0]
 
 
 def _by_split(
@@ -89,7 +87,7 @@ def _by_split(
     databases = [name for name in names if formats[name] == "lmdb"]
     found = shards.by_split(files, [name for name in names if name not in databases])
     for name in databases:
-        folder = name.split("/")[-2:][0]
+        folder = _database_name(name)
         is_one_of_a_job = databases[1:] and folder.endswith(("_db", "_lmdb"))
         split = shards.split_of(name) or (folder.rpartition("_")[0] if is_one_of_a_job else "train")
         found.setdefault(split, []).append(name)
@@ -137,9 +135,8 @@ def _cntk_text(path: Path, options: ReadOptions) -> Shard:
     has_targets = any(own[0] % 1 for own in amounts)
     shape = options.shape or shape_in_name(path, width) or assumed_square(width, path)
     check_size(shape, width, path)
-    return cntk.TextFile(
-        path, names[0], next(iter(names[1:]), None), is_one_hot, shape, has_targets
-    )
+    labels = next(iter(names[1:]), None)
+    return cntk.TextFile(path, names[0], labels, is_one_hot, shape, has_targets)
 
 
 def _examples(path: Path, options: ReadOptions) -> Shard:
@@ -186,21 +183,22 @@ def _check_bytes(values: list[bytes], shape: tuple[int, ...] | None, path: Path)
     size, data = len(values[0]), b"".join(values)
     if shape:
         counts = (math.prod(shape), 3 * math.prod(shape[:2]))
-        wider = [
-            t for t in ("float32", "float64", "uint16") if size / np.dtype(t).itemsize in counts
-        ]
+        wider = [t for t in ("float32", "float64", "uint16") if size / _width(t) in counts]
         rivals = [] if size in counts else wider or ["uint8"]
     else:
         rivals = [t for t in ("float32", "float64", "int64", "int32") if _looks_like(data, size, t)]
     if rivals:
         message = f"{path} does not say what kind of numbers the {size:,} bytes of an image are."
-        raise UnclearError(
-            message, [Way(f"If they are {name}", {"dtype": name}) for name in rivals]
-        )
+        ways = [Way(f"If they are {name}", {"dtype": name}) for name in rivals]
+        raise UnclearError(message, ways)
+
+
+def _width(dtype: str) -> int:
+    return np.dtype(dtype).itemsize
 
 
 def _looks_like(data: bytes, size: int, dtype: str) -> bool:
-    if size % np.dtype(dtype).itemsize or len(data) % np.dtype(dtype).itemsize:
+    if size % _width(dtype) or len(data) % _width(dtype):
         return False
     with np.errstate(all="ignore"):
         values = np.frombuffer(data, dtype)

@@ -93,10 +93,8 @@ def check_whole(files: Files, split: str, names: Sequence[str]) -> None:
     for (start, total), count in counts.items():
         if count < total and not (files.is_a_chosen_part or (is_given and count == 1)):
             doubt = f"it has only {count:,} of the {total:,} files {start}*"
-            ways = files.each_alone(names[:1])
-            raise files.unclear(
-                doubt, names, *ways, hint="For all of the data, get the other files."
-            )
+            hint = "For all of the data, get the other files."
+            raise files.unclear(doubt, names, *files.each_alone(names[:1]), hint=hint)
         if count < total:
             text = f"Only {count:,} of the {total:,} files {start}* are read."
             notes.add(notes.Code.LEFT_OUT_FILES, text)
@@ -107,9 +105,7 @@ def check_whole(files: Files, split: str, names: Sequence[str]) -> None:
             ways.append(files.only("If they are all the parts of one split", *names))
         raise files.unclear("these may be versions, folds, or shards with a gap", names, *ways)
     if names[1:]:
-        progress.note(
-            f"Joining {some([posixpath.basename(name) for name in names], 4)} as {split}."
-        )
+        progress.note(f"Joining {some(list(map(posixpath.basename, names)), 4)} as {split}.")
 
 
 def _are_nested(files: Files, names: Sequence[str]) -> bool:

@@ -16,15 +16,16 @@ from dsfetch.reading.planning.structure import AS_CLASSES, NO_LABELS
 from dsfetch.reading.splits import OF_SPLITS, is_split_word, split_in, splits_in
 from dsfetch.text import encoding_of, some
 
-_WORDS = r"masks?|seg(mentations?)?|gt|ground[ _-]?truth|annotations?|labels?"
-_MASK = re.compile(rf"(?i)(^|/)({_WORDS})/|[ _-]({_WORDS})(_\d)?\.[^/]*$")
-_MASK_ENDING = re.compile(rf"(?i)[ _-]({_WORDS})(_\d)?$")
+_OF_MASKS = r"masks?|seg(mentations?)?|gt|ground[ _-]?truth|annotations?|labels?"
+_MASK = re.compile(rf"(?i)(^|/)({_OF_MASKS})/|[ _-]({_OF_MASKS})(_\d)?\.[^/]*$")
+_MASK_ENDING = re.compile(rf"(?i)[ _-]({_OF_MASKS})(_\d)?$")
 _INPUT = re.compile(r"(?i)(^|/|_)(images?|imgs?|inputs?|originals?|raw|rgb)/")
 _LOSSLESS = (".png", ".gif", ".tif", ".tiff", ".bmp")
 _OF_LABELS = re.compile(r"(?i)label|annot|target|truth|(?<![a-z])(gt|y)(?![a-z])")
 _BINARY_TABLES = (".mat", ".xls", ".xlsx", ".ods", ".parquet", ".h5", ".hdf5", ".db", ".sqlite")
 _WEIGHTS = re.compile(r"(?i)\.h(df)?5$|model|weights")
 _TEXTS = (".xml", ".yaml", ".yml", ".arff", ".cls")
+_WORD = re.compile(r"[^\s\"',;:/\\\[\]{}<>=|]+")
 _MOST_READ = 8 << 20
 _MOST_CHECKED = 200  # more than these are each about one item
 _VOC = 'torchvision.datasets.VOCDetection({root}, year="{year}", image_set="train")'
@@ -73,25 +74,24 @@ def check_for_boxes(files: Files, pictures: Sequence[str], others: Sequence[str]
         else:
             line = _VOC.format(root="ROOT", year=2012) + ", once it is at ROOT/VOCdevkit/VOC2012"
         has_masks = not all("JPEGImages/" in name for name in pictures)
-        raise boxes(files, "Pascal VOC", voc, line, inner if has_masks else "")
+        raise _boxes(files, "Pascal VOC", voc, line, inner if has_masks else "")
     stems = set(map(stem_of, pictures)) if others else ()
     yolo = [n for n in others if re.search(r"(^|/)labels/.*\.txt$", n) and stem_of(n) in stems]
     if yolo and all("images/" in name for name in pictures):
         config = next((name for name in others if name.endswith((".yaml", ".yml"))), "")
         line = _YOLO.format(table=_shown(files.path(config)) if config else '"data.yaml"')
-        raise boxes(files, "YOLO", yolo, line)
+        raise _boxes(files, "YOLO", yolo, line)
     for name in [name for name in others if suffix_of(name) == ".json"][:_MOST_CHECKED]:
         text = _text_of(files.path(name))
-        if all(key in text for key in ('"images"', '"file_name"')) and (
-            "coco" in text.lower() or '"annotations"' in text
-        ):
+        is_coco = "coco" in text.lower() or '"annotations"' in text
+        if is_coco and '"images"' in text and '"file_name"' in text:
             own = [one for one in pictures if splits_in(one) & splits_in(name)] or pictures
             folder = files.folder(own[0].rpartition("/")[0])
             line = _COCO.format(pictures=_shown(folder), table=_shown(files.path(name)))
-            raise boxes(files, "COCO", [name], line)
+            raise _boxes(files, "COCO", [name], line)
 
 
-def boxes(
+def _boxes(
     files: Files, layout: str, names: Sequence[str], line: str, folder: str = ""
 ) -> UnclearError:
     way = files.only(NO_LABELS.purpose, folder) if folder else NO_LABELS
@@ -146,7 +146,7 @@ def _may_say_more(
         return True
     if is_binary:
         return not is_settled and not (has_labels and _WEIGHTS.search(name))
-    words = set(re.findall(r"[^\s\"',;:/\\\[\]{}<>=|]+", text := _text_of(files.path(name))))
+    words = set(_WORD.findall(text := _text_of(files.path(name))))
     named = words & items
     if any(not word.isdecimal() for word in named) or len(named) > max(10, count // 2):
         return True
@@ -158,7 +158,7 @@ def _may_say_more(
 
 def names_any(path: Path, items: Sequence[str]) -> bool:
     """Whether a text has the name of any of a few files."""
-    words = set(re.findall(r"[^\s\"',;:/\\\[\]{}<>=|]+", _text_of(path)))
+    words = set(_WORD.findall(_text_of(path)))
     return any(not words.isdisjoint({name.rpartition("/")[2], stem_of(name)}) for name in items)
 
 

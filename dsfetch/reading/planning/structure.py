@@ -17,6 +17,7 @@ from dsfetch.reading.splits import is_split_word, name_for, split_in
 from dsfetch.text import some
 
 Folders = dict[tuple[str, ...], list[str]]  # the files that are directly in each folder
+Groups = list[tuple[str, list[str]]]  # files in order, under their class; empty for none
 AS_CLASSES = Way("If the outer folders are the classes", {"label": "first"})
 NO_LABELS = Way("For the files with no labels", {"label": "none"})
 _INNER_AS_CLASSES = Way("If the inner folders are the classes", {"label": "last"})
@@ -49,7 +50,7 @@ def by_split(files: Files, items: Sequence[str], label: str | None) -> dict[str,
         ):
             inner = _inside(inner, only)
         tops = _tops(inner)
-        for top in (top for top in tops[1:] and tops if is_split_word(top)):
+        for top in filter(is_split_word, tops if len(tops) > 1 else ()):
             if split_in(top) in _NO_CLASS and split_in(top) not in splits:  # as IMDB's train/unsup
                 splits[split_in(top)] = {(): files_in(_inside(inner, top))}
                 inner = {path: names for path, names in inner.items() if path[:1] != (top,)}
@@ -101,16 +102,17 @@ def files_in(folders: Folders) -> list[str]:
 def _check_classes(files: Files, folders: Folders, strays: list[str]) -> None:
     tops = _tops(folders)
     examples = {path[0]: names[0] for path, names in reversed(folders.items())}
+
+    def alone(names: list[str]) -> list[Way]:
+        return files.each_alone([_folder_of(examples[top], top) for top in names])
+
     inner = Counter(path[1] for path in folders if len(path) == 2)
     with_shared = {path[0] for path in folders if path[1:] and inner[path[1]] > 1}
     is_regular = len(with_shared) == len(tops) and 2 * len(inner) <= inner.total()
     if deep := [top for top in tops if (top,) not in folders or is_regular]:
         doubt = "either of two levels of folders may be the classes"
         is_one_of_several = len(deep) == 1 < len(tops)
-        alone = files.each_alone(
-            [_folder_of(examples[deep[0]], deep[0])] if is_one_of_several else []
-        )
-        ways = AS_CLASSES, _INNER_AS_CLASSES, NO_LABELS, *alone
+        ways = AS_CLASSES, _INNER_AS_CLASSES, NO_LABELS, *alone(deep if is_one_of_several else [])
         raise files.unclear(doubt, map(examples.__getitem__, deep), *ways)
     known = set(tops)
     if odd := [p for p in folders if any(is_split_word(part) or part in known for part in p[1:])]:
@@ -118,15 +120,13 @@ def _check_classes(files: Files, folders: Folders, strays: list[str]) -> None:
         raise files.unclear(doubt, (folders[path][0] for path in odd), AS_CLASSES)
     is_for_storage = all(_PART.fullmatch(top) and not top.isdecimal() for top in tops)
     if is_for_storage or any(re.fullmatch(r"(?i)images|imgs|jpegimages", top) for top in tops):
-        alone = files.each_alone([_folder_of(examples[top], top) for top in tops[:2]])
-        raise files.unclear(
-            "its folders do not look like classes", tops, AS_CLASSES, NO_LABELS, *alone
-        )
+        doubt = "its folders do not look like classes"
+        raise files.unclear(doubt, tops, AS_CLASSES, NO_LABELS, *alone(tops[:2]))
     # Only `train` is an ordinary class as well.
     odd_tops = [top for top in tops if is_split_word(top)]
     if odd_tops and (split_in(odd_tops[0]) != "train" or any(map(_OTHER_SPLIT.fullmatch, tops))):
-        alone = files.each_alone([_folder_of(examples[odd_tops[0]], odd_tops[0])])
-        raise files.unclear("a folder may be a class or a split", odd_tops, AS_CLASSES, *alone)
+        doubt = "a folder may be a class or a split"
+        raise files.unclear(doubt, odd_tops, AS_CLASSES, *alone(odd_tops[:1]))
     count = sum(map(len, folders.values()))
     if 2 * len(strays) > count or (len(strays) > 9 and 20 * len(strays) > count):
         doubt = "some files are in folders, which may be classes, and others are not"
@@ -250,8 +250,8 @@ def _top_splits(files: Files, folders: Folders, label: str | None) -> dict[str, 
     for path, names in folders.items():
         if path and path[0] in others:
             others[path[0]][path[1:]] = names
+    first = _folder_of(files_in(_inside(folders, named[0]))[0], named[0])
     if label is None and (lost := [top for top in others if top in classes]):
-        first = _folder_of(files_in(_inside(folders, named[0]))[0], named[0])
         paths = [_folder_of(files_in(others[top])[0], top) for top in others]
         ways = files.only("For the classes outside", *paths), files.only(f"For {named[0]}", first)
         raise files.unclear("some classes lie outside the splits' folders", lost, *ways)
@@ -263,8 +263,7 @@ def _top_splits(files: Files, folders: Folders, label: str | None) -> dict[str, 
         if label and not nested:
             return {}
         largest_first = sorted(rest, key=lambda top: -len(rest[top]))
-        paths = [_folder_of(rest[top][0], top) for top in largest_first[:2]]
-        paths.append(_folder_of(files_in(_inside(folders, named[0]))[0], named[0]))
+        paths = [*(_folder_of(rest[top][0], top) for top in largest_first[:2]), first]
         alone = files.each_alone(paths) if nested else [AS_CLASSES, *files.each_alone(paths)]
         raise files.unclear("many files lie outside the splits' folders", left_out, *alone)
     files.leave_out([*folders.get((), []), *left_out], " outside the splits' folders")
