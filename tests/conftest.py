@@ -1,4 +1,5 @@
 import contextlib
+import csv
 import gc
 import hashlib
 import json
@@ -9,6 +10,7 @@ import sys
 import textwrap
 from collections import defaultdict
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 import tomlkit
@@ -22,7 +24,7 @@ from support.fork_server import ForkServer
 from support.hubs import Hubs
 from support.lab import lab  # noqa: F401
 from support.mirror import Mirror, Refusing
-from support.proxy import Proxy
+from support.proxy import GITHUB_MIRRORS, Proxy
 
 pytest.register_assert_rewrite("promises")
 
@@ -135,6 +137,15 @@ def expected(shared):
 @pytest.fixture(scope="session")
 def mnist(shared):
     return {name: (shared / "data/mnist" / name).read_bytes() for name in MNIST_FILES}
+
+
+@pytest.fixture(scope="session")
+def hosts_in_china(shared):
+    """With the companies' mirrors of GitHub, which help when a download takes long."""
+    with open(shared / "facts/urls.tsv", encoding="utf-8") as table:
+        rows = csv.DictReader(table, delimiter="\t", quoting=csv.QUOTE_NONE)
+        listed = {urlsplit(row["url"]).hostname for row in rows if row["region"] == "cn"}
+    return listed | set(GITHUB_MIRRORS)
 
 
 class Command:

@@ -10,13 +10,13 @@ from dsfetch.fetching.advice import ways_to_unpinned
 from dsfetch.model import Entry, FileSpec
 from dsfetch.session import Session
 from support.files import noise, sha256, write
+from support.proxy import GITHUB_MIRRORS as COMPANIES
 
 DATA = noise(5_000)
 RAW = "https://raw.githubusercontent.com/lab/code/main/d/a.bin"
 SHORT = "https://github.com/lab/code/raw/main/d/a.bin"
 RELEASE = "https://github.com/lab/code/releases/download/v1/a.bin"
 GITHUB = ["github.com", "raw.githubusercontent.com"]
-COMPANIES = ["files.m.daocloud.io", "cdn.jsdelivr.net", "fastly.jsdelivr.net"]
 STRANGERS = ["ghfast.top", "cdn.gh-proxy.org", "wget.la"]
 IMPATIENT = ("--retries", 0, "--timeout", 5)
 

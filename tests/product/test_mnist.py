@@ -1,6 +1,5 @@
 """The main job, on the real MNIST and the shipped registry."""
 
-import csv
 import gzip
 import shlex
 import subprocess
@@ -18,13 +17,6 @@ from support.files import MNIST_FILES, ROOT, flip_bit, sha256, write
 from support.programs import nginx
 
 DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")
-
-
-@pytest.fixture(scope="session")
-def hosts_in_china(shared):
-    with open(shared / "facts/urls.tsv", encoding="utf-8") as table:
-        rows = csv.DictReader(table, delimiter="\t", quoting=csv.QUOTE_NONE)
-        return {urlsplit(row["url"]).hostname for row in rows if row["region"] == "cn"}
 
 
 def assert_folder_is_right(folder, facts):
@@ -164,8 +156,9 @@ def test_an_installed_copy_does_the_whole_job(
     if source == "wheel":
         install(sys.executable, "-m", "build", "--no-isolation", "--outdir", "dist", ROOT)
         [target] = tmp_path.glob("dist/*.whl")
+    quickly = ("--no-compile", target)
     install(sys.executable, "-m", "venv", "--without-pip", "env")
-    install(sys.executable, "-m", "pip", "--python", "env/bin/python", "install", target)
+    install(sys.executable, "-m", "pip", "--python", "env/bin/python", "install", *quickly)
     cli = Command([tmp_path / "env/bin/dsfetch"])
     proxy(mirror(mnist))
 

@@ -93,7 +93,7 @@ def test_curl_and_wget_get_mnist_with_no_network(cli, shared, mnist, program):
 
 
 def test_a_script_with_the_dead_url_gets_mnist_from_china_over_a_link_that_cuts(
-    run, mirror, proxy, mnist
+    run, mirror, proxy, mnist, hosts_in_china
 ):
     upstream = proxy(mirror(mnist, cut_after=1_000_000))
     code = "for name in sys.argv[1:]: show('http://yann.lecun.com/exdb/mnist/' + name, timeout=5)"
@@ -102,9 +102,7 @@ def test_a_script_with_the_dead_url_gets_mnist_from_china_over_a_link_that_cuts(
 
     assert done.out.split() == [sha256(data) for data in mnist.values()]
     assert "fetched and verified: 4 files of mnist" in done.err
-    assert upstream.hosts and all(
-        host.endswith((".bcebos.com", ".aliyuncs.com", ".cn")) for host in upstream.hosts
-    )
+    assert upstream.hosts and set(upstream.hosts) <= hosts_in_china
 
 
 def test_head_and_ranges(run, cached):

@@ -11,6 +11,8 @@ from urllib.parse import urlsplit
 
 from support.mirror import Server
 
+GITHUB_MIRRORS = ["files.m.daocloud.io", "cdn.jsdelivr.net", "fastly.jsdelivr.net"]  # of companies
+
 
 def tls_for(ca, *hosts):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
