@@ -98,10 +98,11 @@ def test_eight_processes_make_one_transfer_and_one_unpack(cli, mirror, register)
 
 def test_when_the_downloader_is_killed_a_waiter_resumes(cli, mirror, register):
     register("data", FILES, server := mirror(FILES, total_rate=RATE))
-    first = cli.start("get", "data")
-    server.wait_until_sent(1)
-    second = cli.start("get", "data")
-    assert "Waiting for" in second.stderr.readline()
+    with server.holding_replies() as asked:
+        first = cli.start("get", "data")
+        assert asked.wait(60)
+        second = cli.start("get", "data")
+        assert "Waiting for" in second.stderr.readline()
     server.wait_until_sent(5 * MB)
 
     first.kill()

@@ -56,10 +56,11 @@ def test_two_users_share_a_group_writable_cache(mirror, register, cache):
     cache.chmod(0o2775)
     register("own", FILES, server := mirror(FILES, total_rate=1e6))
     ada, bob = as_user(5001), as_user(5002)
-    first = ada.start("get", "own", umask=0o002)
-    server.wait_until_sent(1)
-    second = bob.start("get", "own", umask=0o002)
-    assert f"Waiting for process {first.pid}" in second.stderr.readline()
+    with server.holding_replies() as asked:
+        first = ada.start("get", "own", umask=0o002)
+        assert asked.wait(60)
+        second = bob.start("get", "own", umask=0o002)
+        assert f"Waiting for process {first.pid}" in second.stderr.readline()
     server.wait_until_sent(2_000_000)
 
     first.kill()

@@ -111,6 +111,21 @@ class Mirror(Server):
         with self.tls.wrap_socket(request, server_side=True) if self.tls else request as connection:
             super().finish_request(connection, address)
 
+    @contextlib.contextmanager
+    def holding_replies(self):
+        """No reply starts until the block ends. It gives an event that a request sets."""
+        asked, released = threading.Event(), threading.Event()
+
+        def hold(handler):
+            asked.set()
+            released.wait()
+
+        self.hook = hold
+        try:
+            yield asked
+        finally:
+            released.set()
+
     def wait_until_sent(self, count, timeout=60):
         deadline = time.time() + timeout  # which `fast_clock` leaves alone
         while self.sent < count:

@@ -68,8 +68,8 @@ def client(request, closing):
 
 @pytest.mark.quick_cases(5)
 @pytest.mark.parametrize("fault", BAD_FIRST)
-@pytest.mark.usefixtures("fast_clock")
 def test_a_good_mirror_follows_a_bad_one(mirror, register, fault, client):
+    """On the real clock, since a fast one makes a busy machine look like a slow mirror."""
     servers = mirror(FILES, **BAD_FIRST[fault]), mirror(FILES)
     register("data", FILES, *servers)
 
