@@ -53,6 +53,7 @@ def test_a_member_that_looks_like_a_drive_is_renamed_everywhere(cli, publish):
 def wine():
     assert "DSFETCH_TEST_WINE" in OUTER_ENVIRONMENT, "See .ci/install-wine-python."
     command = Wine(OUTER_ENVIRONMENT["DSFETCH_TEST_WINE"])
+    command.boot()
     yield command
     for process in command.started:
         process.kill()

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from subprocess import DEVNULL
 
 from conftest import GUARD, Command
 from support.files import ROOT
@@ -18,6 +19,9 @@ class Wine(Command):
         super().__init__(["wine", *(program or (self.python, "-m", "dsfetch"))])
 
     def start(self, *arguments, env=(), **keywords):
+        return super().start(*arguments, env=self._variables() | dict(env), **keywords)
+
+    def _variables(self):
         variables = {
             "WINEPREFIX": self.folder / "prefix",
             "WINEDEBUG": "-all",
@@ -29,7 +33,12 @@ class Wine(Command):
         }
         for name in ("DSFETCH_HOME", "DSFETCH_REGISTRY", "GUARD_LOG"):
             variables[name] = windows_path(os.environ[name])
-        return super().start(*arguments, env=variables | dict(env), **keywords)
+        return variables
+
+    def boot(self):
+        """Keep Wine's services running between commands, and away from any command's pipes."""
+        for program in (["wineserver", "-p30"], ["wine", "cmd", "/c", "exit"]):
+            Command(program).start(env=self._variables(), stdout=DEVNULL, stderr=DEVNULL).wait()
 
     def path(self, *arguments, **keywords):
         return Path(self(*arguments, **keywords).out.strip()[2:].replace("\\", "/"))
