@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from promises import inputs, stored, stored_later, surface
-from promises.releases import RELEASES, Version, build, today_with_an_edit
+from promises.releases import RELEASES, Version, released, today_with_an_edit
 from support.files import ROOT, contents, noise, sha256, snapshot, write
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(600)]
@@ -17,9 +17,15 @@ TODAY = Version(ROOT)
 
 @pytest.fixture(params=RELEASES)
 def release(request, tmp_path_factory):
-    version = Version(build(request.param, tmp_path_factory.mktemp("release")))
-    assert str(version.folder) in version.python("-c", "import dsfetch; print(dsfetch.__file__)")
-    return version
+    with released(request.param, tmp_path_factory).forking() as version:
+        found = version.python("-c", "import dsfetch; print(dsfetch.__file__)")
+        assert str(version.folder) in found and version("--version").out != TODAY("--version").out
+        yield version
+
+
+@pytest.fixture
+def today(fork_server):
+    return Version(ROOT, fork_server)
 
 
 @pytest.fixture
@@ -30,15 +36,22 @@ def server(mirror, register):
     return server
 
 
-def test_every_released_command_and_flag_is_still_there_and_is_tried(release):
-    today = set(surface.flags(TODAY))
-
-    assert surface.lost_flags(release, TODAY) == set()
-    words = {word for fact in today for word in fact.split()} - {"dsfetch", "VALUE", "-h", "--help"}
+def test_every_released_command_and_flag_is_still_there_and_is_tried(release, today):
+    assert surface.lost_flags(release, today) == set()
+    words = {word for fact in surface.flags(today) for word in fact.split()} - {
+        "dsfetch",
+        "VALUE",
+        "-h",
+        "--help",
+    }
     assert words - set(f"{surface.SCRIPT} {surface.SERVE}".split()) == set()
 
 
-def test_every_released_name_argument_key_and_route_still_works(release, server, cache, tmp_path):
+def test_every_released_name_argument_key_and_route_still_works(
+    server, cache, tmp_path, tmp_path_factory
+):
+    """Each of today's commands starts a new Python, so an import that is missing would show."""
+
     def behaviour(version, name):
         shutil.rmtree(cache, ignore_errors=True)
         (tmp_path / name).mkdir()
@@ -48,21 +61,23 @@ def test_every_released_name_argument_key_and_route_still_works(release, server,
     today = behaviour(TODAY, "today")
 
     assert {f"ran: {line}" for line in surface.SCRIPT.strip().splitlines()} - today == set()
-    lost = behaviour(release, "release") - today
-    assert {fact for fact in lost if not fact.startswith(surface.CHANGED)} == set()
+    for commit in RELEASES:
+        with released(commit, tmp_path_factory).forking() as release:
+            lost = behaviour(release, commit) - today
+        assert {fact for fact in lost if not fact.startswith(surface.CHANGED)} == set(), commit
 
 
-def test_all_that_a_release_stored_opens_in_place_with_no_download(release, server, cache):
-    stored.check(release, TODAY, server, cache)
+def test_all_that_a_release_stored_opens_in_place_with_no_download(release, today, server, cache):
+    stored.check(release, today, server, cache)
 
 
 @pytest.mark.parametrize("release", RELEASES[1:], indirect=True)
-def test_a_releases_versions_recordings_and_packs_open_whole(release, mirror, proxy, cache):
+def test_a_releases_versions_recordings_and_packs_open_whole(release, today, mirror, proxy, cache):
     origin = mirror(hook=lambda h: h.reply(200, stored_later.RECORDED[h.path.split("/")[-1]]))
 
     proxy(origin)
 
-    stored_later.check(release, TODAY, origin, cache)
+    stored_later.check(release, today, origin, cache)
 
 
 def test_a_release_refuses_what_it_could_harm(release, cache):
@@ -83,7 +98,8 @@ def test_a_release_refuses_what_it_could_harm(release, cache):
 def test_a_removed_flag_would_be_noticed(release, tmp_path):
     edited = today_with_an_edit(tmp_path / "edited", '"--archives"', '"--packed"')
 
-    assert surface.lost_flags(release, edited) == {"dsfetch gc --archives"}
+    with edited.forking():
+        assert surface.lost_flags(release, edited) == {"dsfetch gc --archives"}
 
 
 @pytest.mark.parametrize("release", RELEASES[-1:], indirect=True)
@@ -91,7 +107,8 @@ def test_a_removed_flag_would_be_noticed_where_the_help_leaves_it_out(release, t
     line = "group.add_argument(flag, help=help if is_shown"
     dropping = f'(is_shown or flag not in ("--wait", "--http2")) and {line}'
 
-    lost = surface.lost_flags(release, today_with_an_edit(tmp_path / "edited", line, dropping))
+    with today_with_an_edit(tmp_path / "edited", line, dropping).forking() as edited:
+        lost = surface.lost_flags(release, edited)
 
     assert {"dsfetch convert --wait VALUE", "dsfetch mirror sync --http2"} <= lost
     assert all(fact.endswith(("--wait VALUE", "--http2")) for fact in lost)
@@ -133,7 +150,7 @@ def test_rm_deletes_nothing_of_a_releases_that_may_be_needed(release, cache):
     assert TODAY.path("get", "many", cwd="p") == folder and contents(folder) == many
 
 
-def test_the_simulator_finds_the_waste_and_the_slowness_of_an_earlier_policy(tmp_path):
+def test_the_simulator_finds_the_waste_and_the_slowness_of_an_earlier_policy(tmp_path_factory):
     script = f"""
 import sys
 from dsfetch.transfer import faults, replies
@@ -148,7 +165,7 @@ for seed in range(20):
     except AssertionError as error:
         print(error)
 """
-    verdicts = Version(build("d848efa", tmp_path)).python("-c", script)
+    verdicts = released("d848efa", tmp_path_factory).python("-c", script)
 
     assert "times the bytes, limited by the user's line" in verdicts
     assert "as long as the user's line allows" in verdicts and "as long as loss allows" in verdicts

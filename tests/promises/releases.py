@@ -1,5 +1,6 @@
 """The released commits, and how to run one."""
 
+import contextlib
 import io
 import os
 import shutil
@@ -8,8 +9,11 @@ import sys
 import tarfile
 import zipfile
 
+from filelock import FileLock
+
 from conftest import Command
 from support.files import ROOT
+from support.fork_server import ForkServer
 
 # The only list of releases. Add each new one at the end.
 RELEASES = [
@@ -21,9 +25,16 @@ RELEASES = [
 class Version(Command):
     """The dsfetch that is in one folder. It uses this environment's other packages."""
 
-    def __init__(self, folder):
-        super().__init__()
+    def __init__(self, folder, fork_server=None):
+        super().__init__(fork_server=fork_server)
         self.folder = folder
+
+    @contextlib.contextmanager
+    def forking(self):
+        """For many commands in a row: each is a fork, which saves starting Python."""
+        with contextlib.closing(ForkServer(os.environ | self._path())) as self._fork_server:
+            yield self
+        self._fork_server = None
 
     def start(self, *arguments, env=(), **keywords):
         return super().start(*arguments, env=self._path() | dict(env), **keywords)
@@ -32,10 +43,22 @@ class Version(Command):
         return Command([sys.executable])(*arguments, env=self._path()).out
 
     def _path(self):
+        if self.folder == ROOT:  # it is the one that is installed
+            return {}
         return {"PYTHONPATH": f"{self.folder}{os.pathsep}{os.environ['PYTHONPATH']}"}
 
 
-def build(commit, folder):
+def released(commit, tmp_path_factory):
+    """A release. It is built once for all of pytest's workers."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / f"release-{commit}"
+    with FileLock(f"{folder}.lock"):
+        if not (folder / "installed").exists():
+            _build(commit, folder)
+    return Version(folder / "installed")
+
+
+def _build(commit, folder):
     """Build a commit's wheel from git history, and unpack it as pip would."""
     source = folder / "source"
     archive = subprocess.run(["git", "-C", ROOT, "archive", commit], capture_output=True)
@@ -47,17 +70,14 @@ def build(commit, folder):
     [wheel] = source.glob("dist/*.whl")
     with zipfile.ZipFile(wheel) as packed:
         packed.extractall(folder / "installed")
-    return folder / "installed"
 
 
 def today_with_an_edit(folder, old, new):
     """Today's code with one text replaced, to show that the test would notice."""
-    for name in ("dsfetch", "registry"):
-        shutil.copytree(ROOT / name, folder / name)
-    shutil.copy(ROOT / "mirrors.toml", folder)
-    [path] = [path for path in folder.rglob("*.py") if old in path.read_text("utf-8")]
+    version = copy_of_the_checkout(folder)
+    [path] = [path for path in folder.glob("dsfetch/**/*.py") if old in path.read_text("utf-8")]
     path.write_text(path.read_text("utf-8").replace(old, new), "utf-8")
-    return Version(folder)
+    return version
 
 
 def copy_of_the_checkout(folder):

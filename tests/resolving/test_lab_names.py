@@ -13,7 +13,7 @@ import dsfetch
 from conftest import Command
 from dsfetch.catalog.lookup.prebuilt import shipped_index
 from dsfetch.cli.commands.completion import _datasets as completions
-from promises.releases import RELEASES, Version, build
+from promises.releases import RELEASES, released
 from support.files import contents, noise, sha256, write, write_all
 from support.labs import KINDS, Lab
 
@@ -336,7 +336,7 @@ def test_a_damaged_entry_is_refused_and_the_next_sync_mends_it(lab, cli, got):
 @pytest.mark.parametrize("commit", RELEASES)
 def test_a_mirror_that_a_release_wrote(commit, cli, got, tmp_path_factory):
     folder = tmp_path_factory.mktemp("lab")
-    release, site = Version(build(commit, tmp_path_factory.mktemp("release"))), folder / "site"
+    release, site = released(commit, tmp_path_factory), folder / "site"
     for files in (W1, W2):
         shutil.rmtree(folder / "project", ignore_errors=True)
         write_all(folder / "project", files)

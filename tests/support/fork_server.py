@@ -207,7 +207,6 @@ def _warm_up():
     import trustme
 
     import dsfetch
-    from dsfetch.catalog.lookup.prebuilt import shipped_index
     from dsfetch.cli.main import COMMANDS, build_parser
 
     ours = [module.name for module in pkgutil.walk_packages(dsfetch.__path__, "dsfetch.")]
@@ -216,7 +215,8 @@ def _warm_up():
         with contextlib.suppress(Exception):
             importlib.import_module(name)
     build_parser(list(COMMANDS))
-    shipped_index().entries_with("")
+    if prebuilt := sys.modules.get("dsfetch.catalog.lookup.prebuilt"):  # the releases lack it
+        prebuilt.shipped_index().entries_with("")
     # Both copies of OpenSSL build their tables on first use.
     trustme.CA().issue_cert("localhost").configure_cert(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
 
