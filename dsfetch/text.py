@@ -42,9 +42,10 @@ def encodings_of(data: bytes, candidates: Sequence[str]) -> list[str]:
     import charset_normalizer
 
     # Only lines that differ between encodings say anything, and each says it once. Without the
-    # spaces, the currency sign in a short line would count as garbled text.
+    # spaces, the currency sign in a short line would count as garbled text. So would a tab beside
+    # a letter that is not Latin.
     lines = dict.fromkeys(line for line in data.splitlines() if not line.isascii())
-    sample = b"".join(line + b" " * 8 for line in lines)
+    sample = b"".join(line + b" " * 8 for line in lines).replace(b"\t", b" ")
     matches = charset_normalizer.from_bytes(
         sample,
         steps=1,

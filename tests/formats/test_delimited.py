@@ -10,7 +10,6 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import assume
 from hypothesis import strategies as st
 
 import dsfetch
@@ -234,6 +233,36 @@ def test_a_failed_sync_of_a_large_table_is_an_error(monkeypatch):
         write_arrow(iter([pa.table({"n": range(9)})] * 3), Path("t.arrow"))
 
 
+@pytest.mark.parametrize(("row", "marks"), [("{},p;q,7", ";,"), ("{}|p;q|7", ";|")])
+def test_two_separators_that_fit_every_row_are_refused(row, marks):
+    with pytest.raises(UnclearError) as refusal:
+        read("\n".join(map(row.format, (10, 25, 31))))
+
+    assert [way.keywords["separator"] for way in refusal.value.ways] == list(marks)
+
+
+@pytest.mark.parametrize(
+    ("row", "cell"),
+    [
+        ('{},"p;q",7', "p;q"),
+        ('{};"p,q";7', "p,q"),
+        ("{};Curie, Marie;7", "Curie, Marie"),
+        ("{};2,5;7", 2.5),
+        ("{}\tp,q\t7", "p,q"),
+    ],
+)
+def test_a_mark_that_belongs_to_a_cell_is_no_separator(row, cell):
+    assert read("\n".join(map(row.format, (10, 25, 31))))["column2"] == [cell] * 3
+
+
+def test_tabs_do_not_count_against_an_alphabet():
+    city = "Москва"
+
+    tables = readings(write(Path("t.tsv"), f"1\t{city}\t\t\n2\ta\t5\t\n".encode("cp1251")))
+
+    assert [city, "a"] in [table.column(1).to_pylist() for table in tables]
+
+
 def test_a_damaged_parquet_file_is_called_that():
     pq.write_table(pa.table({"n": range(99)}), "t.parquet")
     data = Path("t.parquet").read_bytes()
@@ -271,8 +300,6 @@ def saved_tables(draw):
     rows = draw(st.lists(st.tuples(texts, numbers), min_size=2, max_size=8))
     rows = [[str(100 + 7 * n), *row] for n, row in enumerate(rows)]
     names = [["id", "text", "value"]] * draw(st.booleans())
-    # With no header, another separator that is in every row is as likely as the true one.
-    assume(names or not any(all(mark in row[1] for row in rows) for mark in ";|"))
     lines = names + rows
     for extra in draw(st.lists(st.sampled_from([[], ["", "", ""], *names]), max_size=2)):
         lines.insert(draw(st.integers(2, len(lines))), extra)

@@ -27,7 +27,8 @@ from dsfetch.notes import Code, Note
 from dsfetch.text import plural, some
 
 SPACE = " "  # any run of white space
-_SEPARATORS = ("\t", ";", "::", "|", ",")  # a comma loses a tie, since it may be the decimal mark
+_SEPARATORS = ("\t", ";", "::", "|", ",")
+_IN_A_CELL = r'"[^"]*"|(?<=\d),(?=\d)|, '  # quoted text, a decimal comma, and a comma in prose
 _SAMPLE_LINES, _SAMPLE_SIZE = 300, 1 << 20
 _MOST_COLUMNS = 100_000
 _SPACED_CELL = re.compile(r'"((?:[^"]|"")*)"(?![^ \t\n])|([^ \t\n]+)')
@@ -72,8 +73,7 @@ def sniff(path: Path, options: ReadOptions) -> Sniffed:
             break
     stated = re.fullmatch(r'"?sep=(.)"?\s*', lines[0]) if lines else None  # Excel's
     lines[:1] = ["\n"] if stated else lines[:1]
-    is_named_csv = bool(re.search(r"(?i)\.[ct]sv\b", path.name))
-    separator = options.separator or (stated[1] if stated else _separator(lines, is_named_csv))
+    separator = options.separator or (stated[1] if stated else _separator(path, lines))
     if separator == "," and not (options.separator or stated):
         separator = _comma_or_none(path, lines)
     dialect = Dialect(encoding, separator, is_padded=_is_padded(lines, separator))
@@ -138,7 +138,7 @@ def _sample(lines: list[str], dialect: Dialect) -> list[Row]:
     return plain if is_plain else loose
 
 
-def _separator(lines: list[str], is_named_csv: bool) -> str:
+def _separator(path: Path, lines: list[str]) -> str:
     """The one that cuts the most rows into the usual number of cells."""
     text = "".join(line for line in lines if not line.startswith("#")) or "".join(lines)
     filled = [line for line in text.split("\n") if line.strip()]
@@ -150,14 +150,31 @@ def _separator(lines: list[str], is_named_csv: bool) -> str:
         common = Counter(width for width in widths if width > 1).most_common(1)
         if common and (widths[0] > 1 or 2 * common[0][1] > len(widths)):
             scores[mark] = common[0][1] / len(widths)
-    best = max(scores, key=scores.__getitem__, default=NO_SEPARATOR)
-    if scores.get(best, 0) < 0.5 and _is_spaced(filled, is_named_csv):
+    top = max(scores.values(), default=0)
+    is_named_csv = bool(re.search(r"(?i)\.[ct]sv\b", path.name))
+    if top < 0.5 and _is_spaced(filled, is_named_csv):
         return SPACE
+    if not scores:
+        return NO_SEPARATOR
+    best = _one_of(path, [mark for mark in scores if scores[mark] == top], text)
     # Tabs that only line columns up come in runs, or mixed with spaces.
     is_lined_up = (
         best == "\t" and scores[best] < 1 and len({len(row.split()) for row in filled}) == 1
     )
     return SPACE if is_lined_up else best
+
+
+def _one_of(path: Path, tied: list[str], text: str) -> str:
+    """Of marks that cut the rows equally well, the one that cannot be a part of the cells."""
+    if not tied[1:] or tied[0] in ("\t", "::"):
+        return tied[0]
+    bare = re.sub(_IN_A_CELL, "_", text)
+    likely = [mark for mark in tied if mark in bare] or tied[:1]
+    if likely[1:]:
+        line = next(line for line in text.split("\n") if likely[0] in line)
+        ways = [Way(f"If it is {mark!r}", {"separator": mark}) for mark in likely]
+        raise UnclearError(f"{path}: it is not clear what separates the cells: {line[:200]}", ways)
+    return likely[0]
 
 
 def _comma_or_none(path: Path, lines: list[str]) -> str:
