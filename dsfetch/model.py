@@ -76,6 +76,10 @@ class FileSpec(NamedTuple):
         start = self.sha256_start
         return start is not None and not start.may_be_false and not sha256.startswith(start.hex)
 
+    def may_be(self, sha256: str, size: int) -> bool:
+        """Whether a copy has the size and the start of the hash, where those are known."""
+        return self.size in (None, size) and not self.is_ruled_out(sha256)
+
     @property
     def shows_damage(self) -> bool:
         """Whether a hash, or the start of one, will show that the bytes are wrong."""

@@ -14,7 +14,7 @@ from dsfetch.catalog import trust
 from dsfetch.errors import DsfetchError
 from dsfetch.fetching import remembered, wanted_notes
 from dsfetch.fetching.cache_status import cache_status_of
-from dsfetch.fetching.offline_copies import offline_copy
+from dsfetch.fetching.offline_copies import is_another_file, offline_copy
 from dsfetch.fetching.wanted_lines import Line, parse_line
 from dsfetch.fetching.wanted_notes import MissNote
 from dsfetch.model import UNREGISTERED, Dataset, Entry, FileSpec
@@ -177,7 +177,8 @@ def lines_for(session: Session, entry: Entry, files: Iterable[FileSpec]) -> list
 
 def answers_offline(session: Session, url: str) -> bool:
     """Whether the cache has a file for a URL."""
-    listed = (match.file.pin for match in session.pins.at_url(url, offline=True))
+    files = [match.file for match in session.pins.at_url(url, offline=True)]
+    listed = (file.pin for file in files if not is_another_file(session, file, files[0]))
     return any(map(session.blobs.find, listed)) or bool(remembered.find(session, url))
 
 

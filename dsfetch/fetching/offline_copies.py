@@ -29,7 +29,7 @@ def offline_copy(session: Session, file: FileSpec) -> OfflineCopy | None:
     if trust.has_pin(file) or not file.urls:
         return None
     for sha256, size, source in _copies_at(session, file.urls[0], file.name):
-        if file.size in (None, size) and not file.is_ruled_out(sha256):
+        if file.may_be(sha256, size):
             pinned = file._replace(hashes={"sha256": sha256}, size=size, sha256_start=None)
             return OfflineCopy(pinned, source)
     return None
@@ -52,11 +52,23 @@ def with_offline_copies(session: Session, dataset: Dataset) -> Dataset:
     return dataset._replace(files=tuple(files))
 
 
+def is_another_file(session: Session, copy: FileSpec, file: FileSpec) -> bool:
+    """Whether the cache has `copy`, which a bundle lists, and it plainly is not the `file`."""
+    found = None if trust.has_pin(file) else _stored(session, copy, file.name)
+    return bool(found and not file.may_be(*found))
+
+
+def _stored(session: Session, listed: FileSpec, name: str) -> tuple[str, int] | None:
+    """Its sha256 and size. Those of a compressed reply say nothing about the file."""
+    is_the_file = not is_compressed_on_the_way(dict(listed.headers), name)
+    blob = session.blobs.find(listed.pin) if is_the_file else None
+    return (blob.sha256, blob.path.stat().st_size) if blob else None
+
+
 def _copies_at(session: Session, url: str, name: str) -> Iterator[tuple[str, int, str]]:
     """Each one's sha256, size and source. The user's own comes before a bundle's."""
     if found := remembered.find(session, url):
         yield found[0].sha256, found[0].size, ""
     for entry, listed, _ in session.pins.at_url(url, offline=True):
-        is_the_file = not is_compressed_on_the_way(dict(listed.headers), name)
-        if is_the_file and (blob := session.blobs.find(listed.pin)):
-            yield blob.sha256, blob.path.stat().st_size, entry.full_name
+        if stored := _stored(session, listed, name):
+            yield *stored, entry.full_name

@@ -20,6 +20,7 @@ from dsfetch.fetching import remembered
 from dsfetch.fetching.cache_status import cache_status_of
 from dsfetch.fetching.holding import hold, journal
 from dsfetch.fetching.http_caching import as_decoded, conditions_for, may_keep, varied_by
+from dsfetch.fetching.offline_copies import is_another_file
 from dsfetch.fetching.remembered import Copy
 from dsfetch.model import UNREGISTERED, Dataset, Entry, FileSpec, Provenance, loose, unregistered
 from dsfetch.redaction import has_a_secret, without_secrets
@@ -206,7 +207,12 @@ def listed_at(
     matches = [match for match in fitting if not is_renewed(match)]
     if not matches or matches[0].provenance is Provenance.PROJECT:
         return next(iter(matches), None)
-    bundled = [match for match in matches if match.provenance is Provenance.BUNDLE]
+    bundled = [
+        match
+        for match in matches
+        if match.provenance is Provenance.BUNDLE
+        and not is_another_file(session, match.file, matches[0].file)
+    ]
     usable = [*bundled, matches[0]] if may_have_moved(matches[0], url) else [matches[0], *bundled]
     return next((m for m in usable if any(session.blobs.candidates(m.file.pin))), matches[0])
 

@@ -258,6 +258,26 @@ def test_a_bundles_copy_that_is_plainly_another_file_is_not_used(cli, mirror, ch
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("data", [DATA, OTHER], ids=["right", "wrong"])
+def test_run_checks_a_bundles_copy_against_the_start_of_its_hash(cli, data):
+    base, outside = "http://files.example/", ("--cache", "outside")
+    cli("add", "theirs", write(Path(NAME), data), "--base-url", base, *outside)
+    cli("bundle", "theirs", "--out", "in.tar", *outside)
+    Path("dsfetch.toml").unlink()
+    cli("import", "in.tar")
+    register_file(file_table(url=base + NAME, sha256_start=START))
+
+    script = f"import sys; sys.excepthook = lambda *_: None; {SCRIPT}"
+    cli("run", "--offline", "--", sys.executable, "-c", script, base + NAME, exit=int(data != DATA))
+
+    if data == DATA:
+        assert Path("got").read_bytes() == DATA
+    else:
+        assert not Path("got").exists() and NAME in cli("wanted").out
+        cli("get", base + NAME, "--offline", exit=3)
+
+
+@pytest.mark.slow
 def test_with_no_network_the_error_names_the_flag_that_uses_a_bundles_copy(cli, mirror):
     host = bundle_of(cli, mirror, b"a\n1\n")
     register_file(file_table("t.csv", host.url + "t.csv"))
