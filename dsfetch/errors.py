@@ -10,6 +10,7 @@ DsfetchError
 from __future__ import annotations
 
 import errno
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -20,6 +21,7 @@ from dsfetch.windows import LONGEST_PATH
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
+_FULL = (errno.ENOSPC, errno.EDQUOT)
 _IN_USE = (32, 33, 1224)  # Windows: the file is open, locked or mapped
 
 
@@ -105,11 +107,30 @@ def local_errors() -> Iterator[None]:
         ) from exc
 
 
+class _OutputIsFullError(OSError):
+    pass
+
+
+@contextmanager
+def writing_to(place: os.PathLike[str]) -> Iterator[None]:
+    """For a folder outside the cache. If its disk is full, the cache is not to blame."""
+    try:
+        yield
+    except OSError as exc:
+        path = os.path.abspath(str(exc.filename2 or exc.filename or place))
+        is_there = os.path.join(path, "").startswith(os.path.join(os.path.abspath(place), ""))
+        if exc.errno in _FULL and is_there:
+            raise _OutputIsFullError(exc.errno, exc.strerror, os.fspath(place)) from exc
+        raise
+
+
 def _hint_for(exc: OSError) -> str:
-    if exc.errno in (errno.ENOSPC, errno.EDQUOT):
+    if isinstance(exc, _OutputIsFullError):
+        return "Free some space there, then run the same command. Or write to another disk."
+    if exc.errno in _FULL:
         return (
-            "Free some space (`dsfetch gc`, `dsfetch rm NAME`) or choose another disk with "
-            "--cache, then run the same command: downloads resume."
+            "Free some space, then run the same command: downloads resume.\nIf the cache is on "
+            "that disk, use `dsfetch gc` or `dsfetch rm NAME`, or choose another with --cache."
         )
     if exc.errno in (errno.EMFILE, errno.ENFILE):
         return "Raise the limit with `ulimit -n 1024`, then run the same command."

@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 from dsfetch import fs, owner
 from dsfetch.access import Access, restrict
-from dsfetch.errors import UsageError
+from dsfetch.errors import UsageError, writing_to
 from dsfetch.text import some
 
 
@@ -26,7 +26,7 @@ def staging_in(out: Path) -> Iterator[Path]:
         if owner.is_running(stale.name) is False:
             fs.remove(stale)
     try:
-        with fs.staging_folder(out) as folder:
+        with writing_to(out), fs.staging_folder(out) as folder:
             yield folder
     except BaseException:
         if is_new:

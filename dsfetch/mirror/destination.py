@@ -10,7 +10,14 @@ from pathlib import Path
 from typing import IO, NamedTuple, Protocol
 
 from dsfetch import fs, owner
-from dsfetch.errors import DataError, DsfetchError, LocalError, UnavailableError, UsageError
+from dsfetch.errors import (
+    DataError,
+    DsfetchError,
+    LocalError,
+    UnavailableError,
+    UsageError,
+    writing_to,
+)
 from dsfetch.mirror import bucket_lock
 from dsfetch.store.blobs import Blob
 from dsfetch.store.locks import exclusive
@@ -77,15 +84,16 @@ class Folder:
             yield lambda: None
 
     def write(self, path: str, data: bytes) -> None:
-        fs.write_atomically(self._root / path, data)
+        with writing_to(self._root):
+            fs.write_atomically(self._root / path, data)
 
     def put(self, blob: Blob, path: str) -> None:
-        with fs.atomic_file(self._root / path) as out:
+        with writing_to(self._root), fs.atomic_file(self._root / path) as out:
             fs.clone(blob.path, Path(out.name))
             blob.confirm()
 
     def copy(self, old: str, new: str) -> None:
-        with fs.atomic_file(self._root / new) as out:
+        with writing_to(self._root), fs.atomic_file(self._root / new) as out:
             fs.clone(self._root / old, Path(out.name))
 
     def remove(self, path: str) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -154,6 +155,23 @@ def test_a_full_disk_is_foreseen_blames_no_mirror_and_resumes(cli, mirror, regis
         grow("40m")
         assert contents(cli.path("get", "data")) == FILES
     assert server.sent <= 1.25 * 8 * MB
+
+
+@pytest.mark.system
+@pytest.mark.parametrize(
+    "line",
+    [
+        "get fashion-mini --out stick/out",
+        "convert fashion-mini --to cntk --out stick/out",
+        "bundle fashion-mini --out stick/out",
+        "mirror sync stick/out fashion-mini",
+    ],
+)
+def test_a_full_disk_outside_the_cache_is_not_blamed_on_it(cli, line):
+    with small_disk(Path("stick"), "100k"):
+        said = cli(*line.split(), exit=1).err
+
+    assert "stick/out: No space left" in said and "--cache" not in said and "gc" not in said.split()
 
 
 @pytest.mark.system
