@@ -128,7 +128,7 @@ def without_false_hashes(session: Session, entry: Entry) -> Entry:
 
 def listed_elsewhere(session: Session, address: Address, error: UnavailableError) -> Entry:
     """In place of a hub that has failed with `error`, which is raised if nothing else knows."""
-    if isinstance(error, HubRefusalError) or not (entry := _from_a_mirror(session, address)):
+    if isinstance(error, HubRefusalError) or not (entry := from_a_mirror(session, address)):
         raise error
     return entry
 
@@ -190,7 +190,7 @@ def _listing_among(session: Session, entries: list[Entry]) -> Entry | None:
     return next((e for e in listed if not e.is_part and still_holds(session, e)), None)
 
 
-def _from_a_mirror(session: Session, address: Address) -> Entry | None:
+def from_a_mirror(session: Session, address: Address) -> Entry | None:
     """Where the hub cannot be reached, a dsfetch mirror that the user has named may know it."""
     from dsfetch.catalog.index import INDEX_FILE, parse_index
     from dsfetch.fetching.pack_download import read_url

@@ -10,7 +10,7 @@ from dsfetch.fetching import remembered
 from dsfetch.fetching.urls import file_at, is_nameless, listed_at
 from dsfetch.model import unregistered
 from dsfetch.redaction import without_secrets
-from dsfetch.resolving.addresses import BRIEFLY, entries_at
+from dsfetch.resolving.addresses import BRIEFLY, entries_at, from_a_mirror
 from dsfetch.session import Session
 from dsfetch.sources import index_pages, s3
 from dsfetch.sources.services import parse_address
@@ -40,8 +40,11 @@ def folder_or_file(
         return as_file()
     except DsfetchError as error:
         is_unasked_object = session.settings.offline and not is_web(url)
-        is_in_doubt = is_unasked_object or _causes_of(error) & OF_A_FOLDER
-        if not (is_in_doubt and (folder := folder_at(session, url))):
+        if is_unasked_object or _causes_of(error) & OF_A_FOLDER:
+            folder = folder_at(session, url)
+        elif isinstance(error, UnavailableError) and Cause.GONE not in _causes_of(error):
+            folder = _folder_on_a_mirror(session, url)
+        if not folder:
             raise
     return as_dataset(folder)
 
@@ -73,6 +76,12 @@ def no_dataset_at(session: Session, url: str, *, is_needed: bool) -> DsfetchErro
     is_noted = is_needed and Misses(session).of_files(unregistered(file), [file])
     hint = f"If it is a file and not a folder, use {for_a_file}" + f"\n{NOTED}" * is_noted
     return UnavailableError(f"{shown} is not known here, and you are offline.", hint=hint)
+
+
+def _folder_on_a_mirror(session: Session, url: str) -> str:
+    """Where its host cannot say, a mirror's index may."""
+    address = index_pages.parse(url + "/") if is_nameless(file_at([url], None).name) else None
+    return str(address) if address and from_a_mirror(session, address) else ""
 
 
 def _redirected_folder(session: Session, url: str) -> str:

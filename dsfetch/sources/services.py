@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from urllib.parse import unquote
 
 from dsfetch.digest import FIRST_DOWNLOAD, key_of
 from dsfetch.errors import DataError, UsageError
@@ -118,7 +119,11 @@ def _addresses(requested: Address, listing: Listing) -> tuple[str, ...]:
 def name_for(address: Address) -> str:
     """Readable, and different for each repository, although names ignore case and dashes."""
     bare = str(address._replace(revision=""))
-    words = re.findall(r"[A-Za-z0-9]+", re.sub(r".*10\.\d+/|datasets/", "", bare))
+    text = re.sub(r".*10\.\d+/|datasets/", "", bare)
+    if address.service in (index_pages.SERVICE, s3.SERVICE):  # a folder's name is in any language
+        words = re.findall(r"[^\W_]+", unquote(text).lower())
+    else:
+        words = re.findall(r"[A-Za-z0-9]+", text)
     return f"{'-'.join(words).lower()[:50].strip('-')}-{key_of(bare)[:8]}"
 
 

@@ -92,3 +92,15 @@ def test_an_offline_server_gets_the_folder_that_a_student_asked_for(cli, serve, 
     assert not cli("wanted", *lab).out
     restarted = serve("--offline", *lab)
     assert contents(cli.path(*student[:3], restarted.url, *student[4:])) == {"x.bin": OLD}
+
+
+def test_a_chinese_folder_keeps_its_name_and_needs_no_slash_through_a_server(cli, serve, url):
+    write(Path("site/d/猫 图/x.bin"), OLD)
+    cli("bundle", folder := f"{url}猫%20图", "--out", "in.tar", "--cache", "outside")
+    cli("import", "in.tar", "--cache", "lab")
+    server = serve("--offline", "--allow-host", url.split("/")[2], "--cache", "lab")
+
+    got = cli.path("get", folder, "--mirror", server.url, "--no-fallback", "--retries", "0")
+
+    assert contents(got) == {"x.bin": OLD} and not cli("wanted").out
+    assert "-d-猫-图-" in cli.json("du")["datasets"][0]["name"]
