@@ -287,6 +287,8 @@ def _by_hand(dataset: Dataset, failures: list[tuple[FileSpec, DsfetchError]]) ->
         for file, error in failures
         if isinstance(error, DownloadError) and error.url_for_a_browser
     ]
+    if not all(file.urls for file, _ in failures):
+        return "If someone can give you the files or a bundle, run: dsfetch import PATH"
     if len(urls) < len(failures):
         return (
             f"If you can get the files another way (`dsfetch info {dataset.label}` has the URLs), "
