@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Container, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
+from dsfetch.catalog import trust
 from dsfetch.catalog.cache_keys import folder_name, variants_of
 from dsfetch.catalog.project_state import ProjectState
 from dsfetch.catalog.settings import PROJECT_FILE
 from dsfetch.fetching import remembered
 from dsfetch.fetching.holding import holder_of
 from dsfetch.folders.inventory import entries_named, is_for, named
-from dsfetch.model import UNREGISTERED, Provenance, split_name
+from dsfetch.model import UNREGISTERED, Entry, Provenance, split_name
 from dsfetch.retention import holds
 from dsfetch.retention.deletable import Candidates, Holdings
 from dsfetch.retention.holds import Hold
@@ -48,19 +49,38 @@ def can_be_had_again(session: Session, holdings: Holdings, text: str) -> set[str
         own = [hold for hold in holdings.holds if is_for(hold, name)]
         imported = [hold for hold in own if hold.holder.place == remembered.IMPORTED]
         return set().union(*map(holdings.hashes, own)).difference(*map(holdings.hashes, imported))
-    pins = downloadable_pins(entries := entries_named(session, name))
-    if entries and all(entry.provenance is Provenance.LAB for entry in entries):
-        pins |= pins_on_labs(session.registry.labs, name)
-    return holds.hashes_in(session.cache.home, pins)
+    pins, home = downloadable_pins(entries := entries_named(session, name)), session.cache.home
+    claimed = {pin for pin, (entry, _) in pins.items() if _only_claims_its_urls(entry)}
+    found = holds.hashes_in(home, pins.keys() - claimed)
+    is_a_labs = bool(entries) and all(entry.provenance is Provenance.LAB for entry in entries)
+    if claimed:
+        receipts = Receipts.read(session.cache)
+        was_seen = receipts.came_by_its_url if is_a_labs else receipts.__contains__
+        found.update(filter(was_seen, holds.hashes_in(home, claimed)))
+    if is_a_labs:
+        found |= holds.hashes_in(home, pins_on_labs(session.registry.labs, name))
+    return found
 
 
-def within_reach(session: Session, holdings: Holdings, hashes: Container[str]) -> set[str]:
-    """Those that a host gave to this machine. The others may need another trip with a stick."""
+def _only_claims_its_urls(entry: Entry) -> bool:
+    """Whether `add` may have written it. That takes a URL for files that were never uploaded."""
+    if entry.provenance is Provenance.BUNDLE:
+        return not entry.addresses
+    return entry.provenance in (Provenance.PROJECT, Provenance.LAB)
+
+
+def within_reach(session: Session, holdings: Holdings, names: Iterable[str]) -> set[str]:
+    """What a host gave to this machine, or dsfetch brings. The rest may need a stick again."""
+    entries = (entry for name in names for entry in entries_named(session, name))
+    files = (
+        file for entry in entries if trust.is_shipped(entry.provenance) for file in entry.files
+    )
+    near = {file.pin.hex for file in files if any(u.startswith("package:") for u in file.urls)}
     receipts = Receipts.read(session.cache)
     if session.settings.offline or not receipts.are_from(session.cache):
-        return set()
+        return near
     imported = map(holdings.hashes, filter(holds.is_imported, holdings.holds))
-    return {sha256 for sha256 in receipts if sha256 in hashes}.difference(*imported)
+    return near | set(receipts).difference(*imported)
 
 
 class _Ours:

@@ -40,8 +40,8 @@ def remove(
         candidates = candidates_for(session, holdings, names, force=force)
         released.extend(candidates.holds)
         if can_ask:
-            near = within_reach(session, holdings, candidates.replaceable)
-            return candidates._replace(replaceable=near)
+            near = within_reach(session, holdings, names)
+            return candidates._replace(replaceable={h for h in near if h in candidates.replaceable})
         return candidates
 
     try:
@@ -76,7 +76,8 @@ def describe_only_copies(session: Session, names: list[str], hashes: set[str]) -
     parts = []
     if lost:
         count, files = plural(len(lost), "file"), _listed(session, names, lost)
-        parts.append(f"The cache may have the only copy of {count}, which no URL gives:{files}")
+        why = "which no URL is known to give"
+        parts.append(f"The cache may have the only copy of {count}, {why}:{files}")
     if far := hashes - lost:
         count, files = plural(len(far), "file"), _listed(session, names, far)
         parts.append(f"This machine may not be able to download {count} again:{files}")

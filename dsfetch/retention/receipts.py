@@ -69,6 +69,10 @@ class Receipts:
     def __iter__(self) -> Iterator[str]:
         return iter(self._of)
 
+    def came_by_its_url(self, sha256: str) -> bool:
+        """And not only from a mirror."""
+        return bool(self._of.get(sha256, {}).keys() - {_MIRROR})
+
     def are_from(self, cache: Cache) -> bool:
         """Whether the last download was to this copy of the cache."""
         return self._online[0] == _copy_of(cache)

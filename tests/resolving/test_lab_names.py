@@ -134,6 +134,25 @@ def test_a_look_at_a_dataset_does_not_fix_its_version_and_rm_frees_it(lab, cli, 
     assert cli.json("list", "--cached") == [] and got("chars") == W1
 
 
+def test_a_url_that_only_a_lab_has_claimed_is_no_copy(lab, cli, got, mirror):
+    lab.publish("notes", W2, "--base-url", mirror({}).url)
+    got("notes")
+    lab.withdraw_all_but("rest")
+    got("notes", "--update", says="no longer offers")
+
+    assert "only copy" in cli("rm", "notes", exit=2).err
+
+
+def test_no_url_is_promised_for_a_labs_file_that_has_none(lab, cli):
+    cli("info", "chars")
+    for path in list(lab.site.rglob("t.csv")):
+        path.unlink()
+
+    said = cli("get", "chars", "--retries", 0, exit=3).err
+
+    assert "URLs" not in said and "dsfetch import PATH" in said
+
+
 @main_kinds
 def test_a_withdrawn_name_stays_only_where_it_is_cached(lab, cli, got):
     got("chars")

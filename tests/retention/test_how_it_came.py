@@ -1,5 +1,6 @@
 """Eviction goes by how a file came, and by what its source has now. `rm` asks by the first."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -10,10 +11,11 @@ import pytest
 from dsfetch.model import Route
 from dsfetch.retention import receipts
 from dsfetch.store.cache import Cache
-from support.files import contents, noise, sha256, write
+from support.files import contents, noise, sha256, tar_bytes, write
 from support.terminal import on_a_terminal
 
 OLD, NEW = noise(50_000), noise(50_000, 1)
+TAR = tar_bytes({"x.bin": OLD})
 
 
 @pytest.fixture
@@ -163,6 +165,72 @@ def test_rm_asks_a_person_about_a_file_that_may_be_out_of_reach(cli, cache, publ
     assert contents(cli.path("get", "d", "--offline")) == {"x.bin": OLD}
     cli("rm", "d", env=env)  # a script is not stopped, since the file still has its URL
     cli("get", "d", "--offline", exit=3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_bundled", [False, True])
+def test_a_base_url_that_never_gave_a_file_leaves_it_an_only_copy(cli, cache, mirror, is_bundled):
+    outside = ["--cache", "outside"] * is_bundled
+    cli("add", "mine", write(Path("a.tar"), TAR), "--base-url", mirror({}).url, *outside)
+    if is_bundled:
+        cli("bundle", "mine", "--out", "in.tar", *outside)
+        Path("dsfetch.toml").unlink()
+        cli("import", "in.tar")
+    cli("get", "mine")
+
+    cli("gc", "--archives", "--force")
+    assert "mine: a.tar" in cli("rm", "mine", exit=2).err
+
+    assert TAR in contents(cache / "blobs").values()
+
+
+@pytest.mark.slow
+def test_a_base_url_counts_once_it_has_given_the_file(cli, cache, mirror):
+    url = mirror({"x.bin": OLD}).url
+    cli("add", "mine", write(Path("x.bin"), OLD), "--base-url", url, "--cache", "authors")
+    cli("get", "mine")
+
+    cli("rm", "mine")
+
+    assert not contents(cache / "blobs")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["import", "bundle", "stick"])
+def test_gc_keeps_an_archive_that_came_by_hand_unless_forced(cli, cache, publish, way):
+    publish("d", {"a.tar": TAR})
+    write(Path("usb/d/a.tar"), TAR)
+    if way == "bundle":
+        cli("bundle", "d", "--out", "in.tar", "--cache", "outside")
+    if way != "stick":
+        cli("import", "in.tar" if way == "bundle" else "usb")
+    cli("get", "d", "--mirror", "usb", "--offline")
+
+    assert "--force" in cli("gc", "--archives").out
+    assert TAR in contents(cache / "blobs").values()
+
+    cli("gc", "--archives", "--force")
+    assert not contents(cache / "blobs")
+
+
+@pytest.mark.slow
+def test_run_says_how_to_get_back_an_archive_that_gc_was_forced_to_remove(cli):
+    url = "http://files.example/a.tar"
+    entry = f'[[files]]\nname = "a.tar"\nsha256 = "{sha256(TAR)}"\nurls = ["{url}"]\n'
+    write(Path(os.environ["DSFETCH_REGISTRY"], "d.toml"), entry)
+    script = "import sys, urllib.request as r; sys.excepthook = lambda *_: None\n"
+    script += f"r.urlretrieve('{url}', 'got')"
+    run = ("run", "--offline", "--", sys.executable, "-c", script)
+    cli("import", write(Path("a.tar"), TAR))
+    cli("get", "d", "--offline")
+    cli("gc", "--archives", "--force")
+
+    said = cli(*run, exit=1).err
+
+    assert "dsfetch import FILE --url URL" in said and url in cli("wanted").out
+    cli("import", "a.tar", "--url", url)
+    cli(*run)
+    assert Path("got").read_bytes() == TAR
 
 
 def test_shortened_receipts_say_the_same(cache):
