@@ -7,6 +7,9 @@ from subprocess import DEVNULL
 from conftest import GUARD, Command
 from support.files import ROOT
 
+# At a random address, Wine's heap may cover one that Windows needs, and then it does not start.
+WINE = ("setarch", "--addr-no-randomize", "wine")
+
 
 def windows_path(path):
     return "Z:" + str(Path(path).absolute()).replace("/", "\\")
@@ -16,7 +19,7 @@ class Wine(Command):
     def __init__(self, folder, *program):
         self.folder = Path(folder)
         self.python = windows_path(self.folder / "python/python.exe")
-        super().__init__(["wine", *(program or (self.python, "-m", "dsfetch"))])
+        super().__init__([*WINE, *(program or (self.python, "-m", "dsfetch"))])
 
     def start(self, *arguments, env=(), **keywords):
         return super().start(*arguments, env=self._variables() | dict(env), **keywords)
@@ -24,7 +27,7 @@ class Wine(Command):
     def _variables(self):
         variables = {
             "WINEPREFIX": self.folder / "prefix",
-            "WINEDEBUG": "-all",
+            "WINEDEBUG": "-all,err+virtual",
             "WINEDLLOVERRIDES": "mscoree=;mshtml=",
             "WINEPATH": windows_path(self.folder / "python/Library/bin"),
             "LC_ALL": "C.UTF-8",
@@ -37,7 +40,7 @@ class Wine(Command):
 
     def boot(self):
         """Keep Wine's services running between commands, and away from any command's pipes."""
-        for program in (["wineserver", "-p30"], ["wine", "cmd", "/c", "exit"]):
+        for program in (["wineserver", "-p30"], [*WINE, "cmd", "/c", "exit"]):
             Command(program).start(env=self._variables(), stdout=DEVNULL, stderr=DEVNULL).wait()
 
     def path(self, *arguments, **keywords):
