@@ -9,7 +9,7 @@ from functools import cache
 
 from dsfetch.catalog.cache_keys import LOADED_FILES
 from dsfetch.fetching import remembered
-from dsfetch.folders.removal import can_be_had_again, within_reach
+from dsfetch.folders.removal import can_be_had_again
 from dsfetch.model import UNREGISTERED
 from dsfetch.retention import holds, leftovers
 from dsfetch.retention.deletable import UNKNOWN, Candidates, Holdings, Item, Reasons
@@ -20,7 +20,6 @@ from dsfetch.store.blobs import Blob
 from dsfetch.store.trees import Manifest, Tree
 
 _NO_URL = "no URL is known to give this again"
-_FAR = "`run` may need this, and this machine may not be able to download it; --force removes it"
 
 
 def collect(
@@ -90,7 +89,6 @@ def _unpacked_archives(
                 archives[sha256] = f"{manifest.part} of {tree.dataset}"
                 unpacked_in[sha256].add(tree)
     downloadable = cache(lambda name: can_be_had_again(session, holdings, name))
-    near = within_reach(session, holdings, {t.dataset for own in unpacked_in.values() for t in own})
     found: dict[Item, str] = {}
     for sha256 in sorted(archives.keys() - needed):
         blob, folders = Blob(home, sha256), {tree.name for tree in unpacked_in[sha256]}
@@ -102,8 +100,6 @@ def _unpacked_archives(
             kept[_NO_URL].append(blob)
         elif (users != recorded or not users) and not force:
             kept[UNKNOWN].append(blob)
-        elif sha256 not in near and not force:
-            kept[_FAR].append(blob)
         else:
             found[blob] = archives[sha256]
     return found

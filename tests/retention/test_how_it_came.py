@@ -197,7 +197,7 @@ def test_a_base_url_counts_once_it_has_given_the_file(cli, cache, mirror):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("way", ["import", "bundle", "stick"])
-def test_gc_keeps_an_archive_that_came_by_hand_unless_forced(cli, cache, publish, way):
+def test_gc_frees_an_archive_that_came_by_hand_and_the_data_stays(cli, cache, publish, way):
     publish("d", {"a.tar": TAR})
     write(Path("usb/d/a.tar"), TAR)
     if way == "bundle":
@@ -206,15 +206,14 @@ def test_gc_keeps_an_archive_that_came_by_hand_unless_forced(cli, cache, publish
         cli("import", "in.tar" if way == "bundle" else "usb")
     cli("get", "d", "--mirror", "usb", "--offline")
 
-    assert "--force" in cli("gc", "--archives").out
-    assert TAR in contents(cache / "blobs").values()
+    cli("gc", "--archives")
 
-    cli("gc", "--archives", "--force")
     assert not contents(cache / "blobs")
+    assert contents(cli.path("get", "d", "--offline")) == {"x.bin": OLD}
 
 
 @pytest.mark.slow
-def test_run_says_how_to_get_back_an_archive_that_gc_was_forced_to_remove(cli):
+def test_run_says_how_to_get_back_an_archive_that_gc_has_removed(cli):
     url = "http://files.example/a.tar"
     entry = f'[[files]]\nname = "a.tar"\nsha256 = "{sha256(TAR)}"\nurls = ["{url}"]\n'
     write(Path(os.environ["DSFETCH_REGISTRY"], "d.toml"), entry)
@@ -223,7 +222,7 @@ def test_run_says_how_to_get_back_an_archive_that_gc_was_forced_to_remove(cli):
     run = ("run", "--offline", "--", sys.executable, "-c", script)
     cli("import", write(Path("a.tar"), TAR))
     cli("get", "d", "--offline")
-    cli("gc", "--archives", "--force")
+    cli("gc", "--archives")
 
     said = cli(*run, exit=1).err
 

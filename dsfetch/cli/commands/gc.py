@@ -14,11 +14,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--dry-run", action="store_true", help="only list what would be removed")
     add("--archives", action="store_true", help="also remove archives that are already unpacked")
     add("--arrays", action="store_true", help="also remove the arrays that `load` can make again")
-    add(
-        "--force",
-        action="store_true",
-        help="with --archives: also imported ones, and those of unrecorded users",
-    )
+    add("--force", action="store_true", help="with --archives: also those of unrecorded users")
     flags.add_json(parser)
 
 
