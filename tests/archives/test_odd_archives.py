@@ -221,6 +221,7 @@ def test_a_zip_with_a_password_is_named(got):
         got({"a.zip": bytes(data)})
 
 
+@pytest.mark.slow
 def test_names_that_the_locale_cannot_spell(cli, publish):
     publish("own", {"a.zip": named_in("gbk", "数据.txt")})
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": 0, "PYTHONCOERCECLOCALE": 0}

@@ -200,6 +200,7 @@ def test_70000_entries_unpack_whole_even_after_a_kill_9(cli, publish, cache):
     assert not any((cache / "staging").iterdir())
 
 
+@pytest.mark.slow
 def test_gc_archives_keeps_load_and_verify_working(cli, publish, cache):
     server = publish("own", {"a.tar": TAR, "plain": b"plain"})
     folder = cli.path("get", "own")

@@ -216,6 +216,7 @@ def test_each_url_of_the_tables_gives_its_own_file_and_no_stale_pin(tables):
         assert not session.pins.with_hash(row["md5"])
 
 
+@pytest.mark.slow
 def test_each_wider_dataset_has_a_default_with_no_second_copy_and_a_note(tables):
     registry = Session({}).registry
     twins = {(row["dataset"], row["file"]): row["maybe_same_as"] for row in tables["files"]}
@@ -248,6 +249,7 @@ def test_a_plain_get_takes_one_variant(cli, name, files):
     assert [file["name"] for file in plan["files"]] == files
 
 
+@pytest.mark.slow
 def test_list_stays_short_and_searches_by_kind(cli):
     short, audio = cli("list"), cli("list", "audio").out
 

@@ -110,6 +110,7 @@ def test_a_link_in_a_project_does_not_lead_its_files_out_of_the_folder(cli, mirr
     assert not list(settings.iterdir())
 
 
+@pytest.mark.slow
 def test_after_one_502_the_hub_is_asked_again_and_no_other_host(cli, hubs, words):
     forge_at(hubs, "hf-mirror.com")
     failures = [(502, b"")]
@@ -152,6 +153,7 @@ def test_when_a_companys_endpoint_is_down_the_hub_is_not_asked(cli, hubs, words)
     assert set(hubs.proxy.hosts) == {"hub.company.example"}
 
 
+@pytest.mark.slow
 def test_a_listing_of_the_hub_is_not_taken_for_a_companys_namesake(cli, hubs, words):
     forge_at(hubs, "hub.company.example")
     assert contents(cli.path("get", WORDS)) == FILES

@@ -72,6 +72,7 @@ def test_results_go_to_stdout_and_quiet_hides_the_rest(cli, cache):
     assert done.out == f"{dsfetch.get('fashion-mini')}\n" and not done.err
 
 
+@pytest.mark.slow
 def test_a_bar_is_drawn_only_on_a_terminal(cli, mirror, register, tmp_path):
     files = {"a.bin": noise(500_000)}
     register("own", files, mirror(files, rate=500_000))

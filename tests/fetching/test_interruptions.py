@@ -97,6 +97,7 @@ def test_eight_processes_make_one_transfer_and_one_unpack(cli, mirror, register)
     assert any(f"Waiting for process {worker.pid} " in process.err for process in done)
 
 
+@pytest.mark.slow
 def test_when_the_downloader_is_killed_a_waiter_resumes(cli, mirror, register):
     register("data", FILES, server := mirror(FILES, total_rate=RATE))
     with server.holding_replies() as asked:

@@ -140,6 +140,7 @@ def test_an_imported_file_is_an_only_copy(cli, cache, name):
     assert DATA not in everything_under(cache) and b"lab.example" not in everything_under(cache)
 
 
+@pytest.mark.slow
 def test_gc_removes_the_older_versions_that_a_script_has_left(cli, run, server, proxy, cache):
     proxy(server)
     for version, data in enumerate((DATA, DATA[::-1])):

@@ -7,6 +7,7 @@ from support import published
 from support.files import MINI, MNIST_FILES, contents, files_in, snapshot, write
 
 
+@pytest.mark.slow
 def test_out_gives_writable_copies_and_replaces_only_with_force(cli, tmp_path):
     out = cli.path("get", "fashion-mini", "--out", "data")
     right = contents(dsfetch.get("fashion-mini"))
@@ -51,6 +52,7 @@ def test_paddle_gets_the_published_mnist_and_torchvision_the_unpacked(shared, mn
     assert raw == {name[:-3]: gzip.decompress(data) for name, data in mnist.items()}
 
 
+@pytest.mark.slow
 def test_a_hash_that_content_cannot_meet_is_explained(cli, tmp_path, mnist):
     dsfetch.import_files([write(tmp_path / n, gzip.decompress(d)) for n, d in mnist.items()])
 

@@ -232,6 +232,7 @@ def test_a_folder_of_named_classes(cli, tmp_path):
     assert not contents(tmp_path / "p")
 
 
+@pytest.mark.slow
 def test_nothing_in_a_folder_is_left_out_or_joined_silently(cli, tmp_path):
     dsfetch.convert("fashion-mini", split="train", to="tfrecord", out="data")
     assert cli.json("inspect", "data")["files"] == {"train.tfrecord": "tfrecord"}

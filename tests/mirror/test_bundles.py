@@ -403,6 +403,7 @@ def size_of(items, index_size):
     return sum(len(tars.header(n, s)) + tars.padded(s) for n, s in own.items()) + len(tars.END)
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(
     st.lists(st.tuples(st.text("a数/", max_size=150), st.integers(0, 200_000)), max_size=12),

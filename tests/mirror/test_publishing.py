@@ -79,7 +79,7 @@ def test_a_published_version_is_fixed(cli, colleague, site):
     assert read(site, "photos/a.txt") == b"bob's"
 
 
-@pytest.mark.quick_cases(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("versions", [("@v1", "@v2"), ("@spring", "@autumn"), ("", "")])
 def test_a_sync_from_an_old_commit_does_not_take_the_mirror_back(
     cli, colleague, tmp_path, versions

@@ -235,6 +235,7 @@ def test_a_damaged_hold_keeps_everything_that_it_may_have_listed(cli, cache):
     assert contents(dsfetch.get("b")) == {"f": b"shared"}
 
 
+@pytest.mark.slow
 def test_get_out_finishes_although_rm_runs_in_the_middle(publish):
     publish("own", files := {f"{n}.bin": noise(9, n) for n in range(30)})
     script = """
@@ -254,6 +255,7 @@ dsfetch.get("own", out="out")
     assert contents("out") == files
 
 
+@pytest.mark.slow
 def test_a_mirrors_file_that_was_gzipped_again_is_taken_as_content(mirror, register):
     raw = noise(5000)
     listed = [{"name": "x", "sha256": sha256(raw), "size": len(raw)}]

@@ -62,6 +62,7 @@ def test_a_saved_region_is_used_without_the_flag(cli, mirror, proxy, mnist, host
     assert gateway.hosts and set(gateway.hosts) <= hosts_in_china
 
 
+@pytest.mark.slow
 def test_a_blocked_region_falls_back_and_dead_origins_come_last(
     cli, mirror, proxy, mnist, hosts_in_china
 ):

@@ -30,6 +30,7 @@ def test_a_clock_that_ticks_slowly_does_no_harm(publish):
     assert len(files_in("c11/arrays")) == 3
 
 
+@pytest.mark.slow
 def test_a_ca_that_the_system_lacks_is_taken_from_certifi(mirror, ca):
     cli = Command()  # a new Python, which finds the certifi.py in its folder
     url = mirror(FILES, tls=tls_for(ca, "127.0.0.1")).url + "a.bin"

@@ -177,6 +177,7 @@ def test_what_cannot_be_recorded_is_named_and_not_waited_for(run, web):
     assert not Path("dsfetch.toml").exists()
 
 
+@pytest.mark.slow
 def test_one_recording_does_not_answer_for_another(run, web):
     server = web({"a": b"old"})
     run(showing("a"), "--record", "first")
@@ -195,6 +196,7 @@ def test_data_that_only_mentions_tokens_is_recorded(run, web):
     assert list(pins()) == [BASE + "data/train.json"]
 
 
+@pytest.mark.slow
 def test_a_cookie_that_anyone_gets_is_no_login(run, cli, web):
     web({"a": BIG}, {"/": (200, b"page", {"Set-Cookie": "visitor=12345678; Path=/"})})
     code = f"import requests; s = requests.Session(); s.get('{BASE}'); s.get('{BASE}a')"

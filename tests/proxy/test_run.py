@@ -92,6 +92,7 @@ def test_curl_and_wget_get_mnist_with_no_network(cli, shared, mnist, program):
     assert done.out.split()[::2] == [sha256(mnist["t10k-images-idx3-ubyte.gz"])] * 2
 
 
+@pytest.mark.slow
 def test_a_script_with_the_dead_url_gets_mnist_from_china_over_a_link_that_cuts(
     run, mirror, proxy, mnist, hosts_in_china
 ):
@@ -105,6 +106,7 @@ def test_a_script_with_the_dead_url_gets_mnist_from_china_over_a_link_that_cuts(
     assert upstream.hosts and set(upstream.hosts) <= hosts_in_china
 
 
+@pytest.mark.slow
 def test_head_and_ranges(run, cached):
     code = f"""
         import requests
@@ -139,16 +141,9 @@ def test_a_range_means_what_a_slice_does(first, last, size, junk):
     assert set(requested_span(f"bytes={junk}", size) or ()) <= set(whole)
 
 
-@pytest.mark.quick_cases(1)
-@pytest.mark.parametrize(
-    ("sized", "no_length"),
-    [
-        (True, False),
-        (False, True),
-        pytest.param(True, True, marks=pytest.mark.slow),
-        pytest.param(False, False, marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("sized", [True, False])
+@pytest.mark.parametrize("no_length", [True, False])
 def test_an_outage_longer_than_the_childs_timeout_goes_unnoticed(run, origin, sized, no_length):
     server = origin(sized=sized, no_length=no_length, total_rate=3e6)
 
@@ -162,6 +157,7 @@ def test_an_outage_longer_than_the_childs_timeout_goes_unnoticed(run, origin, si
     assert server.outages == 1
 
 
+@pytest.mark.slow
 def test_a_range_of_a_file_that_is_still_arriving(run, origin):
     origin(total_rate=2e6)
 
@@ -358,7 +354,7 @@ def test_a_socks_proxy_of_the_users_keeps_working(run, mirror, proxy, register):
     assert done.out.split() == [sha256(DATA), sha256(b"b"), sha256(b"b")]
 
 
-@pytest.mark.quick_cases(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("host", ["lab.example", "else.example"])
 def test_a_websocket_stays_open_for_longer_than_the_timeout(run, origin, host):
     def echo(handler):

@@ -87,7 +87,7 @@ def test_the_childs_arguments_input_and_output_are_untouched(cli, start, separat
     assert process.communicate("typed\n")[0] == f"{words} typed b'extra'\n"
 
 
-@pytest.mark.quick_cases(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
 def test_a_signal_reaches_the_child_exactly_once(cli, start, send, number):
@@ -99,6 +99,7 @@ def test_a_signal_reaches_the_child_exactly_once(cli, start, send, number):
     assert cli.finish(process, 7).out == "count 1\n"
 
 
+@pytest.mark.slow
 def test_on_a_terminal_the_child_reads_it_and_gets_one_ctrl_c(cli, start):
     import fcntl
     import termios

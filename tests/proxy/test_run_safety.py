@@ -87,6 +87,7 @@ def test_a_client_refuses_a_certificate_for_an_unlisted_host(tmp_path, listed, h
         handshake(authority, host)
 
 
+@pytest.mark.slow
 def test_the_childs_ca_is_limited_and_no_key_or_password_is_on_the_disk(run, cli, register):
     register("own", {"a": DATA}, LAB)
     cli("import", write(Path("a"), DATA))
@@ -192,6 +193,7 @@ def test_a_command_with_a_secret_is_not_repeated(cli, words):
     assert "--record NAME -- COMMAND" in done.err
 
 
+@pytest.mark.slow
 def test_a_projects_entry_answers_only_inside_it_and_is_named(run, cli, tmp_path):
     write(Path("project/dsfetch.toml"), claim("theirs", MNIST_URL))
     cli("import", write(tmp_path / "a", DATA), cwd="project")

@@ -36,6 +36,7 @@ def test_a_file_arrives_over_a_link_that_cuts(run, web, size, flags):
     assert run(SHOW, "--offline").out.split() == [sha256(data)]
 
 
+@pytest.mark.slow
 def test_the_next_run_only_asks_whether_it_has_changed(run, web):
     server = web()
     run(SHOW)
@@ -137,6 +138,7 @@ def test_a_client_that_resumes_its_own_download_gets_the_rest_over_cuts(run, web
     assert server.sent == len(DATA) - 1000
 
 
+@pytest.mark.slow
 def test_a_program_with_a_copy_of_its_own_hears_with_no_host_that_it_is_current(run, web):
     server = web()
     run(SHOW)
@@ -147,6 +149,7 @@ def test_a_program_with_a_copy_of_its_own_hears_with_no_host_that_it_is_current(
     assert done.out.split() == ["304", sha256(DATA)]
 
 
+@pytest.mark.slow
 def test_a_recorded_file_is_remembered_for_as_long_as_its_recording_is_here(run, cli, web, cache):
     web()
     Path("project").mkdir()
@@ -166,7 +169,7 @@ def test_a_program_that_only_peeks_fetches_little(run, web):
     assert server.sent < 30_000_000
 
 
-@pytest.mark.quick_cases(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("cdn", ["https://cdn.example/", "https://assets.githubusercontent.com/"])
 def test_a_file_behind_a_signed_redirect_is_remembered_under_its_first_url(run, web, cache, cdn):
     def redirect(handler):
@@ -202,7 +205,7 @@ def test_a_redirect_to_a_page_stays_the_programs_to_follow(run, web):
     assert done.out == "https://else.example/v2\n"
 
 
-@pytest.mark.quick_cases(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("cut", [0, 1])
 def test_compression_on_the_way_is_kept_unless_the_reply_is_cut(run, web, cut):
     text = b"".join(b"%d,%d\n" % (n, n * n) for n in range(50_000))
@@ -284,6 +287,7 @@ def test_the_users_own_rewrite_is_used_and_gets_no_login(run, web):
     }
 
 
+@pytest.mark.slow
 def test_with_github_blocked_the_summary_has_two_ways_on_and_both_work(run, cli, web):
     server = web(blocked=["raw.githubusercontent.com"])
 
@@ -298,6 +302,7 @@ def test_with_github_blocked_the_summary_has_two_ways_on_and_both_work(run, cli,
     assert run(SHOW).out.split() == [sha256(DATA)]
 
 
+@pytest.mark.slow
 def test_another_host_needs_any_url_and_the_summary_says_so(run, web):
     web(cut_after=1_000_000)
     code = "show('https://else.example/a.bin'); show('http://else.example/a.bin')"
@@ -328,6 +333,7 @@ def test_a_remembered_file_is_recorded_with_no_download(run, cli, web):
     assert sha256(DATA) in Path("dsfetch.toml").read_text()
 
 
+@pytest.mark.slow
 def test_a_shipped_pin_on_a_branch_gives_way_but_a_projects_does_not(run, cli, web):
     url = HOST + "nltk/nltk_data/gh-pages/packages/corpora/stopwords.zip"
     web({"stopwords.zip": DATA})
@@ -350,6 +356,7 @@ def test_a_part_of_a_pinned_file_costs_only_that_part(run, web, register):
     assert server.sent == 8 + 99_993 and "not verified: parts of" in done.err
 
 
+@pytest.mark.slow
 def test_a_bundle_with_offline_forgotten_is_named(run, cli, web):
     server = web()
     cli("bundle", URL, "https://else.example/a.bin", "--out", "b.tar", "--cache", "outside")
@@ -406,6 +413,7 @@ def test_a_slow_download_shows_its_progress_and_goes_on_after_ctrl_c(cli, run, w
     assert server.sent < 1.3 * len(data) and before > 1_000_000
 
 
+@pytest.mark.slow
 def test_a_client_that_may_not_take_interim_replies_gets_none(run, web, register):
     register("own", {"a.bin": DATA}, each={"urls": URL.replace("https", "http")})
     web(hook=lambda handler: time.sleep(1.2))

@@ -101,7 +101,7 @@ def test_an_unpacked_cifar_is_known_by_its_members(tmp_path, wrap):
     assert np.array_equal(dsfetch.load("cifar10", offline=True).images, p.COLOUR)
 
 
-@pytest.mark.quick_cases(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("wrapper", ["kaggle.zip", "paddle.tar", "nested.zip", "torchvision"])
 def test_real_mnist_is_found_in_what_people_have(tmp_path, mnist, wrapper):
     raw = {name[:-3]: gzip.decompress(data) for name, data in mnist.items()}

@@ -243,6 +243,7 @@ def test_a_format_that_is_not_read_is_named_with_the_next_step(name, start, form
         dsfetch.load(name)
 
 
+@pytest.mark.slow
 def test_what_is_cached_follows_later_parts_and_new_pins(cli):
     for count in (1, 2):
         packed = tar_bytes({"t.csv": f"n\n{count}\n".encode()}, "w")

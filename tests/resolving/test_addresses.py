@@ -34,7 +34,7 @@ def names_in(plan):
     return sorted(file["name"] for file in plan[0]["files"])
 
 
-@pytest.mark.quick_cases(1)
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "address",
     [
@@ -209,6 +209,7 @@ def test_a_file_comes_from_the_same_name_on_modelscope_if_it_has_the_hash(cli, h
     assert not any("README" in seen.path for seen in hubs.asked("modelscope.cn"))
 
 
+@pytest.mark.slow
 def test_a_labs_mirror_gives_the_files_and_where_the_hub_is_blocked_the_list(cli, hubs, digits):
     cli("mirror", "sync", "site", DIGITS, "--cache", "lab")
     assert not cli.json("mirror", "sync", "site", DIGITS, "--cache", "lab")["written"]
@@ -222,6 +223,7 @@ def test_a_labs_mirror_gives_the_files_and_where_the_hub_is_blocked_the_list(cli
     assert cli.path("get", DIGITS, "--cache", "student", env=NO_SOCKETS) == folder
 
 
+@pytest.mark.slow
 def test_a_mirror_follows_a_branch(cli, hubs):
     for number in "1234":
         hubs.hf["datasets/lab/digits"] = Repo({"a": number.encode()})

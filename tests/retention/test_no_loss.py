@@ -142,6 +142,7 @@ def test_gc_keeps_an_archive_that_cannot_be_downloaded_again(cli, cache):
     assert archive in contents(cache / "blobs").values()
 
 
+@pytest.mark.slow
 def test_gc_beside_a_recording_removes_none_of_its_files(cli, mirror, proxy, run):
     proxy(mirror({"a.bin": (data := noise(2_000_000))}))
     code = "show('https://lab.example/a.bin'); sys.stdout.flush(); sys.stdin.read()"
@@ -160,7 +161,7 @@ def test_gc_beside_a_recording_removes_none_of_its_files(cli, mirror, proxy, run
     assert list(contents(cli.path("get", "paper", "--offline")).values()) == [data]
 
 
-@pytest.mark.quick_cases(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["pets.zip", "pets"])
 def test_no_command_removes_what_a_job_has_loaded(cli, job, cache, source):
     cli("add", "pets", write(Path("pets.zip"), pets()))
@@ -175,6 +176,7 @@ def test_no_command_removes_what_a_job_has_loaded(cli, job, cache, source):
     assert not any(files_in(cache / folder) for folder in ("blobs", "datasets", "arrays", "leases"))
 
 
+@pytest.mark.slow
 def test_a_folder_that_a_program_was_given_stays_until_it_ends(cli, job, cache):
     finish = job("folder = dsfetch.get('fashion-mini')", "print(len(list(folder.iterdir())))")
 

@@ -65,6 +65,7 @@ def test_a_request_that_never_ends_is_closed(serve, connect):
     assert [connection.recv(1) for connection in connections] == [b"", b""]
 
 
+@pytest.mark.slow
 @on_linux
 def test_sigterm_does_not_wait_for_a_client_that_has_stopped_reading(cli, serve, connect, tmp_path):
     cli("add", "own", write(Path("a.bin"), noise(30_000_000)))

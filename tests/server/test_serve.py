@@ -52,7 +52,7 @@ def test_many_cold_clients_cost_one_copy_on_the_uplink(serve, mirror, mnist, cou
     assert uplink.sent <= 1.25 * sum(map(len, mnist.values()))
 
 
-@pytest.mark.quick_cases(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("sized", [True, False])
 def test_on_a_slow_uplink_bytes_flow_early_and_a_hang_up_does_no_harm(
     serve, mirror, register, sized
@@ -66,6 +66,7 @@ def test_on_a_slow_uplink_bytes_flow_early_and_a_hang_up_does_no_harm(
     assert uplink.sent <= 1.25 * len(DATA)  # so the client did not fall back to it
 
 
+@pytest.mark.slow
 def test_wrong_bytes_upstream_never_make_a_whole_reply(serve, mirror, register, cache):
     register("own", FILES, mirror(FILES, wrong=True, total_rate=2e6))
     server = serve()
@@ -77,6 +78,7 @@ def test_wrong_bytes_upstream_never_make_a_whole_reply(serve, mirror, register, 
     assert not files_in(cache / "blobs") and not files_in("client/blobs")
 
 
+@pytest.mark.slow
 def test_a_killed_server_leaves_no_bad_file_and_resumes(serve, mirror, register, cache):
     register("own", FILES, uplink := mirror(FILES, total_rate=1e6))
     server = serve()

@@ -52,6 +52,7 @@ def test_a_server_with_no_descriptor_left_says_503(serve, publish):
         assert client.get(server.url + "own/data.bin").content == DATA
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("fast_clock")
 def test_a_client_outlasts_a_restart_of_the_server(cli, serve, mirror, register):
     register("own", FILES, uplink := mirror(FILES, total_rate=MB))

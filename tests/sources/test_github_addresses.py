@@ -140,6 +140,7 @@ def test_a_truncated_listing_is_completed_and_a_folder_needs_only_its_own(cli, g
     assert "cut short" in cli("info", REPO, "--update", exit=4).err
 
 
+@pytest.mark.slow
 def test_links_give_their_targets_and_what_is_left_out_is_named(cli, repo):
     modules = '[submodule "x"]\n\tpath = set/sub\n\turl = git@github.com:lab/other.git\n'
     links = {"file": "../data/图 1+#%.bin", "dir": "../data/deep/", "chain": "dir/../train.csv"}

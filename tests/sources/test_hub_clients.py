@@ -228,6 +228,7 @@ def test_under_run_a_branch_is_fresh_unless_the_project_pins_it(run, cli, hubs, 
     )
 
 
+@pytest.mark.slow
 def test_under_run_a_silent_hub_is_not_waited_for_if_the_repository_is_known(run, cli, hubs, words):
     cli("get", WORDS)
     hubs.faults.stall, hubs.hook, hubs.proxy.blocked = True, None, ["hf-mirror.com"]

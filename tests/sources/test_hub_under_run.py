@@ -211,6 +211,7 @@ def test_load_dataset_does_not_wait_for_the_viewer_and_replays_quietly(client, h
         assert "warning" not in done.err and "--record" not in done.err
 
 
+@pytest.mark.slow
 def test_only_the_librarys_own_question_to_the_viewer_is_refused(run, hubs):
     hubs.canned[VIEWER] = (200, b"{}")
     info, parquet = (f"'https://{VIEWER}/{route}?dataset=a/b'" for route in ("info", "parquet"))

@@ -37,6 +37,7 @@ def kaggle(closing, proxy, monkeypatch):
     return server
 
 
+@pytest.mark.slow
 def test_a_competition_is_gated_and_gives_the_same_bytes_everywhere(cli, kaggle):
     cli("add", "boats", "https://www.kaggle.com/competitions/boats/data")
 

@@ -30,6 +30,7 @@ def distinct(count):
     return sum(map(len, {data for number in range(count) for data in version(number).values()}))
 
 
+@pytest.mark.slow
 def test_any_number_of_versions_take_twice_the_distinct_bytes(cache):
     folders = get_versions(6)
 

@@ -95,6 +95,7 @@ def test_one_flipped_bit_anywhere_fails_verify_and_repair_mends_it(warm):
         assert path.read_bytes() == right
 
 
+@pytest.mark.slow
 def test_repair_mends_everything_at_once_with_the_right_exit_codes(cli, warm):
     right = {path: path.read_bytes() for path in data_files(warm)}
     for path in right:

@@ -140,6 +140,7 @@ def test_whatever_a_resumed_reply_claims_nothing_lands_at_a_wrong_offset(mirror,
     assert contents(dsfetch.get("data")) == FILES
 
 
+@pytest.mark.slow
 def test_a_named_mirror_that_trickles_on_every_connection_is_left(mirror, publish):
     origin = publish("data", FILES)
 
@@ -176,6 +177,7 @@ def test_retry_after_is_obeyed(mirror, register):
     assert times[1] - times[0] >= 1
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("fast_clock")
 def test_a_lone_slow_mirror_is_never_abandoned(mirror, register):
     files = {"slow.bin": noise(26_000)}
@@ -193,7 +195,7 @@ def test_a_lone_mirror_that_stalls_is_asked_again(mirror, register):
     assert server.sent <= 1.25 * SIZE
 
 
-@pytest.mark.quick_cases(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("bad_rate", [MB, 6 * MB], ids=["minor share", "major share"])
 def test_a_bad_mirror_among_good_ones_is_found_and_named(cli, mirror, register, bad_rate):
     good = [mirror(FILES, total_rate=2 * MB) for _ in range(2)]
@@ -235,6 +237,7 @@ def test_with_no_pinned_size_a_mirror_of_another_size_is_outlived(mirror, regist
     assert contents(dsfetch.get("data", retries=1)) == FILES
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(60)
 @pytest.mark.usefixtures("fast_clock")
 def test_when_none_is_reachable_each_mirror_gets_a_line_within_a_minute(cli, mirror, register):
@@ -248,6 +251,7 @@ def test_when_none_is_reachable_each_mirror_gets_a_line_within_a_minute(cli, mir
         assert [reason in line for line in lines if server.url in line] == [True]
 
 
+@pytest.mark.slow
 def test_a_silent_host_costs_once_a_run_and_is_remembered(mirror, register, cache):
     files = {f"{index}.bin": noise(100, index) for index in range(60)}
     silent, good = mirror(stall=True), mirror(files)

@@ -305,6 +305,7 @@ def test_the_proxy_of_a_callers_client_is_blamed_too(mirror):
             dsfetch.fetch("https://data.invalid/data.bin", client=client, retries=0)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="there is no such limit")
 def test_a_low_limit_on_open_files_only_lowers_the_connections(cli, mirror, register):
     import resource

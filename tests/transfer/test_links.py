@@ -49,6 +49,7 @@ def test_an_outage_is_outlasted_and_the_wait_is_explained(cli, mirror, register,
     assert len(server.requests) < 25
 
 
+@pytest.mark.slow
 def test_time_asleep_does_not_count_as_waiting(mirror, register, monkeypatch):
     register("data", FILES, server := mirror(FILES, total_rate=4 * MB))
     awake = time.perf_counter
@@ -87,6 +88,7 @@ def test_a_length_of_time_may_be_written_in_parts(hours, minutes, seconds):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("fast_clock")
 def test_a_slow_first_byte_is_waited_for_up_to_the_timeout(mirror, fetch):
     server = mirror(FILES, hook=lambda handler: time.sleep(4.5))
@@ -96,6 +98,7 @@ def test_a_slow_first_byte_is_waited_for_up_to_the_timeout(mirror, fetch):
     assert fetch(server.url + "data.bin") == DATA and len(server.requests) == 2
 
 
+@pytest.mark.slow
 def test_a_named_mirror_with_a_slow_first_byte_is_used(mirror, publish):
     origin = publish("data", FILES)
 
@@ -104,7 +107,7 @@ def test_a_named_mirror_with_a_slow_first_byte_is_used(mirror, publish):
     assert not origin.requests
 
 
-@pytest.mark.quick_cases(2)
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("status", "headers"),
     [
@@ -147,6 +150,7 @@ def test_a_broken_first_address_is_passed_over(mirror, fetch, ca, monkeypatch, c
     assert fetch("https://localhost/data.bin", timeout=5, retries=0) == DATA
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("fast_clock")
 def test_tls_records_that_take_long_to_fill_are_not_silence(mirror, register, ca):
     files = {f"{n}.bin": noise(16_000, n) for n in range(8)}
@@ -313,6 +317,7 @@ def test_many_small_files_cost_no_line_lock_record_or_stamp_each(cli, publish, c
     dsfetch.verify()
 
 
+@pytest.mark.slow
 def test_processes_share_the_download_of_many_small_files(cli, mirror, register):
     register("data", SMALL, server := mirror(SMALL, total_rate=30_000))
 
@@ -321,6 +326,7 @@ def test_processes_share_the_download_of_many_small_files(cli, mirror, register)
     assert len(server.requests) <= len(SMALL) + 8
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("fast_clock")
 def test_small_files_that_arrived_before_a_failure_are_kept(mirror, register):
     register("data", SMALL, server := mirror(SMALL, die_after=30_000))
@@ -345,6 +351,7 @@ def test_no_thread_outlives_a_call(mirror, fetch, ca, closing, stage):
     assert [thread for thread in threading.enumerate() if "dsfetch" in thread.name] == []
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("fast_clock")
 def test_a_reply_that_comes_after_its_file_is_done_does_no_harm(mirror, register):
     files = {"early.bin": noise(2 * MB), "late.bin": noise(2 * MB, 1)}

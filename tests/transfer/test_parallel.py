@@ -14,6 +14,7 @@ MB = 1_000_000
 FILES = {"data.bin": noise(12 * MB)}
 
 
+@pytest.mark.slow
 def test_small_files_take_one_plain_request_each_several_at_once(mirror, register):
     files = {f"{index}.bin": noise(100_000, index) for index in range(20)}
     register("data", files, server := mirror(files, rate=MB / 4))
@@ -23,6 +24,7 @@ def test_small_files_take_one_plain_request_each_several_at_once(mirror, registe
     assert not any("Range" in seen.headers for seen in server.requests)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("options", "most"), [({}, 16), ({"connections": 3}, 3)])
 def test_connections_grow_to_the_cap_while_each_helps(mirror, register, options, most):
     register("data", FILES, server := mirror(FILES, rate=MB))
@@ -33,6 +35,7 @@ def test_connections_grow_to_the_cap_while_each_helps(mirror, register, options,
     assert server.sent <= 1.25 * 12 * MB
 
 
+@pytest.mark.slow
 def test_one_connection_means_one_request(mirror, register):
     register("data", FILES, server := mirror(FILES, rate=8 * MB))
 
@@ -41,6 +44,7 @@ def test_one_connection_means_one_request(mirror, register):
     assert len(server.requests) == 1
 
 
+@pytest.mark.slow
 def test_connections_stop_growing_when_the_link_is_the_limit(mirror, register):
     register("data", FILES, server := mirror(FILES, total_rate=4 * MB))
 
@@ -49,6 +53,7 @@ def test_connections_stop_growing_when_the_link_is_the_limit(mirror, register):
     assert server.peak <= 5 and server.sent <= 1.03 * 12 * MB
 
 
+@pytest.mark.slow
 def test_connections_shrink_on_429(mirror, register):
     files = {f"{index}.bin": noise(50_000, index) for index in range(60)}
     register("data", files, server := mirror(files, most_connections=2, rate=MB))
@@ -57,6 +62,7 @@ def test_connections_shrink_on_429(mirror, register):
     assert len(server.requests) <= 60 + 16
 
 
+@pytest.mark.slow
 def test_mirrors_share_a_large_file_by_their_speed(mirror, register):
     slow, medium, fast = (mirror(FILES, total_rate=rate * MB) for rate in (0.05, 1, 4))
     register("data", FILES, slow, medium, fast)
@@ -66,6 +72,7 @@ def test_mirrors_share_a_large_file_by_their_speed(mirror, register):
     assert slow.sent + medium.sent + fast.sent <= 1.25 * 12 * MB
 
 
+@pytest.mark.slow
 def test_a_slow_named_mirror_is_still_used_alone(mirror, publish):
     origin = publish("data", FILES)
 

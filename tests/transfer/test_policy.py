@@ -26,7 +26,7 @@ def test_random_runs_end_and_neither_flood_nor_give_up_early(first):
     assert 50 < sum(outcomes) < 100
 
 
-@pytest.mark.quick_cases(8)
+@pytest.mark.quick_cases(3)
 @pytest.mark.parametrize("seed", [3200, 18000, 39850, 48550, *range(98)])
 def test_random_links_take_little_more_time_and_bytes_than_they_must(seed):
     links.judge(seed)
@@ -74,6 +74,7 @@ def test_the_share_of_a_dead_mirror_is_no_waste(kind):
     assert play([good, *dead], size=24 * MB).now < 6 and good.peak == 16
 
 
+@pytest.mark.quick_cases(2)
 @pytest.mark.parametrize("seed", [1597, 1939, 2158, 5353, 40075, 61588, 77398])
 def test_runs_that_once_went_wrong(seed):
     assert simulate.play(seed).now < 3600
